@@ -1,0 +1,47 @@
+"""A plan is data: what should change, and why the rest must wait."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpud.model.grant import Grant
+from gpud.model.job import Ending
+from gpud.model.process import ProcessId
+from gpud.model.reason import Reason
+from gpud.model.snapshot import Line
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    job_id: int
+    grants: tuple[Grant, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    job_id: int
+    ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    """Give back the cards of a stopping reservation that has nothing left inside it."""
+
+    job_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Stop a process that its owner left on a reservation's card."""
+
+    process: ProcessId
+
+
+Action = Start | Stop | Close | Evict
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    actions: tuple[Action, ...] = ()
+    waits: Mapping[Line, Reason] = field(default_factory=dict)
+    next_deadline: float | None = None
+    """When to plan again even if nothing happens."""

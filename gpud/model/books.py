@@ -1,0 +1,32 @@
+"""What passes between the daemon and its database."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpud.model.card import CardRecord
+from gpud.model.job import Change, Job
+from gpud.model.usage import Account, Boot, Interval
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """All that a daemon needs in order to carry on."""
+
+    install_id: str
+    boot: Boot
+    live: Sequence[Job]
+    accounts: Mapping[str, Account]
+    cards: Sequence[CardRecord]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Everything that one transaction changes."""
+
+    changes: Sequence[Change] = ()
+    intervals: Sequence[Interval] = ()
+    accounts: Mapping[str, Account] = field(default_factory=dict)
+    boot: Boot | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.intervals or self.accounts or self.boot)

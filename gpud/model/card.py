@@ -1,0 +1,129 @@
+"""Cards, their slices, and what was last read from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpud.model.process import Process
+from gpud.model.quantities import GIB
+from gpud.model.reason import Reason
+
+_SOLD_GIB = (2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180)
+# ECC takes a sixteenth of a GDDR card's memory, and firmware a little more.
+_LEAST_REPORTED = 0.93
+
+
+def sold_as(memory: int) -> int:
+    """The size on the box, for a card or slice that reports a little less."""
+    sizes = (gib * GIB for gib in _SOLD_GIB)
+    return next((size for size in sizes if size * _LEAST_REPORTED <= memory <= size), memory)
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """What can be granted: a whole card, or one slice of a card."""
+
+    uuid: str
+    card_uuid: str
+    index: int
+    model: str
+    memory: int
+    profile: str | None = None
+    fraction: float = 1.0
+
+    def describe(self) -> str:
+        return (
+            f"a {self.profile} slice of card {self.index}" if self.profile else f"card {self.index}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    uuid: str
+    profile: str
+    fraction: float
+    memory: int
+    gpu_instance: int
+    compute_instance: int
+    memory_used: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """In base units. None is a reading that this card does not give."""
+
+    utilization: float | None = None
+    memory_used: int | None = None
+    temperature: float | None = None
+    power: float | None = None
+    power_limit: float | None = None
+    energy: float | None = None
+    ecc_errors: int | None = None
+    thermal_slowdown: bool | None = None
+    persistence_mode: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    by: str
+    note: str | None = None
+    release_driver: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    uuid: str
+    index: int
+    name: str
+    memory: int | None = None
+    minor: int | None = None
+    """The N of /dev/nvidiaN, which need not be the index."""
+    pci_bus_id: str | None = None
+    simulated: bool = False
+    mig_mode: bool = False
+    slices: tuple[Slice, ...] = ()
+    readings: Readings | None = None
+    """None while the card cannot be read."""
+    processes: tuple[Process, ...] = ()
+    fault: Reason | None = None
+    drain: Drain | None = None
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        if not self.mig_mode:
+            return (Device(self.uuid, self.uuid, self.index, self.name, self.memory or 0),)
+        return tuple(
+            Device(s.uuid, self.uuid, self.index, self.name, s.memory, s.profile, s.fraction)
+            for s in self.slices
+        )
+
+    @property
+    def out_of_service(self) -> Reason | None:
+        if self.fault is None and self.drain is not None:
+            note = f": {self.drain.note}" if self.drain.note else ""
+            return Reason("drained", f"drained by {self.drain.by}{note}")
+        return self.fault
+
+
+@dataclass(frozen=True, slots=True)
+class CardRecord:
+    """What is remembered of a card while it cannot be read, and across restarts."""
+
+    card: Card
+    """Without readings, processes or fault."""
+    boot_id: str
+    xid: int | None = None
+    """A hardware Xid seen in this boot and not cleared since."""
+    ecc_errors_cleared: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One pass over the cards by a back end."""
+
+    cards: tuple[Card, ...] = ()
+    driver: str | None = None
+    card_faults: Mapping[int, Reason] = field(default_factory=dict)
+    """By index, since a card that does not answer may not give its UUID."""
+    xids: tuple[tuple[str, int], ...] = ()
+    fault: Reason | None = None
+    """Why no card could be read."""

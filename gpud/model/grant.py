@@ -1,0 +1,34 @@
+"""The grant: who may use which card or slice. The ledger of grants decides what is taken."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpud.model.card import Device
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    device: Device
+    memory: int
+    parent: int | None = None
+    """The reservation whose grant on the same device this one is carved from."""
+
+    @property
+    def charge(self) -> float:
+        """In cards. A child is free, because its parent pays."""
+        return self.device.fraction if self.parent is None else 0.0
+
+
+def misfits(grants_by_holder: Mapping[int, Sequence[Grant]]) -> list[str]:
+    """The devices on which sibling grants add up to more than their parent or the device has."""
+    room: dict[tuple[int | None, str], int] = {}
+    taken: Counter[tuple[int | None, str]] = Counter()
+    for holder, grants in grants_by_holder.items():
+        for grant in grants:
+            # A card that reports no memory counts as one byte, so that it too is granted once.
+            memory = max(grant.memory, 1)
+            room[None, grant.device.uuid] = max(grant.device.memory, 1)
+            room[holder, grant.device.uuid] = memory
+            taken[grant.parent, grant.device.uuid] += memory
+    return [place[1] for place, memory in taken.items() if memory > room.get(place, 0)]

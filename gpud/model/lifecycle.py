@@ -1,0 +1,88 @@
+"""Every way in which a job changes state."""
+
+import signal
+from dataclasses import replace
+
+from gpud.model.job import Attempt, Ending, Job
+from gpud.model.outcome import Outcome
+from gpud.model.quantities import format_duration, format_size
+from gpud.model.reason import Reason
+from gpud.model.state import State
+
+CALLER_GONE = Ending(State.CANCELLED, Reason("caller_gone", "its `gpud run` went away"))
+
+_ENDINGS = {
+    "stop": Ending(State.CANCELLED, Reason("cancelled", "cancelled")),
+    "hangup": CALLER_GONE,
+    "reboot": Ending(State.LOST, Reason("reboot", "the box was shut down or rebooted")),
+    "terminated": Ending(State.LOST, Reason("terminated", "stopped from outside gpud")),
+    "supervisor_died": Ending(
+        State.LOST, Reason("supervisor_died", "its supervisor died, so the exit status is unknown")
+    ),
+}
+
+
+def start(job: Job, attempt: Attempt) -> Job:
+    return replace(job, state=State.RUNNING, attempt=attempt)
+
+
+def stop(job: Job, ending: Ending, now: float) -> Job:
+    """A waiting job ends here and now. A running one keeps its grants until its processes end."""
+    if job.state is State.RUNNING:
+        return replace(job, state=State.STOPPING, ending=ending)
+    if job.state is State.STOPPING or job.state.final:
+        return job
+    return replace(job, state=ending.state, ending=ending, finished_at=now)
+
+
+def finish(job: Job, outcome: Outcome) -> Job:
+    if outcome.cause == "not_launched" and job.ending is None:
+        # The fault is the box's and nothing ran, so the job keeps its place in the queue.
+        return replace(job, state=State.PENDING, attempt=None)
+    ending = _ending(job, outcome)
+    return replace(
+        job,
+        state=ending.state,
+        ending=ending,
+        finished_at=max(outcome.ended_at, job.attempt.started_at if job.attempt else 0),
+        exit_code=outcome.exit_code,
+        signal=outcome.signal,
+    )
+
+
+def shift_clock(job: Job, step: float) -> Job:
+    """Restate a running job's times after the wall clock jumped, keeping its age and time left."""
+    if job.attempt is None:
+        return job
+    return replace(
+        job,
+        submitted_at=job.submitted_at + step,
+        attempt=replace(job.attempt, started_at=job.attempt.started_at + step),
+    )
+
+
+def _ending(job: Job, outcome: Outcome) -> Ending:
+    match outcome.cause:
+        case "stop" | "not_launched" if job.ending is not None:
+            return job.ending
+        case "time_limit":
+            limit = format_duration(job.request.time_limit or 0)
+            return Ending(State.TIMEOUT, Reason("time_limit", f"reached its time limit of {limit}"))
+        case "out_of_memory":
+            text = "killed because the box ran out of memory"
+            if job.request.mem:
+                text = f"ran out of memory: it had --mem {format_size(job.request.mem)}"
+            return Ending(State.FAILED, Reason("out_of_memory", text))
+        case "cannot_start" | "cannot_execute":
+            return Ending(State.FAILED, Reason(outcome.cause, outcome.detail or "did not start"))
+        case str() if outcome.cause in _ENDINGS:
+            return _ENDINGS[outcome.cause]
+    if outcome.signal is not None:
+        return Ending(State.FAILED, Reason("signal", f"killed by {_signal_name(outcome.signal)}"))
+    if outcome.exit_code != 0:
+        return Ending(State.FAILED, Reason("exit_code", f"exited with code {outcome.exit_code}"))
+    return Ending(State.SUCCEEDED)
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

@@ -1,0 +1,26 @@
+"""How an attempt ended, and the exit status that stands for it."""
+
+from dataclasses import dataclass
+
+TIME_LIMIT_STATUS = 124
+GPUD_STATUS = 125
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    ended_at: float
+    exit_code: int | None = None
+    signal: int | None = None
+    cause: str | None = None
+    """None if the job ended by itself. The causes are listed in docs/architecture.md."""
+    detail: str | None = None
+
+
+def exit_status(exit_code: int | None, signal: int | None, *, timed_out: bool, lost: bool) -> int:
+    if timed_out:
+        return TIME_LIMIT_STATUS
+    if lost:
+        return GPUD_STATUS
+    if signal is not None:
+        return 128 + signal
+    return GPUD_STATUS if exit_code is None else exit_code

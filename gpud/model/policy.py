@@ -1,0 +1,24 @@
+"""The admin's choices, as scheduling needs them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class OutsidePolicy:
+    ignore: frozenset[str]
+    ignore_users: frozenset[str]
+    idle_memory: int
+    idle_after: float
+    stop_after_reservation: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    weights: Mapping[str, float]
+    cardless_jobs: int
+    waiting_jobs: int
+    outside: OutsidePolicy
+
+    def weight(self, user: str) -> float:
+        return self.weights.get(user, 1.0)

@@ -1,0 +1,70 @@
+"""What a job or a reservation asks for."""
+
+import re
+from dataclasses import dataclass, replace
+
+from gpud.model.errors import BadInput
+from gpud.model.quantities import LARGEST_SIZE, LONGEST_DURATION, MIB, count, format_size
+
+_PROFILE = r"(\d{1,2}c\.)?\d{1,2}g\.\d{1,4}gb([+-][a-z.]{1,12})?"
+_LONGEST_MODEL = 96
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    gpus: int = 1
+    mig: str | None = None
+    gpu_mem: int | None = None
+    model: str | None = None
+    cards: tuple[int, ...] = ()
+    """If any, the only card indices that will do."""
+    cpus: int | None = None
+    mem: int | None = None
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        self._check_amounts()
+        self._check_cards()
+
+    def _check_amounts(self) -> None:
+        for flag, value, least, most, allowed in (
+            ("--gpus", self.gpus, 0, 1024, "from 0 to 1024"),
+            ("--cpus", self.cpus, 1, 65536, "from 1 to 65536"),
+            ("--gpu-mem", self.gpu_mem, MIB, LARGEST_SIZE, "from 1M to 1024T"),
+            ("--mem", self.mem, MIB, LARGEST_SIZE, "from 1M to 1024T"),
+            ("--time", self.time_limit, 0.001, LONGEST_DURATION, "above 0 and within ten years"),
+            *(("--card", index, 0, 1023, "from 0 to 1023") for index in self.cards),
+        ):
+            if value is not None and not least <= value <= most:
+                raise BadInput(f"{flag} must be {allowed}")
+
+    def _check_cards(self) -> None:
+        if self.gpus == 0 and (self.mig or self.gpu_mem or self.model or self.cards):
+            raise BadInput("--gpus 0 asks for no card: drop --mig, --gpu-mem, --model and --card")
+        if self.mig is not None and not re.fullmatch(_PROFILE, self.mig):
+            raise BadInput(f"{self.mig!r} is not a MIG profile: they look like 1g.10gb")
+        if self.mig and self.gpus > 1:
+            raise BadInput("--mig gives one slice, as a job cannot span slices: drop --gpus")
+        if self.model is not None and (
+            len(self.model) > _LONGEST_MODEL or not re.search("[0-9A-Za-z]", self.model)
+        ):
+            raise BadInput("--model takes part of a card's name, like 3090 or A100")
+        if len(set(self.cards)) < len(self.cards):
+            raise BadInput("--card names the same card twice")
+        if self.cards and len(self.cards) < self.gpus:
+            raise BadInput(f"--gpus is {self.gpus}, but --card names only {len(self.cards)}")
+
+    @property
+    def shape(self) -> "Request":
+        """Requests of one shape fit the same places, so only the oldest needs to be tried."""
+        return self if self.time_limit is None else replace(self, time_limit=None)
+
+    def describe(self) -> str:
+        words = f"a {self.mig} slice" if self.mig else count(self.gpus, "card")
+        if self.model:
+            words += f" of model {self.model}"
+        if self.gpu_mem:
+            words += f" with {format_size(self.gpu_mem)}"
+        if self.cards:
+            words += f" at index {','.join(map(str, self.cards))}"
+        return words

@@ -1,0 +1,67 @@
+"""All that the planner may know."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpud.model.card import Card, Device
+from gpud.model.job import Job
+from gpud.model.policy import Policy
+from gpud.model.process import Process
+from gpud.model.request import Request
+
+
+class Line(NamedTuple):
+    """One user's waiting jobs of one shape. They start oldest first."""
+
+    user: str
+    parent: int | None
+    shape: Request
+
+    @classmethod
+    def of(cls, job: Job) -> "Line":
+        return cls(job.user, job.parent, job.request.shape)
+
+
+class Role(StrEnum):
+    JOB = "job"
+    """Part of a job that was granted this device."""
+    HOLDER = "holder"
+    """Started by hand by the person who holds the device."""
+    BACKGROUND = "background"
+    """Only reduces the free memory."""
+    OUTSIDE = "outside"
+    """Withholds the device, and is charged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A process on a device."""
+
+    process: Process
+    device: Device
+    role: Role
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    cpus: int
+    memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    policy: Policy
+    box: Box
+    cards: Sequence[Card]
+    active: Mapping[int, Job] = field(default_factory=dict)
+    lines: Mapping[Line, Mapping[int, Job]] = field(default_factory=dict)
+    """Each by id, oldest first."""
+    usage: Mapping[str, float] = field(default_factory=dict)
+    """Decayed card-seconds by user, running jobs included."""
+    uses: Sequence[Use] = ()
+    unconfirmed: Collection[str] = ()
+    """Cards that have not been read since their last holder left."""
+    stalled: Mapping[int, str] = field(default_factory=dict)
+    """Jobs that the launcher has just failed to start, with its error."""

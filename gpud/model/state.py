@@ -1,0 +1,22 @@
+from enum import StrEnum
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    HELD = "held"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+
+    @property
+    def active(self) -> bool:
+        """Whether a job in this state holds its grants."""
+        return self in (State.RUNNING, State.STOPPING)
+
+    @property
+    def final(self) -> bool:
+        return self not in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING)

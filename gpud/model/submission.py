@@ -1,0 +1,117 @@
+"""What a client sends to queue a job, a run or a reservation."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpud.model.errors import BadInput
+from gpud.model.job import Kind
+from gpud.model.quantities import LARGEST_ID
+from gpud.model.request import Request
+from gpud.model.text import from_wire
+
+LONGEST_NAME = 200
+_LONGEST_PATH = 4096
+
+_INTERPRETER = (
+    r"(i?python|pypy)[\d.]*|(ba|z|da)?sh|torchrun|accelerate|deepspeed|mpirun|mpiexec"
+    r"|uv|poetry|pixi|conda|mamba|micromamba|env|nice|time|julia|Rscript"
+)
+_SCRIPT = r"[^\s=-][^\s=]*\.(py|sh|bash|jl|R|ipynb)"
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """The submitter's surroundings. They hold secrets, so they wait in the spool, outside SQL."""
+
+    cwd: str
+    env: Mapping[str, str]
+    umask: int
+
+    def __post_init__(self) -> None:
+        _check_path("the working directory", self.cwd)
+        if not 0 <= self.umask <= 0o777:
+            raise BadInput("the umask must be from 0 to 0o777")
+        for name, value in self.env.items():
+            _check_bytes("a variable", name + value)
+            if not name or "=" in name:
+                raise BadInput(f"{name!r} cannot be the name of a variable")
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    key: str
+    kind: Kind
+    request: Request
+    command: tuple[str, ...] = ()
+    context: Context | None = None
+    name: str | None = None
+    output: str | None = None
+    parent: int | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[0-9A-Za-z_-]{8,64}", self.key):
+            raise BadInput("a key is 8 to 64 letters, digits, - and _")
+        if self.name is not None and not 0 < len(self.name) <= LONGEST_NAME:
+            raise BadInput(f"a name is 1 to {LONGEST_NAME} characters")
+        if self.parent is not None and not 0 <= self.parent <= LARGEST_ID:
+            raise BadInput("--in takes the id of a reservation")
+        if self.output is not None:
+            _check_path("the output file", self.output)
+        for word in self.command:
+            _check_bytes("an argument", word)
+        if self.kind is Kind.RESERVATION:
+            self._check_reservation()
+        elif not self.command or self.context is None:
+            raise BadInput("a job needs a command, a directory and an environment")
+
+    def _check_reservation(self) -> None:
+        if self.request.time_limit is None:
+            raise BadInput("a reservation needs a length: add --time, as in --time 4h")
+        if self.request.gpus == 0:
+            raise BadInput("a reservation needs at least one card")
+        if self.command or self.context or self.output or self.parent is not None:
+            raise BadInput("a reservation has no command and cannot be inside another")
+
+
+def default_name(command: tuple[str, ...]) -> str:
+    """The script's name. Everyone sees it, so it holds no argument: those may be secrets."""
+    program, arguments = posixpath.basename(command[0]), command[1:]
+    if not re.fullmatch(_INTERPRETER, program):
+        return program[:LONGEST_NAME]
+    if program.endswith("sh") and arguments[:1] == ("-c",) and len(arguments) > 1:
+        return _name_in_line(arguments[1][:_LONGEST_PATH]) or program
+    for word, following in zip(arguments, (*arguments[1:], ""), strict=False):
+        if word == "-c":
+            break
+        if word == "-m" and re.fullmatch(r"[\w.]+", following):
+            return following[:LONGEST_NAME]
+        if re.fullmatch(_SCRIPT, word):
+            return posixpath.basename(word)[:LONGEST_NAME]
+    return program
+
+
+def _name_in_line(line: str) -> str | None:
+    """The name of the first command in a shell line that does more than set the scene."""
+    unquoted = re.sub(r"""'[^']*'|"[^"]*"|\\.""", "?", line)
+    for part in re.split(r"[;&|\n]+", unquoted):
+        words = [word for word in part.split() if "=" not in word]
+        sets_scene = not words or words[0] in ("cd", "source", ".", "export", "set", "module")
+        if not sets_scene and "activate" not in words and re.fullmatch(r"[\w./+-]+", words[0]):
+            return default_name(tuple(word for word in words if word != "-c"))
+    return None
+
+
+def _check_bytes(what: str, value: str) -> None:
+    try:
+        if b"\0" in from_wire(value):
+            raise BadInput(f"{what} holds a NUL byte, which no program can receive")
+    except UnicodeEncodeError:
+        raise BadInput(f"{what} holds a surrogate that stands for no byte") from None
+
+
+def _check_path(what: str, path: str) -> None:
+    _check_bytes(what, path)
+    if not path.startswith("/") or len(path) > _LONGEST_PATH:
+        raise BadInput(f"{what} must be an absolute path of at most {_LONGEST_PATH} characters")

@@ -1,0 +1,81 @@
+import re
+from dataclasses import fields, replace
+
+import pytest
+
+from gpud import config
+from gpud.install.layout import shipped
+
+SAMPLE = '# Café\n[scheduler]\nhalf_life = "1d"\n\n[users."j.doe"]\nweight = 2\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(content):
+        path = tmp_path / "config.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return config.load(path)
+
+    return write_and_load
+
+
+def test_an_empty_file_and_no_file_give_the_defaults(load, tmp_path):
+    assert load("") == config.load(tmp_path / "none", required=False) == config.Config()
+
+
+def test_a_named_file_must_exist(tmp_path):
+    with pytest.raises(config.ConfigError, match=r"cannot read .*none: No such file"):
+        config.load(tmp_path / "none")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_saved_on_windows_loads(load, encoding, newline):
+    loaded = load(SAMPLE.replace("\n", newline).encode(encoding))
+    assert (loaded.scheduler.half_life, loaded.policy.weights) == (86400, {"j.doe": 2})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[scheduler]\nhalflife = "1d"', "unknown key scheduler.halflife.*is scheduler.half_life"),
+        ('[gpus]\nkill_grace = "1s"', "unknown key gpus.kill_grace.*is jobs.kill_grace"),
+        ('half_life = "1d"', "unknown key half_life.*is scheduler.half_life"),
+        ("[users.a]\nwieght = 1", "unknown key users.a.wieght.*is users.a.weight"),
+        ("[schedular]", r"unknown section \[schedular\].*\[scheduler\]"),
+        ("[users]\na = 2", r"write \[users.a\]"),
+        ("[jobs]\nkill_grace = 30", "jobs.kill_grace: '30' is ambiguous"),
+        ('[users.a]\nweight = "2"', "users.a.weight: expected a number"),
+        *[(f"[users.a]\nweight = {bad}", "above 0") for bad in ("0", "nan", "inf", "true")],
+        ('[gpus]\npoll_interval = "1ms"', "too short"),
+        ('[server]\nlisten = "19835"', "not HOST:PORT"),
+        ('[outside]\nignore = "Xorg"', "expected a list"),
+        ("[jobs\n", "line 1"),
+        (b"\n# caf\xe9", "line 2 is not UTF-8"),
+        pytest.param(b"#" * 2**21, "1M at most", id="huge"),
+    ],
+)
+def test_an_error_names_the_file_the_key_and_the_fix(load, content, message):
+    with pytest.raises(config.ConfigError, match=rf"config\.toml: .*{message}"):
+        load(content)
+
+
+def test_the_example_explains_every_setting_and_shows_its_default(load):
+    text = shipped("config.example.toml").read_text()
+    shown, section = set(), None
+    for before, line in zip(["", *text.splitlines()], text.splitlines(), strict=False):
+        if header := re.fullmatch(r"#?\[(.+)\]", line):
+            section = header[1]
+        elif setting := re.match(r"#(\w+) = ", line):
+            assert before.startswith("# "), f"{line} is not explained"
+            shown.add((section, setting[1]))
+    sections = config.SECTIONS | {"users.NAME": config.UserSettings}
+    assert shown == {
+        (name, field.name) for name, kind in sections.items() for field in fields(kind)
+    }
+
+    loaded = load(re.sub(r"(?m)^#(?=\S)", "", text))
+    for name, kind in sections.items():
+        found = loaded.users["NAME"] if name == "users.NAME" else getattr(loaded, name)
+        unset = {field.name: None for field in fields(kind) if field.default is None}
+        assert replace(found, **unset) == kind()
