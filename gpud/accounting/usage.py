@@ -1,0 +1,87 @@
+"""Card-seconds by user: closed intervals as running totals, and open ones worked out on demand."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from gpud.model.job import Job
+from gpud.model.quantities import MINUTE
+from gpud.model.usage import Account, Interval
+
+# Outside use has no row until its interval closes, so this is the most that a crash forgets.
+OUTSIDE_INTERVAL = 5 * MINUTE
+
+
+class Usage:
+    def __init__(self, accounts: Mapping[str, Account]) -> None:
+        self.accounts = dict(accounts)
+        self._outside: dict[str, Interval] = {}
+
+    def copy(self) -> "Usage":
+        other = Usage(self.accounts)
+        other._outside = dict(self._outside)
+        return other
+
+    def charge(self, interval: Interval, half_life: float) -> None:
+        account = self.accounts.get(interval.user, Account())
+        as_of = max(account.as_of, interval.end)
+        self.accounts[interval.user] = Account(
+            total=account.total + interval.cards * (interval.end - interval.start),
+            decayed=account.decayed * _decay(as_of - account.as_of, half_life)
+            + _decayed(interval, as_of, half_life),
+            as_of=as_of,
+        )
+
+    def meter_outside(self, cards: Mapping[str, float], now: float) -> list[Interval]:
+        """Note who is on cards outside the queue now. Returns the intervals that this closes."""
+        closed = []
+        for user, interval in list(self._outside.items()):
+            if cards.get(user) != interval.cards or now - interval.start >= OUTSIDE_INTERVAL:
+                closed.append(replace(self._outside.pop(user), end=max(now, interval.start)))
+        for user, amount in cards.items():
+            self._outside.setdefault(user, Interval(user, amount, now, now))
+        return closed
+
+    def shift_clock(self, step: float) -> None:
+        """A jump of the wall clock is not time that passed: it neither charges nor forgives."""
+        self.accounts = {u: replace(a, as_of=a.as_of + step) for u, a in self.accounts.items()}
+        self._outside = {u: replace(i, start=i.start + step) for u, i in self._outside.items()}
+
+    def decayed(self, active: Iterable[Job], now: float, half_life: float) -> dict[str, float]:
+        usage: defaultdict[str, float] = defaultdict(float)
+        for user, account in self.accounts.items():
+            usage[user] = account.decayed * _decay(now - account.as_of, half_life)
+        outside = (replace(i, end=max(now, i.start)) for i in self._outside.values())
+        for interval in (*_open_intervals(active, now), *outside):
+            usage[interval.user] += _decayed(interval, now, half_life)
+        return dict(usage)
+
+    def totals(self, active: Iterable[Job], now: float) -> dict[str, float]:
+        """Only what would survive a crash, so that a counter built on this never goes back."""
+        totals = defaultdict(float, {user: a.total for user, a in self.accounts.items()})
+        for interval in _open_intervals(active, now):
+            totals[interval.user] += interval.cards * (interval.end - interval.start)
+        return dict(totals)
+
+
+def interval_of(job: Job, end: float) -> Interval | None:
+    if job.attempt is None or not job.charge:
+        return None
+    start = job.attempt.started_at
+    return Interval(job.user, job.charge, start, max(start, end), job.id)
+
+
+def _open_intervals(active: Iterable[Job], now: float) -> Iterator[Interval]:
+    return filter(None, (interval_of(job, now) for job in active))
+
+
+def _decay(age: float, half_life: float) -> float:
+    return math.exp2(-max(age, 0.0) / half_life)
+
+
+def _decayed(interval: Interval, now: float, half_life: float) -> float:
+    """The integral of the decay over the interval, since each of its seconds has its own age."""
+    rate = math.log(2) / half_life
+    at_end = -math.expm1(-rate * (interval.end - interval.start)) / rate
+    return interval.cards * at_end * _decay(now - interval.end, half_life)

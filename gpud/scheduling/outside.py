@@ -1,0 +1,72 @@
+"""What each process on a card means for the queue."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from gpud.model.card import Card
+from gpud.model.job import Job
+from gpud.model.policy import OutsidePolicy
+from gpud.model.process import Process
+from gpud.model.snapshot import Role, Use
+
+# The kernel keeps the first 15 bytes of a process's name.
+_NAME_LENGTH = 15
+DISPLAY_SERVERS = frozenset(
+    {
+        *("X", "Xorg", "Xorg.bin", "Xwayland", "Hyprland", "sway", "weston", "cosmic-comp"),
+        *("gnome-shell", "mutter", "kwin_x11", "kwin_wayland", "plasmashell", "cinnamon", "xfwm4"),
+    }
+)
+
+
+def classify(cards: Iterable[Card], active: Mapping[int, Job], policy: OutsidePolicy) -> list[Use]:
+    holders: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in active.values():
+        for grant in job.grants:
+            holders[grant.device.uuid].append(job)
+    return [
+        Use(process, device, _role(process, holders[device.uuid], policy))
+        for card in cards
+        if card.processes
+        for device in card.devices
+        for process in card.processes
+        if process.device_uuid == device.uuid
+    ]
+
+
+def outside_cards(uses: Iterable[Use]) -> dict[str, float]:
+    """How many cards each user occupies outside the queue. A device counts once for each user."""
+    occupied = {(u.process.user, u.device) for u in uses if u.role is Role.OUTSIDE}
+    cards: defaultdict[str, float] = defaultdict(float)
+    for user, device in sorted(occupied, key=lambda pair: pair[1].uuid):
+        if user is not None:
+            cards[user] += device.fraction
+    return dict(cards)
+
+
+def _role(process: Process, holders: list[Job], policy: OutsidePolicy) -> Role:
+    if any(job.id == process.job_id for job in holders):
+        return Role.JOB
+    if _is_furniture(process, policy):
+        return Role.BACKGROUND
+    if any(job.uid == process.uid for job in holders):
+        return Role.HOLDER
+    return Role.BACKGROUND if _is_small_and_idle(process, policy) else Role.OUTSIDE
+
+
+def _is_furniture(process: Process, policy: OutsidePolicy) -> bool:
+    # Anyone can name a process Xorg, so the name counts only for one that does not compute.
+    return (
+        (process.name in DISPLAY_SERVERS and not process.compute)
+        or any(process.name == name[:_NAME_LENGTH] for name in policy.ignore)
+        or process.user in policy.ignore_users
+    )
+
+
+def _is_small_and_idle(process: Process, policy: OutsidePolicy) -> bool:
+    return (
+        process.memory is not None
+        and process.memory < policy.idle_memory
+        and process.idle_for is not None
+        and process.idle_for >= policy.idle_after
+    )

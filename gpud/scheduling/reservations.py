@@ -1,0 +1,91 @@
+"""How a reservation ends: first what is inside it, then the reservation itself."""
+
+from collections.abc import Iterator
+
+from gpud.model.action import Action, Close, Evict, Stop
+from gpud.model.job import Ending, Job, Kind
+from gpud.model.reason import Reason
+from gpud.model.snapshot import Role, Snapshot
+from gpud.model.state import State
+from gpud.scheduling.matching import candidates
+
+_EXPIRED = Ending(State.TIMEOUT, Reason("time_limit", "its time ran out"))
+
+
+def wind_up(snapshot: Snapshot, now: float) -> Iterator[Action]:
+    for job in _reservations(snapshot):
+        if job.state is State.STOPPING:
+            yield from _empty(snapshot, job)
+        elif job.deadline is not None and job.deadline <= now:
+            yield Stop(job.id, _EXPIRED)
+    yield from _strand(snapshot)
+
+
+def next_deadline(snapshot: Snapshot) -> float | None:
+    running = (job for job in _reservations(snapshot) if job.state is State.RUNNING)
+    return min((job.deadline for job in running if job.deadline is not None), default=None)
+
+
+def is_open(reservation: Job | None, now: float) -> bool:
+    """Whether jobs may start inside it."""
+    return (
+        reservation is not None
+        and reservation.state is State.RUNNING
+        and now < (reservation.deadline or 0)
+    )
+
+
+def _reservations(snapshot: Snapshot) -> Iterator[Job]:
+    return (job for job in snapshot.active.values() if job.kind is Kind.RESERVATION)
+
+
+def _empty(snapshot: Snapshot, reservation: Job) -> Iterator[Action]:
+    children = [job for job in snapshot.active.values() if job.parent == reservation.id]
+    state = State.TIMEOUT if reservation.ending == _EXPIRED else State.CANCELLED
+    for child in children:
+        if child.state is State.RUNNING:
+            yield Stop(child.id, _parent_ended(reservation.id, state))
+    clear = not children
+    if snapshot.policy.outside.stop_after_reservation:
+        evictions = list(_evictions(snapshot, reservation))
+        yield from evictions
+        unread = any(g.device.card_uuid in snapshot.unconfirmed for g in reservation.grants)
+        clear = clear and not evictions and not unread
+    if clear:
+        yield Close(reservation.id)
+
+
+def _evictions(snapshot: Snapshot, reservation: Job) -> Iterator[Evict]:
+    reserved = {grant.device.uuid for grant in reservation.grants}
+    for use in snapshot.uses:
+        by_hand = use.role is Role.HOLDER and use.process.job_id is None
+        if by_hand and use.device.uuid in reserved and use.process.identity is not None:
+            yield Evict(use.process.identity)
+
+
+def _strand(snapshot: Snapshot) -> Iterator[Stop]:
+    """Cancel waiting jobs whose reservation is over, or got cards that cannot serve them."""
+    for line, jobs in snapshot.lines.items():
+        if line.parent is None:
+            continue
+        parent = snapshot.active.get(line.parent)
+        if parent is None and _is_waiting(snapshot, line.user, line.parent):
+            continue
+        if parent is None or parent.state is not State.RUNNING:
+            ending = _parent_ended(line.parent, State.CANCELLED)
+        elif line.shape.gpus and not candidates(
+            (grant.device for grant in parent.grants), line.shape, reserved=True
+        ):
+            text = f"the cards of reservation {parent.id} do not meet its request"
+            ending = Ending(State.CANCELLED, Reason("no_such_card", text))
+        else:
+            continue
+        yield from (Stop(job.id, ending) for job in jobs.values())
+
+
+def _is_waiting(snapshot: Snapshot, user: str, job_id: int) -> bool:
+    return any(job_id in jobs for line, jobs in snapshot.lines.items() if line.user == user)
+
+
+def _parent_ended(parent: int, state: State) -> Ending:
+    return Ending(state, Reason("reservation_ended", f"reservation {parent} ended"))

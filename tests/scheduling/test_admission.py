@@ -1,0 +1,65 @@
+import pytest
+
+from gpud.config import Config, Limits
+from gpud.model.errors import Forbidden, OverLimit, Refused
+from gpud.model.job import User
+from gpud.model.quantities import GIB, MIB
+from gpud.model.reason import Reason
+from gpud.model.request import Request
+from gpud.scheduling.admission import MOST_LINES, admit
+from tests.harness.build import UIDS, card, cards, job, reservation, running, sliced, snapshot
+
+BOX = [*cards(2), card(2, "NVIDIA RTX A6000", 49140), sliced(3, "1g.5gb")]
+A, B = User("a", UIDS["a"]), User("b", UIDS["b"])
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"gpus": 5}, r"5 cards can never be granted here\nThis box has 2 x .*3090 \(24G\), 1 x"),
+        ({"gpus": 3}, "of one model"),
+        ({"mig": "2g.10gb"}, r"2g.10gb slice can never.*\n.*1 x --mig 1g.5gb"),
+        ({"gpu_mem": 49 * GIB}, "with 49G can never"),
+        ({"model": "H100"}, "of model H100 can never"),
+        ({"cards": (7,)}, "no card 7: this box has 0, 1, 2, 3"),
+        ({"cards": (3,)}, "at index 3 can never"),
+        ({"cpus": 17}, "this box has 16"),
+        ({"mem": 65 * GIB}, "this box has 64G"),
+    ],
+)
+def test_what_could_never_start_is_refused_with_what_the_box_has(request_, message):
+    with pytest.raises(Refused, match=message):
+        admit(snapshot(BOX), A, Request(**request_), None)
+
+
+def test_a_card_that_is_only_down_for_now_can_be_queued_for():
+    assert admit(snapshot([card(0, fault=Reason("hung", ""))]), A, Request(), None) is None
+
+
+@pytest.mark.parametrize(
+    ("parent", "user", "request_", "error", "message"),
+    [
+        (reservation(1), B, {}, Forbidden, "belongs to a"),
+        (job(1), A, {}, Refused, "is a job"),
+        (reservation(1), A, {"gpus": 2}, Refused, "cannot fit in reservation 1: it has 1 card"),
+        (running(reservation(1), BOX[0]), A, {"model": "A6000"}, Refused, "cannot fit.*3090"),
+        (reservation(1, cpus=2), A, {"cpus": 3}, Refused, "--cpus asks for more"),
+    ],
+)
+def test_a_job_must_fit_a_reservation_of_its_owner(parent, user, request_, error, message):
+    with pytest.raises(error, match=message):
+        admit(snapshot(BOX, parent), user, Request(**request_), parent)
+
+
+@pytest.mark.parametrize(
+    ("backlog", "limit"),
+    [
+        ([job(1), job(2)], 2),
+        ([job(i, gpu_mem=(i + 1) * MIB) for i in range(MOST_LINES)], 20_000),
+    ],
+)
+def test_a_full_backlog_stops_only_its_own_user(backlog, limit):
+    full = snapshot(BOX, *backlog, config=Config(limits=Limits(waiting_jobs=limit)))
+    with pytest.raises(OverLimit, match="which is the limit"):
+        admit(full, A, Request(), None)
+    assert admit(full, B, Request(), None) is None
