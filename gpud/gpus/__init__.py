@@ -1,0 +1,1 @@
+"""Reading the cards: the NVML and simulated back ends, and what makes a card sick."""

@@ -1,0 +1,85 @@
+"""The child process that holds NVML open. It speaks a line of JSON at a time to nvml.py.
+
+It starts with `driver` or `fault`. For each request it names every card (`reading`) before it calls
+it, so that the parent knows the culprit of a hang, and ends with `xids`.
+"""
+
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+import pynvml as nv
+
+from gpud.gpus.nvml_reader import Reader
+
+_DRIVER_FAULTS = {
+    nv.NVML_ERROR_LIBRARY_NOT_FOUND: ("no_driver", "no NVIDIA driver is installed"),
+    nv.NVML_ERROR_DRIVER_NOT_LOADED: ("no_driver", "the NVIDIA driver is not loaded"),
+    nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "driver_upgraded",
+        "the NVIDIA driver was upgraded, and no new process can use a card until a reboot",
+    ),
+}
+
+
+def _send(**message: Any) -> None:
+    print(json.dumps(message), flush=True)
+
+
+def _driver_fault(error: Any) -> dict[str, str]:
+    other = ("driver_error", f"the NVIDIA driver failed: {error}")
+    code, text = _DRIVER_FAULTS.get(error.value, other)
+    return {"code": code, "text": text}
+
+
+def _card_fault(error: Any) -> dict[str, str]:
+    if error.value == nv.NVML_ERROR_GPU_IS_LOST:
+        return {"code": "lost", "text": "it has fallen off the bus"}
+    if error.value == nv.NVML_ERROR_FUNCTION_NOT_FOUND:
+        return {"code": "unreadable", "text": "the driver is too old: gpud needs 510 or newer"}
+    return {"code": "unreadable", "text": f"the driver cannot read it: {error}"}
+
+
+def _library() -> str | None:
+    with open("/proc/self/maps") as maps:
+        return next(
+            (line.split(None, 5)[5].strip() for line in maps if "libnvidia-ml" in line), None
+        )
+
+
+def _inode(path: str | None) -> int | None:
+    return os.stat(path).st_ino if path and os.path.exists(path) else None
+
+
+def _serve(reader: Reader) -> None:
+    library = _library()
+    loaded = _inode(library)
+    for line in sys.stdin:
+        request = json.loads(line)
+        for index in range(reader.count()):
+            if index in request["skip"] or (request["only"] and index not in request["only"]):
+                continue
+            _send(reading=index)
+            try:
+                _send(card=reader.card(index))
+            except nv.NVMLError as error:
+                _send(card_fault=_card_fault(error))
+        present = _inode(library)
+        _send(xids=reader.xids(), library_replaced=present != loaded)
+        loaded = present
+
+
+def main() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        reader = Reader()
+        _send(driver=reader.driver)
+        _serve(reader)
+    except nv.NVMLError as error:
+        _send(fault=_driver_fault(error))
+
+
+if __name__ == "__main__":
+    main()

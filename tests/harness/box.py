@@ -1,0 +1,210 @@
+"""A real daemon in a scratch folder, and the ways in which a person would reach it."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpud.client import Client
+from gpud.model.request import Request
+from tests.harness.waiting import read_line, until
+
+GPUD = (sys.executable, "-m", "gpud")
+SETTINGS = {"gpus": {"poll_interval": '"0.1s"'}, "jobs": {"launcher": '"plain"'}}
+_MARK = "GPUD_TEST_BOX"
+
+
+class Box:
+    def __init__(self, folder, gpud=GPUD):
+        self.folder = folder
+        self.command = gpud
+        self.state = folder / "state"
+        self.work = folder / "work"
+        self.config = folder / "config.toml"
+        self.log = folder / "daemon.log"
+        self.socket = folder / "gpud.sock"
+        self.work.mkdir()
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+            "HOME": str(self.work),
+            "LANG": "C.UTF-8",
+            "GPUD_SOCKET": str(self.socket),
+            _MARK: str(folder),
+        }
+        if "LD_LIBRARY_PATH" in os.environ:
+            self.env["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        self.client = Client(str(self.socket))
+        self.cards = "2xRTX3090"
+        self.driver = None
+        self.process = None
+        self.address = "127.0.0.1:0"
+        self._children = []
+        self.configure()
+
+    def configure(self, **sections):
+        """Values are TOML."""
+        lines = []
+        for name in SETTINGS | sections:
+            values = SETTINGS.get(name, {}) | sections.get(name, {})
+            lines += [f"[{name}]", *(f"{key} = {value}" for key, value in values.items())]
+        self.config.write_text("\n".join(lines) + "\n")
+
+    def serve_arguments(self):
+        cards = () if self.driver or not self.cards else ("--simulate", self.cards)
+        return (
+            "serve",
+            "--config",
+            self.config,
+            "--state-dir",
+            self.state,
+            "--listen",
+            self.address,
+            *cards,
+        )
+
+    def start(self, *, wait=True, wrapper=(), env=None):
+        seen = len(self.logged())
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, *self.command, *self.serve_arguments()],
+                env=self.env | (self.driver.env if self.driver else {}) | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+        def announced():
+            assert self.process.poll() is None, self.logged()
+            return re.search(r"metrics at http://(\S+)/metrics", self.logged()[seen:])
+
+        if wait:
+            self.address = until(announced, timeout=60)[1]
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def logged(self):
+        return self.log.read_text(errors="replace") if self.log.exists() else ""
+
+    def gpud(self, *arguments, status=0, user=None, env=None, **options):
+        """Run a command to its end, and check its exit status."""
+        options = {"cwd": self.work, "text": True, "timeout": 90} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            [*self.command, *arguments], capture_output=True, **self._as(user, env), **options
+        )
+        assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
+        assert "Traceback" not in str(done.stderr)
+        return done
+
+    def spawn(self, *command, user=None, env=None, **options):
+        options = {"cwd": self.work, "stdin": subprocess.DEVNULL} | options
+        self._children.append(subprocess.Popen(command, **self._as(user, env), **options))
+        return self._children[-1]
+
+    def submit(self, line="true", *, reservation=None, **request):
+        """Queue a shell line, without the cost of starting the command line."""
+        return self.client.submit(
+            ["sh", "-c", line],
+            Request(**request),
+            cwd=self.work,
+            env=self.env,
+            reservation=reservation,
+        )["id"]
+
+    def reserve(self, time_limit=3600, **request):
+        return self.client.reserve(Request(time_limit=time_limit, **request))["id"]
+
+    def hold(self, name, then="exit 0", **request):
+        """A job that runs until `let_go(name)`."""
+        return self.submit(gated(name, then), **request)
+
+    def pid_of(self, name):
+        """The shell of a job made by `hold`, once it runs."""
+        return int(read_line(self.work / f"{name}.pid"))
+
+    def let_go(self, name):
+        (self.work / f"{name}.go").touch()
+
+    def show(self, job_id):
+        return self.client.show(job_id)
+
+    def state_of(self, job_id):
+        return self.show(job_id)["state"]
+
+    def finished(self, job_id):
+        job = self.client.wait(job_id, timeout=60)
+        assert job["finished_at"], job
+        return job
+
+    def started(self, job_id):
+        job = self.client.wait(job_id, until="started", timeout=60)
+        assert job["started_at"], job
+        return job
+
+    def output(self, job_id):
+        return Path(self.finished(job_id)["log"]).read_text()
+
+    def card(self, index):
+        return next(card for card in self.client.status()["cards"] if card["index"] == index)
+
+    def get(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.address}{path}", timeout=30) as answer:
+            return answer.read().decode()
+
+    def series(self, metric, **labels):
+        families = text_string_to_metric_families(self.get("/metrics"))
+        samples = (sample for family in families for sample in family.samples)
+        return [s for s in samples if s.name == metric and labels.items() <= s.labels.items()]
+
+    def metric(self, metric, **labels):
+        found = self.series(metric, **labels)
+        assert len(found) <= 1, found
+        return found[0].value if found else None
+
+    def processes(self):
+        """Every process that this box started, however far it has strayed."""
+        everyone = psutil.process_iter(["environ"])
+        return [p for p in everyone if (p.info["environ"] or {}).get(_MARK) == str(self.folder)]
+
+    def close(self):
+        def kill_all():
+            found = self.processes()
+            for process in found:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return not found
+
+        until(kill_all)
+        for child in filter(None, (self.process, *self._children)):
+            child.kill()
+            child.wait()
+        assert "Traceback" not in self.logged(), self.logged()
+
+    def _as(self, user, env):
+        if user is None:
+            return {"env": self.env | (env or {})}
+        return {
+            "env": self.env | {"HOME": user.pw_dir, "PATH": "/usr/bin:/bin"} | (env or {}),
+            "user": user.pw_uid,
+            "group": user.pw_gid,
+            "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid),
+        }
+
+
+def gated(name, then="exit 0"):
+    return f"echo $$ > {name}.pid; until [ -e {name}.go ]; do sleep 0.02; done; {then}"

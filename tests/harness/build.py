@@ -1,0 +1,76 @@
+"""Model objects with sensible defaults, for tests of pure functions."""
+
+from dataclasses import replace
+
+from gpud.config import Config
+from gpud.model import lifecycle
+from gpud.model.card import Card, Readings, Slice
+from gpud.model.grant import Grant
+from gpud.model.job import Attempt, Job, Kind
+from gpud.model.process import Process, ProcessId
+from gpud.model.quantities import GIB, MIB
+from gpud.model.request import Request
+from gpud.model.snapshot import Box, Line, Snapshot
+from gpud.scheduling.outside import classify
+
+UIDS = {"a": 1001, "b": 1002, "c": 1003, "root": 0}
+
+
+def card(index, name="NVIDIA GeForce RTX 3090", mib=24576, **fields):
+    fields.setdefault("readings", Readings())
+    return Card(f"GPU-{index}", index, name, mib * MIB, minor=index, **fields)
+
+
+def cards(number):
+    return [card(index) for index in range(number)]
+
+
+def sliced(index, *profiles):
+    slices = tuple(
+        Slice(f"MIG-{index}-{n}", profile, int(profile[0]) / 7, int(profile[0]) * 4864 * MIB, n, 0)
+        for n, profile in enumerate(profiles)
+    )
+    return card(index, "NVIDIA A100-SXM4-40GB", 40960, mig_mode=True, slices=slices)
+
+
+def job(job_id, user="a", *, kind=Kind.JOB, parent=None, **request):
+    return Job(
+        job_id,
+        kind,
+        user,
+        UIDS[user],
+        "job",
+        Request(**request),
+        0.0,
+        f"key-{job_id}",
+        parent=parent,
+    )
+
+
+def reservation(job_id, user="a", time_limit=3600, **request):
+    return job(job_id, user, kind=Kind.RESERVATION, time_limit=time_limit, **request)
+
+
+def running(waiting, *on, at=0.0):
+    """`on` holds cards or devices."""
+    devices = (place.devices[0] if isinstance(place, Card) else place for place in on)
+    grants = tuple(Grant(device, device.memory, waiting.parent) for device in devices)
+    return lifecycle.start(waiting, Attempt(f"token-{waiting.id}", "boot", at, grants))
+
+
+def occupied(on, user="b", mib=8000, pid=4242, **fields):
+    fields = {"name": "python", "uid": UIDS.get(user), "user": user} | fields
+    fields.setdefault("identity", ProcessId("boot", pid, 1))
+    process = Process(pid, on.devices[0].uuid, None if mib is None else mib * MIB, **fields)
+    return replace(on, processes=(*on.processes, process))
+
+
+def snapshot(box_cards, *jobs, config=None, **fields):
+    policy = (config or Config()).policy
+    active = {job.id: job for job in jobs if job.state.active}
+    lines = {}
+    for job in sorted(jobs, key=lambda job: job.id):
+        if job.id not in active:
+            lines.setdefault(Line.of(job), {})[job.id] = job
+    uses = classify(box_cards, active, policy.outside)
+    return Snapshot(policy, Box(16, 64 * GIB), box_cards, active, lines, uses=uses, **fields)

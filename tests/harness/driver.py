@@ -1,0 +1,95 @@
+"""Compile the stub NVML, and play the part of the hardware behind it."""
+
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+from tests.harness.needs import need_program
+
+XID_EVENTS = 0x8
+GPU_IS_LOST = 15
+VERSION_MISMATCH = 18
+
+
+def compile_stub(folder, *flags):
+    header = next(f for f in metadata.files("nvidia-nvml-dev") if f.name == "nvml.h").locate()
+    folder.mkdir(exist_ok=True)
+    subprocess.run(
+        [
+            *(need_program("cc"), "-shared", "-fPIC", "-Wall", "-Werror", *flags),
+            *("-Wno-format-truncation", "-Wl,-soname,libnvidia-ml.so.1", f"-I{header.parent}"),
+            *(Path(__file__).with_name("nvml_stub.c"), "-o", folder / "libnvidia-ml.so.1"),
+        ],
+        check=True,
+    )
+    return folder
+
+
+def geforce(**changes):
+    return {
+        "name": "NVIDIA GeForce RTX 3090",
+        "total_mib": 24576,
+        "used_mib": 1,
+        "utilization": 0,
+        "temperature": 35,
+        "power_mw": 21500,
+        "power_limit_mw": 350000,
+        "energy_mj": 123456000,
+        "persistence": 1,
+        "clock_reasons": 1,
+        "event_types": XID_EVENTS,
+    } | changes
+
+
+def a100(**changes):
+    datacentre = {"name": "NVIDIA A100-SXM4-40GB", "total_mib": 40960, "ecc_errors": 0}
+    return geforce(**datacentre, mig_mode=0, most_slices=7, power_limit_mw=400000) | changes
+
+
+def sliced_a100(slices=None):
+    """`slices` maps the driver's sparse indices to profiles."""
+    card = a100(mig_mode=1, utilization=None)
+    for index, profile in (slices or {0: "3g.20gb", 2: "2g.10gb", 5: "1g.5gb"}).items():
+        piece = {
+            "uuid": f"MIG-{profile}-{index}",
+            "name": f"NVIDIA A100-SXM4-40GB MIG {profile}",
+            "total_mib": {"1g.5gb": 4864, "2g.10gb": 9856, "3g.20gb": 19968}[profile],
+            "used_mib": 13,
+            "compute_slices": int(profile[0]),
+            "gpu_instance": index + 1,
+            "compute_instance": 0,
+        }
+        card |= {f"{index}.{key}": value for key, value in piece.items()}
+    return card
+
+
+class Driver:
+    """Card N has the UUID `GPU-N`. Minors run backwards, so they differ from the indices."""
+
+    def __init__(self, library, path, cards):
+        self.library = library
+        self.path = path
+        self.env = {"LD_LIBRARY_PATH": str(library), "NVML_STUB": str(path)}
+        self._values = {"driver": "570.86.15", "cards": " ".join(map(str, range(len(cards))))}
+        for index, card in enumerate(cards):
+            self.set_card(index, **{"uuid": f"GPU-{index}", "minor": len(cards) - 1 - index} | card)
+
+    def set(self, **values):
+        """None removes a key."""
+        self._values |= values
+        partial = self.path.with_suffix(".partial")
+        partial.write_text("".join(f"{k}={v}\n" for k, v in self._values.items() if v is not None))
+        partial.replace(self.path)
+
+    def set_card(self, index, **values):
+        self.set(**{f"{index}.{key}": value for key, value in values.items()})
+
+    def add_process(self, place, pid, mib=8000, busy=90, kind="compute"):
+        """`place` is a card's index, or `CARD.SLICE`."""
+        self._append(f"{place}.{kind}", f"{pid}:{mib}:{busy}")
+
+    def raise_xid(self, index, code):
+        self._append("xids", f"{index}:{code}")
+
+    def _append(self, key, word):
+        self.set(**{key: f"{self._values.get(key) or ''} {word}".strip()})
