@@ -1,0 +1,1 @@
+"""The database: tables, queries and migrations. There is no SQL anywhere else."""

@@ -1,0 +1,83 @@
+"""Open the database, bringing an older one up to date and leaving a newer one untouched."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+
+from gpud.model.errors import StorageError
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def open_database(path: Path, migrations: Path = MIGRATIONS) -> Engine:
+    # Revisions are numbered by their file names, so the usual start need not import Alembic.
+    known = sorted(file.name[1:5] for file in migrations.glob("versions/v[0-9]*.py"))
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        found = _revision(path)
+        if found is not None and found not in known:
+            raise StorageError(
+                f"{path} was written by a newer gpud (schema {found}; this one knows {known[-1]})"
+                " and was left untouched: install the newer gpud again"
+            )
+        if found not in (None, known[-1]):
+            _back_up(path, path.with_name(f"{path.name}.schema-{found}.bak"))
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(f"cannot open the database {path}: {error}") from None
+    engine = _engine(path)
+    if found != known[-1]:
+        _upgrade(engine, migrations)
+    return engine
+
+
+def _revision(path: Path) -> str | None:
+    with closing(sqlite3.connect(path)) as database:
+        if not database.execute(
+            "SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"
+        ).fetchone():
+            return None
+        return str(database.execute("SELECT version_num FROM alembic_version").fetchone()[0])
+
+
+def _back_up(path: Path, backup: Path) -> None:
+    partial = backup.with_suffix(".partial")
+    os.close(os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_RDWR, 0o600))
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as target:
+        source.backup(target)
+    partial.replace(backup)
+
+
+def _engine(path: Path) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(path)), hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # The driver's own BEGIN leaves out DDL and reads; `begin` below covers everything.
+        connection.isolation_level = None
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    return engine
+
+
+def _upgrade(engine: Engine, migrations: Path) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(migrations).replace("%", "%%"))
+    with engine.connect() as connection:
+        # SQLite alters a table by copying and dropping it, and the drop must not cascade.
+        connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+        with connection.begin():
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+    engine.dispose()

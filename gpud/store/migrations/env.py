@@ -1,0 +1,6 @@
+"""Alembic's entry point. The connection, already inside a transaction, comes from migrate.py."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+context.run_migrations()

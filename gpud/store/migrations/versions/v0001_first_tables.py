@@ -1,0 +1,117 @@
+"""Jobs with their attempts and grants, usage, and the cards."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+_ROW_ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+
+def upgrade() -> None:
+    _hosts()
+    _jobs()
+    _grants()
+    _usage()
+
+
+def _hosts() -> None:
+    op.create_table(
+        "hosts",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("install_id", sa.Text, nullable=False),
+        sa.Column("boot_id", sa.Text, nullable=False),
+        sa.Column("booted_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "cards",
+        sa.Column("host", sa.Text, primary_key=True),
+        sa.Column("uuid", sa.Text, primary_key=True),
+        sa.Column("record", sa.JSON, nullable=False),
+    )
+
+
+def _jobs() -> None:
+    counters = op.create_table(
+        "counters",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("value", sa.BigInteger, nullable=False),
+    )
+    op.bulk_insert(counters, [{"name": "job_id", "value": 0}])
+    op.create_table(
+        "jobs",
+        sa.Column("id", _ROW_ID, primary_key=True, autoincrement=False),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("user_name", sa.Text, nullable=False),
+        sa.Column("uid", sa.BigInteger, nullable=False),
+        sa.Column("submit_key", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("request", sa.JSON, nullable=False),
+        sa.Column("command", sa.LargeBinary, nullable=False),
+        sa.Column("log", sa.LargeBinary),
+        sa.Column("private_log", sa.Boolean, nullable=False),
+        sa.Column("spool", sa.Text),
+        sa.Column("parent_id", sa.BigInteger),
+        sa.Column("caller", sa.Text),
+        sa.Column("submitted_at", sa.Double, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("attempt_token", sa.Text),
+        sa.Column("end_state", sa.Text),
+        sa.Column("reason_code", sa.Text),
+        sa.Column("reason", sa.Text),
+        sa.Column("finished_at", sa.Double),
+        sa.Column("exit_code", sa.Integer),
+        sa.Column("signal", sa.Integer),
+        sa.UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
+    )
+    op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])
+
+
+def _grants() -> None:
+    job = sa.ForeignKey("jobs.id", ondelete="CASCADE")
+    op.create_table(
+        "attempts",
+        sa.Column("token", sa.Text, primary_key=True),
+        sa.Column("job_id", sa.BigInteger, job, nullable=False),
+        sa.Column("boot_id", sa.Text, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("port", sa.Integer),
+    )
+    op.create_index("ix_attempts_job_id", "attempts", ["job_id"])
+    attempt = sa.ForeignKey("attempts.token", ondelete="CASCADE")
+    op.create_table(
+        "grants",
+        sa.Column("attempt_token", sa.Text, attempt, primary_key=True),
+        sa.Column("device_uuid", sa.Text, primary_key=True),
+        sa.Column("card_uuid", sa.Text, nullable=False),
+        sa.Column("card_index", sa.Integer, nullable=False),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("profile", sa.Text),
+        sa.Column("fraction", sa.Double, nullable=False),
+        sa.Column("device_memory", sa.BigInteger, nullable=False),
+        sa.Column("memory", sa.BigInteger, nullable=False),
+        sa.Column("parent_id", sa.BigInteger),
+    )
+
+
+def _usage() -> None:
+    op.create_table(
+        "usage",
+        sa.Column("id", _ROW_ID, primary_key=True),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("user_name", sa.Text, nullable=False),
+        sa.Column("job_id", sa.BigInteger),
+        sa.Column("cards", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("ended_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "accounts",
+        sa.Column("host", sa.Text, primary_key=True),
+        sa.Column("user_name", sa.Text, primary_key=True),
+        sa.Column("total", sa.Double, nullable=False),
+        sa.Column("decayed", sa.Double, nullable=False),
+        sa.Column("as_of", sa.Double, nullable=False),
+    )

@@ -1,0 +1,124 @@
+"""Jobs to rows and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row
+
+from gpud.model.card import Device
+from gpud.model.grant import Grant
+from gpud.model.job import Attempt, Ending, Job, Kind
+from gpud.model.process import ProcessId
+from gpud.model.reason import Reason
+from gpud.model.request import Request
+from gpud.model.state import State
+from gpud.model.text import from_wire, to_text
+
+Values = dict[str, Any]
+
+
+def job_row(job: Job) -> Values:
+    return progress_row(job) | {
+        "id": job.id,
+        "kind": job.kind,
+        "user_name": job.user,
+        "uid": job.uid,
+        "submit_key": job.key,
+        "name": job.name,
+        "command": b"".join(from_wire(word) + b"\0" for word in job.command),
+        "log": None if job.log is None else from_wire(job.log),
+        "private_log": job.private_log,
+        "spool": job.spool,
+        "parent_id": job.parent,
+        "caller": job.caller and str(job.caller),
+    }
+
+
+def progress_row(job: Job) -> Values:
+    """The columns that can change after the submit."""
+    reason = job.ending.reason if job.ending else None
+    return {
+        "request": msgspec.to_builtins(job.request),
+        "submitted_at": job.submitted_at,
+        "state": job.state,
+        "attempt_token": job.attempt and job.attempt.token,
+        "end_state": job.ending and job.ending.state,
+        "reason_code": reason and reason.code,
+        "reason": reason and reason.text,
+        "finished_at": job.finished_at,
+        "exit_code": job.exit_code,
+        "signal": job.signal,
+    }
+
+
+def attempt_row(job: Job, attempt: Attempt) -> Values:
+    return {
+        "token": attempt.token,
+        "job_id": job.id,
+        "boot_id": attempt.boot_id,
+        "started_at": attempt.started_at,
+        "port": attempt.port,
+    }
+
+
+def grant_row(attempt: Attempt, grant: Grant) -> Values:
+    return {
+        "attempt_token": attempt.token,
+        "device_uuid": grant.device.uuid,
+        "card_uuid": grant.device.card_uuid,
+        "card_index": grant.device.index,
+        "model": grant.device.model,
+        "profile": grant.device.profile,
+        "fraction": grant.device.fraction,
+        "device_memory": grant.device.memory,
+        "memory": grant.memory,
+        "parent_id": grant.parent,
+    }
+
+
+def job_from(row: Row[Any], grants: Sequence[Row[Any]]) -> Job:
+    """`row` is a job joined to its latest attempt."""
+    attempt = ending = None
+    if row.attempt_token is not None:
+        held = tuple(map(_grant_from, grants))
+        attempt = Attempt(row.attempt_token, row.boot_id, row.started_at, held, row.port)
+    if row.end_state is not None:
+        ending = Ending(
+            State(row.end_state), row.reason_code and Reason(row.reason_code, row.reason)
+        )
+    return Job(
+        id=row.id,
+        kind=Kind(row.kind),
+        user=row.user_name,
+        uid=row.uid,
+        name=row.name,
+        request=msgspec.convert(row.request, Request),
+        submitted_at=row.submitted_at,
+        key=row.submit_key,
+        command=tuple(to_text(row.command).split("\0")[:-1]),
+        log=None if row.log is None else to_text(row.log),
+        private_log=row.private_log,
+        spool=row.spool,
+        parent=row.parent_id,
+        caller=row.caller and ProcessId.parse(row.caller),
+        state=State(row.state),
+        attempt=attempt,
+        ending=ending,
+        finished_at=row.finished_at,
+        exit_code=row.exit_code,
+        signal=row.signal,
+    )
+
+
+def _grant_from(row: Row[Any]) -> Grant:
+    device = Device(
+        uuid=row.device_uuid,
+        card_uuid=row.card_uuid,
+        index=row.card_index,
+        model=row.model,
+        memory=row.device_memory,
+        profile=row.profile,
+        fraction=row.fraction,
+    )
+    return Grant(device, row.memory, row.parent_id)

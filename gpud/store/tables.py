@@ -1,0 +1,128 @@
+"""The schema. Times are seconds since the epoch. A change here needs a file in migrations/."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("install_id", Text, nullable=False),
+    Column("boot_id", Text, nullable=False),
+    Column("booted_at", Double, nullable=False),
+)
+
+cards = Table(
+    "cards",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("uuid", Text, primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column(
+        "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("host", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("user_name", Text, nullable=False),
+    Column("uid", BigInteger, nullable=False),
+    Column("submit_key", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("request", JSON, nullable=False),
+    # Arguments and paths are bytes, in no particular encoding. Each argument ends in a NUL.
+    Column("command", LargeBinary, nullable=False),
+    Column("log", LargeBinary),
+    Column("private_log", Boolean, nullable=False),
+    Column("spool", Text),
+    Column("parent_id", BigInteger),
+    Column("caller", Text),
+    Column("submitted_at", Double, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempt_token", Text),
+    Column("end_state", Text),
+    Column("reason_code", Text),
+    Column("reason", Text),
+    Column("finished_at", Double),
+    Column("exit_code", Integer),
+    Column("signal", Integer),
+    UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
+    Index("ix_jobs_finished_at", "finished_at"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("token", Text, primary_key=True),
+    Column("job_id", BigInteger, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
+    Column("boot_id", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("port", Integer),
+    Index("ix_attempts_job_id", "job_id"),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column(
+        "attempt_token", Text, ForeignKey("attempts.token", ondelete="CASCADE"), primary_key=True
+    ),
+    Column("device_uuid", Text, primary_key=True),
+    Column("card_uuid", Text, nullable=False),
+    Column("card_index", Integer, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("profile", Text),
+    Column("fraction", Double, nullable=False),
+    Column("device_memory", BigInteger, nullable=False),
+    Column("memory", BigInteger, nullable=False),
+    Column("parent_id", BigInteger),
+)
+
+# Append-only, and never pruned.
+usage = Table(
+    "usage",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("user_name", Text, nullable=False),
+    Column("job_id", BigInteger),
+    Column("cards", Double, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, nullable=False),
+)
+
+# The running totals of `usage`, so that a start need not read it.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("user_name", Text, primary_key=True),
+    Column("total", Double, nullable=False),
+    Column("decayed", Double, nullable=False),
+    Column("as_of", Double, nullable=False),
+)

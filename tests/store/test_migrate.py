@@ -1,0 +1,91 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from gpud.model.errors import StorageError
+from gpud.store import migrate, tables
+from gpud.store.store import Store
+from tests.store.test_store import run_to_end
+
+LATER = """
+import sqlalchemy as sa
+from alembic import op
+revision, down_revision = "9000", "{head}"
+def upgrade():
+    with op.batch_alter_table("jobs", recreate="always") as jobs:
+        jobs.add_column(sa.Column("later", sa.Text))
+    {then}
+"""
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(sql).fetchall()
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Store(tmp_path / "gpud.db", "box")) as store:
+        run_to_end(store, at=7.0)
+    return tmp_path / "gpud.db"
+
+
+def upgrade_as_a_later_gpud(database, then="pass"):
+    ((head,),) = query(database, "SELECT * FROM alembic_version")
+    later = shutil.copytree(migrate.MIGRATIONS, database.parent / "later")
+    (later / "versions/v9000_later.py").write_text(LATER.format(head=head, then=then))
+    migrate.open_database(database, later).dispose()
+
+
+def test_the_migrations_build_just_the_tables_in_the_code_with_durable_commits(database):
+    engine = migrate.open_database(database)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        pragmas = ("journal_mode", "synchronous", "foreign_keys")
+        assert [connection.exec_driver_sql(f"PRAGMA {p}").scalar() for p in pragmas] == [
+            "wal",
+            2,
+            1,
+        ]
+    engine.dispose()
+    assert database.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_migration_backs_up_first_and_loses_no_row(database):
+    before = dump(database)
+    upgrade_as_a_later_gpud(database)
+    (backup,) = database.parent.glob("*.bak")
+    assert dump(backup) == before
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert query(database, "SELECT later, card_index FROM jobs, grants") == [(None, 0)]
+
+
+def test_a_migration_that_fails_changes_nothing(database):
+    before = dump(database)
+    with pytest.raises(ZeroDivisionError):
+        upgrade_as_a_later_gpud(database, then="1 / 0")
+    assert dump(database) == before
+
+
+def test_a_database_from_a_newer_gpud_is_refused_untouched(database):
+    upgrade_as_a_later_gpud(database)
+    before = database.read_bytes()
+    with pytest.raises(StorageError, match=r"newer gpud \(schema 9000"):
+        Store(database, "box")
+    assert database.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
+    (path := tmp_path / "gpud.db").write_text("notes" * 100)
+    with pytest.raises(StorageError, match="not a database"):
+        Store(path, "box")
+    assert path.read_text() == "notes" * 100
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        return list(database.iterdump())
