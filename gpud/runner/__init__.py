@@ -1,0 +1,1 @@
+"""Start, fence, signal and re-adopt jobs."""

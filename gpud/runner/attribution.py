@@ -1,0 +1,63 @@
+"""Whose each process on a card is, which job it belongs to, and how long it has been idle."""
+
+import pwd
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpud.model.card import Card
+from gpud.model.process import Process, ProcessId
+from gpud.model.text import printable
+from gpud.runner import processes
+
+_DEEPEST_TREE = 256
+
+
+class Attribution:
+    def __init__(self) -> None:
+        self._busy_at: dict[str, dict[ProcessId, float]] = {}
+
+    def attribute(self, card: Card, job_of: Mapping[ProcessId, int]) -> Card:
+        """`job_of` maps each job's topmost processes to its id. May block on the user database."""
+        now = time.monotonic()
+        before, busy_at = self._busy_at.get(card.uuid, {}), {}
+        found = []
+        for process in (_identify(process, job_of) for process in card.processes):
+            if process.identity is not None and process.busy is not None:
+                since = now if process.busy else before.get(process.identity, now)
+                busy_at[process.identity] = since
+                process = replace(process, idle_for=None if process.busy else now - since)
+            found.append(process)
+        self._busy_at[card.uuid] = busy_at
+        return replace(card, processes=tuple(found))
+
+
+def _identify(process: Process, job_of: Mapping[ProcessId, int]) -> Process:
+    found, uid = processes.stat(process.pid), processes.owner(process.pid)
+    if found is None or uid is None:
+        return process
+    return replace(
+        process,
+        identity=found.identity,
+        name=printable(found.name),
+        uid=uid,
+        user=_user_name(uid),
+        job_id=_job(found, job_of),
+    )
+
+
+def _job(found: processes.Stat | None, job_of: Mapping[ProcessId, int]) -> int | None:
+    for _ in range(_DEEPEST_TREE):
+        if found is None:
+            break
+        if found.identity in job_of:
+            return job_of[found.identity]
+        found = processes.stat(found.parent)
+    return None
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return printable(pwd.getpwuid(uid).pw_name)
+    except KeyError:
+        return str(uid)

@@ -1,0 +1,72 @@
+"""What gpud adds to a job's environment."""
+
+import random
+import socket
+from collections.abc import Collection, Mapping, Sequence
+
+from gpud.model.card import Card
+from gpud.model.job import Job
+
+# Below torch's default of 29500, and below the ports that the kernel hands out by itself.
+_PORTS = range(20000, 29000, 2)
+_RENDEZVOUS = ("MASTER_PORT", "PET_MASTER_PORT")
+ATTEMPT_VARIABLE = "GPUD_ATTEMPT"
+
+
+def card_variables(job: Job, cards: Sequence[Card], *, fenced: bool) -> dict[str, str]:
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(_cuda_names(job, cards, fenced=fenced)),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "GPUD_JOB_ID": str(job.id),
+        "GPUD_GPU_UUIDS": ",".join(grant.device.uuid for grant in job.grants),
+    }
+
+
+def job_variables(
+    job: Job, submitted: Mapping[str, str], cards: Sequence[Card], *, fenced: bool
+) -> dict[str, str]:
+    assert job.attempt is not None
+    added = card_variables(job, cards, fenced=fenced) | {ATTEMPT_VARIABLE: job.attempt.token}
+    if "PYTHONUNBUFFERED" not in submitted:
+        added["PYTHONUNBUFFERED"] = "1"
+    if (port := job.attempt.port) is not None:
+        added["GPUD_PORT"] = str(port)
+        added |= {name: str(port + 1) for name in _RENDEZVOUS if not _user_set(submitted, name)}
+    return added
+
+
+def pick_ports(taken: Collection[int | None]) -> int | None:
+    """The first of two ports in a row that no other attempt has and nothing listens on."""
+    untaken = (port for port in random.sample(_PORTS, 64) if port not in taken)
+    return next((port for port in untaken if _is_free(port) and _is_free(port + 1)), None)
+
+
+def _cuda_names(job: Job, cards: Sequence[Card], *, fenced: bool) -> list[str]:
+    """Integers where they are certain, because vLLM and DeepSpeed call int() on them."""
+    devices = [grant.device for grant in job.grants]
+    if any(device.profile for device in devices):
+        return [device.uuid for device in devices]
+    if fenced:
+        # CUDA numbers only the cards that it can open.
+        return [str(number) for number in range(len(devices))]
+    # How CUDA counts past a card that is lost or in MIG mode is not documented.
+    orderly = all(card.readings is not None and not card.mig_mode for card in cards)
+    if orderly or all(card.simulated for card in cards):
+        return [str(device.index) for device in devices]
+    return [device.uuid for device in devices]
+
+
+def _user_set(submitted: Mapping[str, str], name: str) -> bool:
+    """A job submitted from inside another inherits that job's port, which the user never chose."""
+    outer = submitted.get("GPUD_PORT", "")
+    inherited = str(int(outer) + 1) if outer.isdecimal() and len(outer) <= 5 else None
+    return submitted.get(name) not in (None, inherited)
+
+
+def _is_free(port: int) -> bool:
+    try:
+        with socket.socket() as probe:
+            probe.bind(("", port))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,30 @@
+"""What it takes to get a supervisor running."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from gpud.model.card import Card
+from gpud.model.job import Job
+
+SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
+
+
+class LaunchError(Exception):
+    """The box's fault and not the job's, so the job goes back to its place in the queue."""
+
+
+class Launcher(Protocol):
+    fenced: bool
+
+    async def launch(self, folder: Path, job: Job, cards: Sequence[Card]) -> None:
+        """Have a supervisor try to claim the folder. May be repeated."""
+
+    async def clean_up(self, folder: Path) -> None:
+        """Undo what `launch` left, once the attempt is over."""
+
+    async def shutting_down(self) -> bool: ...
+
+    async def close(self) -> None:
+        """Running jobs are left alone."""

@@ -1,0 +1,101 @@
+"""Look at, wait for and signal processes, without ever mistaking a reused pid for the original."""
+
+import asyncio
+import ctypes
+import functools
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from gpud.model.errors import GpudError
+from gpud.model.process import ProcessId
+from gpud.model.usage import Boot
+
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
+# Python's own pidfd functions are missing from conda's and uv's builds.
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Stat(NamedTuple):
+    identity: ProcessId
+    name: str
+    parent: int
+    session: int
+
+
+@functools.cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def current_boot() -> Boot:
+    return Boot(boot_id(), time.time() - time.clock_gettime(time.CLOCK_BOOTTIME))
+
+
+def check_kernel() -> None:
+    if (pidfd := _libc.syscall(_SYS_PIDFD_OPEN, os.getpid(), 0)) < 0:
+        raise GpudError("gpud needs Linux 5.3 or newer, with the pidfd system calls allowed")
+    os.close(pidfd)
+
+
+def stat(pid: int) -> Stat | None:
+    """None for a process that has ended, even if nobody has reaped it."""
+    try:
+        head, _, tail = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    fields = tail.split()
+    # A process whose first thread has ended looks like a zombie while the others run.
+    if not fields or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
+        return None
+    name = head.partition(b"(")[2].decode(errors="replace")
+    return Stat(ProcessId(boot_id(), pid, int(fields[19])), name, int(fields[1]), int(fields[3]))
+
+
+def owner(pid: int) -> int | None:
+    """The real uid. The owner of /proc/PID would be root for a process that is not dumpable."""
+    try:
+        return int(Path(f"/proc/{pid}/status").read_bytes().split(b"\nUid:")[1].split()[0])
+    except (OSError, IndexError):
+        return None
+
+
+def is_alive(process: ProcessId) -> bool:
+    found = stat(process.pid)
+    return found is not None and found.identity == process
+
+
+def send(process: ProcessId, number: int) -> None:
+    with _pidfd(process) as pidfd:
+        if pidfd is not None:
+            _libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
+
+
+async def ended(process: ProcessId) -> None:
+    loop = asyncio.get_running_loop()
+    with _pidfd(process) as pidfd:
+        if pidfd is not None:
+            done = asyncio.Event()
+            loop.add_reader(pidfd, done.set)
+            try:
+                await done.wait()
+            finally:
+                loop.remove_reader(pidfd)
+
+
+@contextmanager
+def _pidfd(process: ProcessId) -> Iterator[int | None]:
+    pidfd = _libc.syscall(_SYS_PIDFD_OPEN, process.pid, 0)
+    if pidfd < 0:
+        error = ctypes.get_errno()
+        if is_alive(process):
+            raise OSError(error, os.strerror(error))
+        yield None
+        return
+    try:
+        yield pidfd if is_alive(process) else None
+    finally:
+        os.close(pidfd)
