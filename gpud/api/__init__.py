@@ -1,0 +1,1 @@
+"""The Unix socket API: all that changes anything, and all that is private."""

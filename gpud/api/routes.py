@@ -1,0 +1,166 @@
+"""The routes. docs/api.md lists them."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta
+
+from gpud.api import documents
+from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
+from gpud.api.documents import Json
+from gpud.daemon.desk import Desk
+from gpud.daemon.loop import Daemon
+from gpud.model.card import Drain
+from gpud.model.errors import BadInput
+from gpud.model.job import Job
+from gpud.model.quantities import LARGEST_ID, MOST_IDS
+from gpud.model.state import State
+from gpud.model.submission import LONGEST_NAME, Submission
+from gpud.model.text import printable
+from gpud.runner import processes
+
+_Ids = Annotated[list[Annotated[int, Meta(ge=0, le=LARGEST_ID)]], Meta(max_length=MOST_IDS)]
+_CHUNK = 200
+
+
+@dataclass(frozen=True)
+class _Filter:
+    state: str = ""
+    user: str | None = None
+    mine: bool = False
+    limit: Annotated[int, Meta(ge=1, le=MOST_IDS)] = 1000
+
+
+@dataclass(frozen=True)
+class _Wait:
+    until: Literal["started", "finished"] = "finished"
+    timeout: Annotated[float, Meta(ge=0, le=60)] = 30
+
+
+@dataclass(frozen=True)
+class _Cancel:
+    ids: _Ids | None = None
+    all: bool = False
+
+
+@dataclass(frozen=True)
+class _Time:
+    time_limit: float
+
+
+@dataclass(frozen=True)
+class _Cards:
+    cards: _Ids
+    note: Annotated[str, Meta(max_length=LONGEST_NAME)] | None = None
+    release_driver: bool = False
+
+
+class _Routes:
+    def __init__(self, daemon: Daemon, desk: Desk) -> None:
+        self._daemon = daemon
+        self._books = daemon.books
+        self._desk = desk
+
+    async def submit(self, call: Call) -> Json:
+        caller = processes.stat(call.pid)
+        job = await self._desk.submit(call.user, call.body(Submission), caller and caller.identity)
+        return self._job(call, job)
+
+    async def queue(self, call: Call) -> bytes:
+        wanted = call.options(_Filter)
+        user = call.user.name if wanted.mine else wanted.user and printable(wanted.user)
+        return await self._jobs(
+            call, await self._books.listing(user, _states(wanted), wanted.limit)
+        )
+
+    async def show(self, call: Call) -> Json:
+        return self._job(call, (await self._books.find([call.job_id]))[0])
+
+    async def wait(self, call: Call) -> Json:
+        wait = call.options(_Wait)
+
+        def reached(state: State) -> bool:
+            return state.final or (state.active and wait.until == "started")
+
+        return self._job(call, await self._books.wait(call.job_id, reached, wait.timeout))
+
+    async def cancel(self, call: Call) -> bytes:
+        which = call.body(_Cancel)
+        if which.all == (which.ids is not None):
+            raise BadInput("give either `ids` or `all`")
+        return await self._jobs(call, await self._desk.cancel(call.user, which.ids))
+
+    async def set_time(self, call: Call) -> Json:
+        total = call.body(_Time).time_limit
+        return self._job(call, await self._desk.set_time(call.user, call.job_id, total))
+
+    async def release(self, call: Call) -> Json:
+        return self._job(call, await self._desk.release(call.user, call.job_id))
+
+    async def environment(self, call: Call) -> dict[str, str]:
+        return await self._desk.environment(call.user, call.job_id)
+
+    async def status(self, call: Call) -> Json:
+        return documents.status(self._daemon.view(), call.user)
+
+    async def fairshare(self, call: Call) -> list[Json]:
+        return documents.fairshare(self._daemon.view())
+
+    async def drain(self, call: Call) -> list[int]:
+        ask = call.body(_Cards)
+        drain = Drain(call.user.name, ask.note and printable(ask.note), ask.release_driver)
+        return await self._desk.drain(call.user, ask.cards, drain)
+
+    async def undrain(self, call: Call) -> list[int]:
+        return await self._desk.drain(call.user, call.body(_Cards).cards, None)
+
+    def _job(self, call: Call, job: Job) -> Json:
+        return documents.job(job, call.user, self._daemon.host, self._daemon.reason(job))
+
+    async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
+        """A chunk at a time, so that a long listing holds up no hand-over."""
+        chunks = []
+        for start in range(0, len(jobs), _CHUNK):
+            chunks.append(
+                json.dumps([self._job(call, job) for job in jobs[start : start + _CHUNK]])
+            )
+            await asyncio.sleep(0)
+        return f"[{', '.join(chunk[1:-1] for chunk in chunks)}]".encode()
+
+
+def _states(wanted: _Filter) -> set[State]:
+    if not wanted.state:
+        return {state for state in State if not state.final}
+    if wanted.state == "all":
+        return set(State)
+    try:
+        return {State(name) for name in wanted.state.split(",")}
+    except ValueError:
+        raise BadInput(f"{wanted.state!r} is not a state: use {', '.join(State)}") from None
+
+
+def application(daemon: Daemon, desk: Desk, *, serve_all: bool) -> web.Application:
+    routes, handler = _Routes(daemon, desk), Switchboard(daemon, serve_all=serve_all).handler
+    one = "/v1/jobs/{id:[0-9]{1,15}}"
+    app = web.Application(client_max_size=LARGEST_REQUEST + 1)
+    app.add_routes(
+        [
+            web.post("/v1/jobs", handler(routes.submit)),
+            web.get("/v1/jobs", handler(routes.queue)),
+            web.get(one, handler(routes.show)),
+            web.get(f"{one}/wait", handler(routes.wait, waits=True)),
+            web.get(f"{one}/env", handler(routes.environment)),
+            web.put(f"{one}/time", handler(routes.set_time)),
+            web.post(f"{one}/release", handler(routes.release)),
+            web.post("/v1/cancel", handler(routes.cancel)),
+            web.get("/v1/status", handler(routes.status)),
+            web.get("/v1/fairshare", handler(routes.fairshare)),
+            web.post("/v1/drain", handler(routes.drain)),
+            web.post("/v1/undrain", handler(routes.undrain)),
+        ]
+    )
+    return app

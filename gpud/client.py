@@ -1,0 +1,243 @@
+"""The socket API, for Python programs and for the command line.
+
+    from gpud.client import Client
+    from gpud.model.request import Request
+
+    client = Client()
+    job = client.submit(["python", "train.py"], Request(gpus=2))
+    print(client.wait(job["id"])["state"])
+
+It speaks HTTP by hand, because importing http.client would cost a submit more than all its work.
+"""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from gpud.model import locations
+from gpud.model.errors import Forbidden, GpudError, Unreachable, error_for
+from gpud.model.peer import Peer
+from gpud.model.request import Request
+from gpud.model.state import State
+from gpud.model.text import printable, to_wire
+
+Json = dict[str, Any]
+Word = str | bytes | os.PathLike[str]
+
+_ANSWER_PATIENCE = 120.0
+_RETRY_PATIENCE = 30.0
+_WAIT_PATIENCE = 600.0
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+def is_final(job: Json) -> bool:
+    """Works for states that a later daemon may add."""
+    return job["finished_at"] is not None
+
+
+class Client:
+    """Every call can safely be repeated, so one that is cut off by a restart is simply retried."""
+
+    def __init__(self, socket_path: str | None = None) -> None:
+        self.socket_path = socket_path or locations.find_socket()
+        self.simulated = False
+        """Whether the last answer came from a daemon with simulated cards."""
+        self._has_answered = False
+
+    def submit(
+        self,
+        command: Sequence[Word],
+        request: Request | None = None,
+        *,
+        name: str | None = None,
+        output: Word | None = None,
+        reservation: int | None = None,
+        cwd: Word | None = None,
+        env: Mapping[str, str] | Mapping[bytes, bytes] | None = None,
+        key: str | None = None,
+        kind: Literal["job", "run"] = "job",
+    ) -> Json:
+        """Queue a command, by default in this process's directory, environment and umask."""
+        directory = os.path.abspath(to_wire(os.getcwdb() if cwd is None else cwd))
+        variables = os.environb if env is None else env
+        return self._submit(
+            key=key or new_key(),
+            kind=kind,
+            request=asdict(request or Request()),
+            command=[to_wire(word) for word in command],
+            context={
+                "cwd": directory,
+                "env": {to_wire(name): to_wire(value) for name, value in variables.items()},
+                "umask": _umask(),
+            },
+            name=name,
+            output=None if output is None else os.path.join(directory, to_wire(output)),
+            parent=reservation,
+        )
+
+    def reserve(self, request: Request, *, name: str | None = None, key: str | None = None) -> Json:
+        return self._submit(
+            key=key or new_key(), kind="reservation", request=asdict(request), name=name
+        )
+
+    def show(self, job_id: int) -> Json:
+        return dict(self._call("GET", f"/v1/jobs/{job_id}"))
+
+    def queue(
+        self,
+        *,
+        states: Iterable[str] = (),
+        user: str | None = None,
+        mine: bool = False,
+        limit: int | None = None,
+    ) -> list[Json]:
+        """Unfinished jobs, or those in `states`, which may be `["all"]`."""
+        query = {"state": ",".join(states), "user": user, "mine": mine and "true", "limit": limit}
+        given = {name: printable(str(value)) for name, value in query.items() if value}
+        return list(self._call("GET", f"/v1/jobs?{urlencode(given)}"))
+
+    def wait(
+        self,
+        job_id: int,
+        *,
+        until: Literal["started", "finished"] = "finished",
+        timeout: float | None = None,
+    ) -> Json:
+        """The job once it has got that far, or as it is when the timeout ends."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            left = min(max(deadline - time.monotonic(), 0), 30)
+            path = f"/v1/jobs/{job_id}/wait?until={until}&timeout={left:.3f}"
+            job = dict(self._call("GET", path, patience=_WAIT_PATIENCE))
+            started = until == "started" and job["state"] not in (State.PENDING, State.HELD)
+            if started or is_final(job) or time.monotonic() >= deadline:
+                return job
+
+    def cancel(self, ids: Iterable[int]) -> list[Json]:
+        return list(self._call("POST", "/v1/cancel", {"ids": list(ids)}))
+
+    def cancel_all(self) -> list[Json]:
+        """All of one's own."""
+        return list(self._call("POST", "/v1/cancel", {"all": True}))
+
+    def extend(self, job_id: int, seconds: float) -> Json:
+        total = (self.show(job_id)["request"]["time_limit"] or 0) + seconds
+        return dict(self._call("PUT", f"/v1/jobs/{job_id}/time", {"time_limit": total}))
+
+    def release(self, job_id: int) -> Json:
+        return dict(self._call("POST", f"/v1/jobs/{job_id}/release"))
+
+    def env(self, job_id: int) -> dict[str, str]:
+        return dict(self._call("GET", f"/v1/jobs/{job_id}/env"))
+
+    def status(self) -> Json:
+        return dict(self._call("GET", "/v1/status"))
+
+    def fairshare(self) -> list[Json]:
+        return list(self._call("GET", "/v1/fairshare"))
+
+    def drain(
+        self, cards: Iterable[int] = (), *, note: str | None = None, release_driver: bool = False
+    ) -> list[int]:
+        body = {"cards": list(cards), "note": note, "release_driver": release_driver}
+        return list(self._call("POST", "/v1/drain", body))
+
+    def undrain(self, cards: Iterable[int] = ()) -> list[int]:
+        return list(self._call("POST", "/v1/undrain", {"cards": list(cards)}))
+
+    def _submit(self, **submission: Any) -> Json:
+        return dict(self._call("POST", "/v1/jobs", submission))
+
+    def _call(
+        self, method: str, path: str, body: object = None, patience: float = _RETRY_PATIENCE
+    ) -> Any:
+        data = b"" if body is None else json.dumps(body).encode()
+        request = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
+        give_up_at, sent = None, False
+        while True:
+            try:
+                with self._connect() as connection:
+                    sent = True
+                    return self._answer(*_exchange(connection, request))
+            except (ConnectionError, FileNotFoundError, TimeoutError) as error:
+                if not sent and not self._has_answered:
+                    raise self._not_running() from None
+                give_up_at = give_up_at or time.monotonic() + patience
+                if isinstance(error, TimeoutError) or time.monotonic() > give_up_at:
+                    raise Unreachable(
+                        f"the daemon at {self.socket_path} stopped answering; running jobs go on\n"
+                        "When it is back, `gpud queue --mine` shows where things stand"
+                    ) from None
+                time.sleep(0.1)
+            except OSError as error:
+                cause = error.strerror or error
+                raise Unreachable(
+                    f"cannot reach the daemon at {self.socket_path}: {cause}"
+                ) from None
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(self.socket_path)
+            if (owner := Peer.of(connection).uid) not in (0, os.geteuid()):
+                raise Forbidden(
+                    f"{self.socket_path} belongs to uid {owner}, and gpud talks only to root or to "
+                    "you: check $GPUD_SOCKET"
+                )
+        except BaseException:
+            connection.close()
+            raise
+        connection.settimeout(_ANSWER_PATIENCE)
+        return connection
+
+    def _answer(self, head: bytes, body: bytes) -> Any:
+        self._has_answered = True
+        self.simulated = b"\r\ngpud-simulated:" in head
+        try:
+            answer = json.loads(body)
+        except ValueError:
+            first_line = printable(head.partition(b"\r")[0][:80].decode(errors="replace"))
+            raise GpudError(
+                f"{self.socket_path} did not understand ({first_line}): is it an older gpud?"
+            ) from None
+        if isinstance(answer, dict) and "error" in answer:
+            raise error_for(answer["error"]["code"], answer["error"]["message"])
+        return answer
+
+    def _not_running(self) -> Unreachable:
+        return Unreachable(
+            f"the daemon is not running: nothing answers at {self.socket_path}\n"
+            "Start it with `sudo gpud install`, or try gpud without a GPU: `gpud demo`"
+        )
+
+
+def _exchange(connection: socket.socket, request: bytes) -> tuple[bytes, bytes]:
+    """The answer's head, in lower case, and its body."""
+    try:  # noqa: SIM105
+        connection.sendall(request)
+    except ConnectionError:
+        pass  # A refusal can come before the request is all sent.
+    with connection.makefile("rb") as answer:
+        head, length = b"", 0
+        while (line := answer.readline(8192).lower()).strip():
+            head += line
+            if line.startswith(b"content-length:"):
+                length = int(line.partition(b":")[2])
+        body = answer.read(length)
+    if not line or len(body) < length:
+        raise ConnectionResetError
+    return head, body
+
+
+def _umask() -> int:
+    """Read without setting it, which would race with other threads."""
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)

@@ -1,0 +1,44 @@
+"""Write a plan, and what has happened since the last one, into the ledger."""
+
+import secrets
+from collections.abc import Collection, Mapping
+
+from gpud.daemon.ledger import Ledger
+from gpud.model import lifecycle
+from gpud.model.action import Action, Close, Start, Stop
+from gpud.model.job import Attempt, Kind
+from gpud.model.outcome import Outcome
+from gpud.model.state import State
+from gpud.runner.environment import pick_ports
+
+
+def outcomes(
+    ledger: Ledger, ended: Mapping[int, Outcome], up_since: float, now: float, half_life: float
+) -> None:
+    for job_id, outcome in ended.items():
+        job = ledger.active[job_id]
+        # While the daemon was up, /metrics counted the job until now, and a counter cannot go back.
+        until = now if outcome.ended_at >= up_since else outcome.ended_at
+        ledger.release(job, lifecycle.finish(job, outcome), until, half_life)
+
+
+def departures(ledger: Ledger, ids: Collection[int], now: float) -> None:
+    """Cancel waiting runs whose caller has gone. A running one's supervisor sees that itself."""
+    for job in [ledger.jobs[job_id] for job_id in ids if job_id in ledger.jobs]:
+        if job.state is State.PENDING:
+            ledger.put(lifecycle.stop(job, lifecycle.CALLER_GONE, now))
+
+
+def action(ledger: Ledger, planned: Action, now: float, half_life: float) -> None:
+    match planned:
+        case Start(job_id, grants):
+            job, port = ledger.jobs[job_id], None
+            if job.kind is not Kind.RESERVATION:
+                port = pick_ports({j.attempt.port for j in ledger.active.values() if j.attempt})
+            attempt = Attempt(secrets.token_hex(8), ledger.boot.id, now, grants, port)
+            ledger.put(lifecycle.start(job, attempt))
+        case Stop(job_id, ending):
+            ledger.put(lifecycle.stop(ledger.jobs[job_id], ending, now))
+        case Close(job_id):
+            job = ledger.active[job_id]
+            ledger.release(job, lifecycle.finish(job, Outcome(now, cause="stop")), now, half_life)

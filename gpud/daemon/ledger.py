@@ -1,0 +1,126 @@
+"""The live jobs and the usage totals, in memory, with an undo for a commit that fails."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from gpud.accounting.usage import Usage, interval_of
+from gpud.model import lifecycle
+from gpud.model.books import Entry, Saved
+from gpud.model.grant import misfits
+from gpud.model.job import Change, Job
+from gpud.model.snapshot import Line
+from gpud.model.state import State
+from gpud.model.usage import Boot, Interval
+
+# Smaller differences between the wall clock and the uptime are noise from reading the two.
+_LEAST_STEP = 1.0
+
+
+class Ledger:
+    def __init__(self, saved: Saved) -> None:
+        self.boot = saved.boot
+        self.usage = Usage(saved.accounts)
+        self.jobs: dict[int, Job] = {}
+        self.active: dict[int, Job] = {}
+        self.command_bytes: Counter[str] = Counter()
+        self._lines: dict[Line, dict[int, Job]] = {}
+        self._unsorted: set[Line] = set()
+        for job in saved.live:
+            self.add(job)
+        self.settle()
+
+    @property
+    def lines(self) -> Mapping[Line, Mapping[int, Job]]:
+        for line in self._unsorted & self._lines.keys():
+            self._lines[line] = dict(sorted(self._lines[line].items()))
+        self._unsorted.clear()
+        return self._lines
+
+    def committed(self, job_id: int) -> Job | None:
+        """A live job as it is on disk, even while a change to it is being written."""
+        change = self._changes.get(job_id)
+        return change.before if change else self.jobs.get(job_id)
+
+    def all_committed(self) -> list[Job]:
+        return list(
+            (self.jobs | {i: change.before for i, change in self._changes.items()}).values()
+        )
+
+    def add(self, job: Job) -> None:
+        """Take in a job that is already on disk."""
+        if job.state.final:
+            return
+        self.jobs[job.id] = job
+        self.command_bytes[job.user] += sum(map(len, job.command))
+        if job.state.active:
+            self.active[job.id] = job
+        elif job.state is State.PENDING:
+            waiting = self._lines.setdefault(line := Line.of(job), {})
+            if waiting and job.id < next(reversed(waiting)):
+                self._unsorted.add(line)
+            waiting[job.id] = job
+
+    def put(self, job: Job) -> None:
+        """Replace a live job, as part of the open transaction."""
+        before = self.committed(job.id)
+        assert before is not None
+        self._changes[job.id] = Change(before, job)
+        self._remove(job.id)
+        self.add(job)
+
+    def release(self, job: Job, after: Job, until: float, half_life: float) -> None:
+        """Put in a job that has given up its grants, and charge for them."""
+        self.put(after)
+        if interval := interval_of(job, until):
+            self.charge(interval, half_life)
+
+    def charge(self, interval: Interval, half_life: float) -> None:
+        self._intervals.append(interval)
+        self.usage.charge(interval, half_life)
+
+    def follow_clock(self, boot: Boot) -> float:
+        """Keep ages and time left as they were if the wall clock was stepped. Returns the step."""
+        step = boot.at - self.boot.at if boot.id == self.boot.id else 0.0
+        if boot.id == self.boot.id and abs(step) < _LEAST_STEP:
+            return 0.0
+        self.boot = boot
+        if step:
+            self.usage.shift_clock(step)
+            for job in list(self.active.values()):
+                self.put(lifecycle.shift_clock(job, step))
+        return step
+
+    def entry(self) -> Entry:
+        """What the open transaction has changed, checked."""
+        if self._changes and (over := misfits({i: job.grants for i, job in self.active.items()})):
+            raise AssertionError(f"refusing to commit a plan that over-grants {', '.join(over)}")
+        before = self._settled_usage.accounts
+        return Entry(
+            changes=[change for change in self._changes.values() if change.before != change.after],
+            intervals=self._intervals,
+            accounts={user: a for user, a in self.usage.accounts.items() if a != before.get(user)},
+            boot=None if self.boot == self._settled_boot else self.boot,
+        )
+
+    def settle(self) -> None:
+        self._changes: dict[int, Change] = {}
+        self._intervals: list[Interval] = []
+        self._settled_usage = self.usage.copy()
+        self._settled_boot = self.boot
+
+    def roll_back(self) -> None:
+        for job_id, change in self._changes.items():
+            self._remove(job_id)
+            self.add(change.before)
+        self.usage, self.boot = self._settled_usage, self._settled_boot
+        self.settle()
+
+    def _remove(self, job_id: int) -> None:
+        if (job := self.jobs.pop(job_id, None)) is None:
+            return
+        self.command_bytes[job.user] -= sum(map(len, job.command))
+        self.active.pop(job_id, None)
+        if job.state is State.PENDING:
+            del self._lines[line := Line.of(job)][job_id]
+            if not self._lines[line]:
+                del self._lines[line]

@@ -1,0 +1,230 @@
+"""The daemon: snapshot, plan, commit, act."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+import psutil
+
+from gpud.daemon import apply
+from gpud.daemon.attempts import Attempts
+from gpud.daemon.books import Books
+from gpud.daemon.callers import Callers
+from gpud.daemon.evictions import Evictions
+from gpud.daemon.pulse import Pulse
+from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import Tasks
+from gpud.daemon.telemetry import Telemetry
+from gpud.gpus.backend import Backend
+from gpud.metrics.events import Events
+from gpud.model.action import Evict, Plan
+from gpud.model.errors import GpudError, StorageError
+from gpud.model.job import Change, Job, Kind
+from gpud.model.reason import Reason
+from gpud.model.snapshot import Box, Line, Snapshot
+from gpud.model.view import View
+from gpud.runner.runner import HEARTBEAT, Runner
+from gpud.scheduling import outside, planner, ranking
+
+log = logging.getLogger(__name__)
+
+_STORAGE_RETRY = 1.0
+_ORPHANED = Reason("supervisor_died", "its supervisor died: it runs on, but will end as lost")
+
+
+class Daemon:
+    def __init__(
+        self,
+        host: str,
+        settings: Settings,
+        books: Books,
+        runner: Runner,
+        backend: Callable[[Callable[[], Collection[str]]], Backend],
+    ) -> None:
+        self.host = host
+        self.settings = settings
+        self.books = books
+        self.runner = runner
+        self.tasks = Tasks()
+        self.events = Events()
+        self.telemetry = Telemetry(
+            backend(self._busy_devices), books, settings, runner.job_of, self.wake
+        )
+        self.attempts = Attempts(runner, self.telemetry, settings, self.tasks, self.wake)
+        self.callers = Callers(self.tasks, self.wake)
+        self.ready = False
+        self._evictions = Evictions(settings, self.tasks)
+        self._box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
+        self._plan = Plan()
+        self._storage_error: str | None = None
+        self._up_since = books.now()
+        self._wakes = self._wakes_served = 0
+        self._pulse = Pulse()
+        books.on_commit = self._reconcile
+
+    async def _run(self) -> None:
+        while True:
+            deadline = self._plan.next_deadline
+            timeout = None if deadline is None else max(deadline - self.books.now(), 0.001)
+            if self._storage_error is not None:
+                timeout = _STORAGE_RETRY
+            await self._pulse.until(lambda: self._wakes > self._wakes_served, timeout)
+            await self._turn()
+
+    async def _turn(self) -> None:
+        wakes, half_life = self._wakes, self.settings.current.scheduler.half_life
+        try:
+            async with self.books.transaction() as ledger:
+                now = self.books.now()
+                apply.outcomes(ledger, self.attempts.outcomes, self._up_since, now, half_life)
+                apply.departures(ledger, self.callers.gone, now)
+                snapshot = self.snapshot(now)
+                plan = planner.plan(snapshot, now)
+                for action in plan.actions:
+                    apply.action(ledger, action, now, half_life)
+                for used in ledger.usage.meter_outside(outside.outside_cards(snapshot.uses), now):
+                    ledger.charge(used, half_life)
+        except StorageError as error:
+            self._note_storage(str(error))
+        else:
+            self._note_storage(None)
+            self._plan = plan
+            for action in plan.actions:
+                if isinstance(action, Evict):
+                    self._evictions.evict(action.process)
+        self._wakes_served = wakes
+        self._pulse.fire()
+
+    def _reconcile(self, changes: Sequence[Change]) -> None:
+        """Make the world match rows that have just been committed."""
+        for change in changes:
+            before, job = change.before, change.after
+            self.events.observe(change)
+            self.callers.follow(job)
+            if job.state.active:
+                self.attempts.follow(job)
+            elif before.state.active:
+                self.attempts.forget(before)
+            if job.kind is Kind.RESERVATION and job.state is not before.state:
+                # Its holder may have started something since the last poll.
+                self.telemetry.doubt([grant.device.card_uuid for grant in before.grants])
+                self.wake()
+        if spooled := [c.after.spool for c in changes if c.after.spool and c.after.state.final]:
+            self.tasks.spawn(asyncio.to_thread(self.runner.spool.remove, *spooled))
+        _log_changes(changes)
+
+    async def start(self) -> None:
+        ledger = self.books.ledger
+        await self.runner.keep_only(list(ledger.jobs.values()))
+        for job in ledger.active.values():
+            if job.kind is not Kind.RESERVATION:
+                self.runner.adopt(job)
+        sample = await self.telemetry.read()
+        # A box whose cards are known keeps serving its queue through any trouble with the driver.
+        if all(card.simulated for card in self.telemetry.cards) and not sample.cards:
+            cause = sample.fault.text if sample.fault else "the NVIDIA driver lists no card"
+            raise GpudError(
+                f"{cause}\nTo try gpud without a GPU, add --simulate 4xRTX3090, or run `gpud demo`"
+            )
+        self.tasks.spawn(self.telemetry.run())
+        for job in ledger.jobs.values():
+            self.callers.follow(job)
+        await self.attempts.resume(list(ledger.active.values()))
+        await self._turn()
+        self.tasks.spawn(self._run())
+        self.tasks.spawn(self._keep_house())
+        self.ready = True
+
+    async def close(self) -> None:
+        """Running jobs go on, and the next daemon takes them up."""
+        self.ready = False
+        await self.tasks.cancel()
+        await self.telemetry.backend.close()
+        await self.runner.launcher.close()
+
+    def wake(self) -> None:
+        self._wakes += 1
+        self._pulse.fire()
+
+    async def plan_now(self) -> None:
+        self.wake()
+        asked = self._wakes
+        await self._pulse.until(lambda: self._wakes_served >= asked)
+
+    def snapshot(self, now: float) -> Snapshot:
+        config, ledger, cards = self.settings.current, self.books.ledger, self.telemetry.cards
+        policy = config.policy
+        return Snapshot(
+            policy=policy,
+            box=self._box,
+            cards=cards,
+            active=ledger.active,
+            lines=ledger.lines,
+            usage=ledger.usage.decayed(ledger.active.values(), now, config.scheduler.half_life),
+            uses=outside.classify(cards, ledger.active, policy.outside),
+            unconfirmed=self.telemetry.unconfirmed,
+            stalled=self.attempts.stalled,
+        )
+
+    def view(self) -> View:
+        now = self.books.now()
+        snapshot = self.snapshot(now)
+        waiting: Counter[str] = Counter()
+        for line, jobs in snapshot.lines.items():
+            waiting[line.user] += len(jobs)
+        return View(
+            snapshot=snapshot,
+            host=self.host,
+            driver=self.telemetry.driver,
+            sample_age=self.telemetry.age,
+            fenced=self.runner.launcher.fenced,
+            standings=ranking.standings(snapshot),
+            waiting=waiting,
+            card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
+            storage_error=self._storage_error,
+        )
+
+    def reason(self, job: Job) -> Reason | None:
+        """Why it waits, or why it ended."""
+        if job.ending is not None:
+            return job.ending.reason
+        if job.state.active:
+            return _ORPHANED if self.runner.is_orphaned(job) else None
+        if self._storage_error is not None:
+            return Reason("storage", self._storage_error)
+        return self._plan.waits.get(Line.of(job), Reason("cards_busy", "waiting for its turn"))
+
+    async def _keep_house(self) -> None:
+        while True:
+            self.runner.beat()
+            keep_for = self.settings.current.jobs.keep_for
+            try:
+                await self.books.prune(keep_for)
+            except StorageError as error:
+                log.warning("old jobs were not pruned: %s", error)
+            await asyncio.sleep(min(HEARTBEAT, keep_for))
+
+    def _busy_devices(self) -> set[str]:
+        jobs = (
+            job for job in self.books.ledger.active.values() if job.kind is not Kind.RESERVATION
+        )
+        return {grant.device.uuid for job in jobs for grant in job.grants}
+
+    def _note_storage(self, error: str | None) -> None:
+        if error is not None and self._storage_error is None:
+            log.error("nothing starts or ends until this is mended; running jobs go on: %s", error)
+        elif error is None and self._storage_error is not None:
+            log.info("the database works again")
+        self._storage_error = error
+
+
+def _log_changes(changes: Sequence[Change]) -> None:
+    for job in (c.after for c in changes if c.after.state is not c.before.state):
+        detail = ", ".join(grant.device.describe() for grant in job.grants)
+        if job.ending is not None:
+            detail = job.ending.reason.text if job.ending.reason else ""
+        log.info(
+            "%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})"
+        )

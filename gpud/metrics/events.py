@@ -1,0 +1,50 @@
+"""What is counted as it happens, from the daemon's start."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import Metric
+
+from gpud.model.job import Change
+from gpud.model.quantities import DAY, HOUR, MINUTE
+from gpud.model.state import State
+
+_BUCKETS = (
+    1,
+    10,
+    MINUTE,
+    5 * MINUTE,
+    15 * MINUTE,
+    HOUR,
+    4 * HOUR,
+    12 * HOUR,
+    DAY,
+    3 * DAY,
+    7 * DAY,
+)
+
+
+class Events:
+    def __init__(self) -> None:
+        self._waits = Histogram(
+            "gpud_job_wait_seconds", "Time from submit to start.", buckets=_BUCKETS, registry=None
+        )
+        self._finished = Counter(
+            "gpud_jobs_finished_total", "Jobs that ended.", ["user", "state"], registry=None
+        )
+        self._relaunching: set[int] = set()
+
+    def observe(self, change: Change) -> None:
+        before, job = change.before, change.after
+        if job.state.final:
+            self._relaunching.discard(job.id)
+            self._finished.labels(job.user, job.state.value).inc()
+        elif job.state is State.PENDING and before.state.active:
+            self._relaunching.add(job.id)
+        elif job.attempt and before.state is State.PENDING and job.id not in self._relaunching:
+            self._waits.observe(max(job.attempt.started_at - job.submitted_at, 0))
+
+    def collect(self) -> Iterator[Metric]:
+        for family in (*self._waits.collect(), *self._finished.collect()):
+            family.samples = [s for s in family.samples if not s.name.endswith("_created")]
+            yield family

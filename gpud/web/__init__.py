@@ -1,0 +1,1 @@
+"""The TCP listener. It is read-only and shows nothing private."""

@@ -1,0 +1,117 @@
+import contextlib
+import json
+import socket
+
+import pytest
+
+from gpud.model.errors import OverLimit
+from tests.harness.waiting import until
+
+
+def connect(box, data=b""):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(30)
+    connection.connect(str(box.socket))
+    connection.sendall(data)
+    return connection
+
+
+def request(method, path, body=b""):
+    return f"{method} {path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def status_of(box, data):
+    with connect(box, data) as connection:
+        return int(connection.recv(4096).split()[1])
+
+
+def test_an_oversized_request_is_refused_before_it_is_read(lab):
+    assert status_of(lab, b"POST /v1/jobs HTTP/1.0\r\nContent-Length: 99999999999\r\n\r\n") == 429
+    with pytest.raises(OverLimit, match="more than 4M"):
+        lab.client.submit(["true"], env={"HUGE": "x" * 2**22})
+    many_files = [f"data/{n:060}.png" for n in range(20_000)]
+    job = lab.client.submit(["sh", "-c", "echo $#", "sh", *many_files], env=lab.env)["id"]
+    assert lab.output(job) == "20000\n"
+
+
+def test_malformed_requests_are_refused_and_change_nothing(lab):
+    good = {"key": "12345678", "kind": "job", "request": {}, "command": ["true"]}
+    good["context"] = {"cwd": "/", "env": lab.env, "umask": 0}
+    bodies = [b"", b"[" * 100_000, b"\xff", b"null", b"9" * 5000] + [
+        json.dumps(good | change).encode()
+        for change in (
+            *(
+                {"command": []},
+                {"command": ["a\0"]},
+                {"kind": "x"},
+                {"key": "../x"},
+                {"context": None},
+            ),
+            *(
+                {"request": {"gpus": 10**30}},
+                {"request": {"time_limit": float("inf")}},
+                {"parent": 10**30},
+            ),
+        )
+    ]
+    assert {status_of(lab, request("POST", "/v1/jobs", body)) for body in bodies} == {400}
+    assert status_of(lab, request("POST", "/v1/cancel", b'{"ids": [1e30]}')) == 400
+    assert status_of(lab, request("POST", "/v1/cancel", b"{}")) == 400
+    assert status_of(lab, request("GET", "/v1/jobs/1/wait?timeout=nan")) == 400
+    assert status_of(lab, request("GET", "/v1/jobs/" + "9" * 30)) == 404
+    assert lab.client.queue(states=["all"]) == []
+    assert status_of(lab, request("POST", "/v1/jobs", json.dumps(good).encode())) == 200
+
+
+def test_waiting_jobs_are_limited(box):
+    box.configure(limits={"waiting_jobs": 2})
+    box.start().hold("a", gpus=2)
+    waiting = [box.submit(), box.submit()]
+    assert "2 jobs waiting, which is the limit" in box.gpud("submit", "true", status=1).stderr
+    box.client.cancel(waiting[:1])
+    assert box.submit() == 4
+
+
+def test_stalled_connections_use_up_only_their_own_users_limit(box, people):
+    box.configure(limits={"connections": 5})
+    box.start()
+    with contextlib.ExitStack() as stalled:
+        for _ in range(5):
+            stalled.enter_context(connect(box, request("POST", "/v1/jobs", b"{}")[:-1]))
+        with pytest.raises(OverLimit, match="5 connections"):
+            box.client.status()
+        box.gpud("run", "true", user=people.a)
+    until(lambda: box.gpud("status", status=None).returncode == 0)
+
+
+def test_another_user_is_served_in_the_middle_of_a_flood(box, people, public_gpud):
+    box.configure(limits={"connections": 1000})
+    box.start().hold("a", gpus=2)
+    once = "import gpud.client as c; input('\\n'); print(c.Client().submit(['true'])['id'])"
+    other = box.spawn(
+        public_gpud.with_name("python"), "-c", once, user=people.a, stdin=-1, stdout=-1
+    )
+    other.stdout.readline()
+    with contextlib.ExitStack() as flood:
+        for number in range(600):
+            body = {
+                "key": f"flood-{number:03}",
+                "kind": "reservation",
+                "request": {"time_limit": 9},
+            }
+            flood.enter_context(
+                connect(box, request("POST", "/v1/jobs", json.dumps(body).encode()))
+            )
+        assert int(other.communicate(b"\n", timeout=60)[0]) < 300
+        until(lambda: len(box.client.queue()) == 602)
+
+
+def test_callers_that_hang_up_leave_whole_jobs_or_none(lab):
+    lab.hold("a", gpus=2)
+    for number in range(50):
+        body = {"key": f"hasty-{number:03}", "kind": "reservation", "request": {"time_limit": 9}}
+        connect(lab, request("POST", "/v1/jobs", json.dumps(body).encode())).close()
+    lab.submit()
+    before = lab.client.queue()
+    lab.kill()
+    assert lab.start().client.queue() == before

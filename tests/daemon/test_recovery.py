@@ -1,0 +1,203 @@
+"""Nothing is lost: killed daemons and supervisors, reboots, a full disk, a stepped clock."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gpud.model.errors import StorageError
+from gpud.runner import processes
+from tests.harness.box import gated
+from tests.harness.needs import need, need_program, need_root
+from tests.harness.waiting import is_alive, until
+
+
+def seconds(stamp):
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def supervisor_of(box, name):
+    return psutil.Process(box.pid_of(name)).parent()
+
+
+def test_acknowledged_submits_survive_kill_9_under_the_same_ids(lab):
+    lab.hold("a", gpus=2)
+    jobs = [lab.submit(f"echo {n}") for n in range(20)]
+    lab.kill()
+    lab.start().let_go("a")
+    assert [lab.output(job) for job in jobs] == [f"{n}\n" for n in range(20)]
+
+
+def test_a_job_that_ends_with_no_daemon_keeps_its_exit_code_and_true_end(lab):
+    job = lab.hold("a", then="exit 7")
+    supervisor = supervisor_of(lab, "a")
+    lab.kill()
+    before = time.time()
+    lab.let_go("a")
+    until(lambda: not is_alive(supervisor.pid))
+    after = time.time()
+    ended = lab.start().show(job)
+    assert (ended["state"], ended["exit_code"]) == ("failed", 7)
+    assert before - 0.01 <= seconds(ended["finished_at"]) <= after + 0.01
+    ran = seconds(ended["finished_at"]) - seconds(ended["started_at"])
+    assert lab.metric("gpud_user_gpu_seconds_total") == pytest.approx(ran, abs=0.01)
+
+
+def test_a_readopted_job_keeps_its_card_and_can_be_cancelled(lab):
+    job = lab.hold("a", gpus=2)
+    pid = lab.pid_of("a")
+    lab.kill()
+    waiting = lab.start().submit()
+    assert (lab.state_of(job), lab.state_of(waiting)) == ("running", "pending")
+    lab.client.cancel([job])
+    assert (lab.finished(waiting)["state"], is_alive(pid)) == ("succeeded", False)
+
+
+def test_a_saved_pid_that_now_names_something_else_is_not_signalled(lab):
+    job = lab.submit(f"trap '' TERM; {gated('a')}")
+    lab.pid_of("a")
+    lab.client.cancel([job])
+    lab.kill()
+    for process in lab.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    until(lambda: not lab.processes())
+    bystander = lab.spawn("sleep", "999", start_new_session=True)
+    (attempt,) = lab.state.glob("attempts/*")
+    for link in (attempt / "claim", attempt / "leader"):
+        link.unlink()
+        link.symlink_to(f"{processes.boot_id()}:{bystander.pid}:1")
+    assert lab.start().finished(job)["state"] == "lost"
+    assert bystander.poll() is None
+
+
+def test_a_job_outlives_its_supervisor_and_keeps_its_cards(lab):
+    job = lab.submit(
+        f"setsid sh -c 'echo $$ > stray.pid; exec sleep 99' & {gated('a', 'echo done')}", gpus=2
+    )
+    waiting, stray = lab.submit(), lab.pid_of("stray")
+    supervisor_of(lab, "a").kill()
+    until(lambda: lab.show(job)["reason_code"] == "supervisor_died")
+    lab.kill()
+    assert (lab.start().state_of(job), lab.state_of(waiting)) == ("running", "pending")
+    lab.let_go("a")
+    assert lab.finished(waiting)["state"] == "succeeded"
+    assert (lab.state_of(job), lab.output(job), is_alive(stray)) == ("lost", "done\n", False)
+
+
+@pytest.mark.parametrize(("time_limit", "state"), [(None, "cancelled"), (3, "timeout")])
+def test_a_job_with_no_supervisor_can_still_be_stopped(box, time_limit, state):
+    box.configure(jobs={"kill_grace": '"0.2s"'})
+    job = box.start().submit(f"trap '' TERM; {gated('a')}", time_limit=time_limit)
+    supervisor_of(box, "a").kill()
+    if time_limit is None:
+        box.client.cancel([job])
+    assert (box.finished(job)["state"], is_alive(box.pid_of("a"))) == (state, False)
+
+
+def test_a_supervisor_told_to_stop_from_outside_stops_its_job(lab):
+    job = lab.hold("a")
+    supervisor_of(lab, "a").terminate()
+    assert (lab.finished(job)["state"], lab.show(job)["signal"]) == ("lost", signal.SIGTERM)
+
+
+def test_after_a_reboot_running_jobs_are_lost_not_rerun_and_the_queue_is_kept(lab):
+    running, waiting = lab.submit(f"echo ran; {gated('a')}", gpus=2), lab.submit()
+    lab.pid_of("a")
+    lab.kill()
+    supervisor_of(lab, "a").kill()
+    os.kill(lab.pid_of("a"), signal.SIGKILL)
+    # A power cut can take the claim with it.
+    (attempt,) = lab.state.glob("attempts/*")
+    (attempt / "claim").unlink()
+    with closing(sqlite3.connect(lab.state / "gpud.db")) as database, database:
+        for table in ("attempts", "hosts"):
+            database.execute(f"UPDATE {table} SET boot_id = 'an earlier boot'")
+    assert lab.start().finished(waiting)["state"] == "succeeded"
+    assert (lab.state_of(running), lab.show(running)["reason_code"]) == ("lost", "reboot")
+    assert lab.output(running) == "ran\n"
+
+
+def test_a_job_that_cannot_be_launched_keeps_its_place_and_blocks_nobody(lab):
+    lab.hold("a", gpus=2)
+    lab.env["STUCK"] = "1"
+    stuck = lab.submit("echo ran", gpus=2)
+    del lab.env["STUCK"]
+    other = lab.submit()
+    spooled = next(p for p in lab.state.glob("spool/*") if "STUCK" in p.read_text())
+    hidden = spooled.rename(lab.folder / "hidden")
+    lab.let_go("a")
+    until(lambda: lab.show(stuck)["reason_code"] == "launch_failed")
+    assert lab.finished(other)["state"] == "succeeded"
+    hidden.rename(spooled)
+    assert lab.output(stuck) == "ran\n"
+    assert lab.metric("gpud_job_wait_seconds_count") == 3
+
+
+STEPPABLE = """
+import pathlib, sys, time
+real, offset = time.time, pathlib.Path(sys.argv.pop(1))
+time.time = lambda: real() + int(offset.resolve().name)
+from gpud.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize("step", [400 * 86400, -400 * 86400])
+def test_a_clock_step_ends_charges_and_prunes_nothing(box, step):
+    (offset := box.folder / "offset").symlink_to("0")
+    box.command = (sys.executable, "-c", STEPPABLE, str(offset))
+    box.start().finished(box.submit())
+    reservation, job = box.reserve(), box.hold("a", time_limit=3600)
+    (box.folder / "stepped").symlink_to(str(step))
+    (box.folder / "stepped").replace(offset)
+    until(lambda: "clock was stepped" in box.logged())
+    left = seconds(box.show(reservation)["deadline"]) - (time.time() + step)
+    assert 3400 < left <= 3600
+    box.let_go("a")
+    ended = box.finished(job)
+    assert ended["state"] == "succeeded"
+    assert 0 < seconds(ended["finished_at"]) - seconds(ended["started_at"]) < 200
+    assert 0 < box.metric("gpud_user_gpu_seconds_total") < 400
+    assert 0 < box.client.fairshare()[0]["usage_seconds"] < 400
+    assert box.state_of(1) == "succeeded"
+
+
+def test_on_a_full_disk_submits_are_refused_jobs_go_on_and_it_recovers(box):
+    need_root()
+    unshare = (need_program("unshare"), "--mount")
+    need(subprocess.run([*unshare, "true"]).returncode == 0, "needs mount namespaces")
+    box.state.mkdir()
+    mount = f'mount -t tmpfs -o size=32m,mode=700 small {box.state} && exec "$@"'
+    box.start(wrapper=(*unshare, "sh", "-c", mount, "sh"))
+    ends, cancelled = box.hold("a", then="exit 7"), box.hold("b")
+    waiting = box.submit("echo ran")
+    pids = [box.pid_of(name) for name in "ab"]
+
+    filler = Path(f"/proc/{box.process.pid}/root{box.state}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(2**25))
+    assert "the disk is full" in box.gpud("submit", "true", status=1).stderr
+    with pytest.raises(StorageError):
+        box.client.cancel([waiting])
+    assert all(map(is_alive, pids))
+
+    box.let_go("a")
+    box.client.cancel([cancelled])
+    until(lambda: not any(map(is_alive, pids)))
+    until(lambda: "disk is full" in box.show(waiting)["reason"])
+    assert "Nothing can start or end" in box.gpud("status").stdout
+    assert box.metric("gpud_gpu_up", gpu="0") == 1
+
+    filler.unlink()
+    assert box.output(waiting) == "ran\n"
+    assert (box.finished(ends)["exit_code"], box.finished(cancelled)["state"]) == (7, "cancelled")
+    assert box.submit() == waiting + 1

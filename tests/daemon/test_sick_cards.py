@@ -1,0 +1,111 @@
+import pytest
+
+from tests.harness import driver as stub
+from tests.harness.driver import a100, geforce
+from tests.harness.waiting import is_alive, until
+
+
+@pytest.fixture
+def lab(box, plug_in):
+    plug_in(a100(), a100())
+    box.configure(gpus={"timeout": '"1s"'})
+    return box.start()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "mended", "code", "up"),
+    [
+        ({"hang": 1}, {"hang": None}, "hung", 0),
+        ({"error": stub.GPU_IS_LOST}, {"error": None}, "lost", 0),
+        ({"process_error": 999}, {"process_error": None}, "unreadable", 0),
+        ({"ecc_errors": 1}, {"ecc_errors": 0}, "ecc", 1),
+        ({"temperature": 95}, {"temperature": 60}, "hot", 1),
+        ({"clock_reasons": 0x40}, {"clock_reasons": 0x4}, "hot", 1),
+    ],
+)
+def test_a_sick_card_is_out_until_it_is_well_and_the_other_works(lab, trouble, mended, code, up):
+    running = lab.hold("a", cards=(0,))
+    lab.driver.set_card(0, **trouble)
+    until(lambda: lab.card(0)["reason_code"] == code)
+    assert [lab.metric("gpud_gpu_up", gpu=gpu) for gpu in "01"] == [up, 1]
+    assert len(lab.series("gpud_gpu_power_watts")) == 1 + up
+    assert (lab.state_of(running), is_alive(lab.pid_of("a"))) == ("running", True)
+
+    lab.let_go("a")
+    lab.finished(running)
+    pinned = lab.submit(cards=(0,))
+    assert lab.finished(lab.submit())["gpus"][0]["index"] == 1
+    assert lab.show(pinned)["reason_code"] == "card_out_of_service"
+    lab.driver.set_card(0, **mended)
+    assert lab.finished(pinned)["state"] == "succeeded"
+
+
+def test_a_card_that_vanishes_is_remembered_across_a_restart(lab):
+    lab.driver.set(cards="1")
+    until(lambda: lab.metric("gpud_gpu_up", uuid="GPU-0") == 0)
+    lab.kill()
+    assert lab.start().metric("gpud_gpu_up", uuid="GPU-1", gpu="1") == 1
+    assert lab.card(0)["reason_code"] == "lost"
+    assert lab.output(lab.submit("echo $CUDA_VISIBLE_DEVICES")) == "GPU-1\n"
+
+
+def test_a_hardware_xid_holds_until_undrain(lab):
+    lab.driver.raise_xid(1, 31)
+    lab.driver.raise_xid(0, 48)
+    until(lambda: "card 0 is out of service: Xid 48" in lab.logged())
+    assert "Card 0: Xid 48, a double-bit ECC error." in lab.gpud("status").stdout
+    assert lab.card(1)["state"] == "free"
+    lab.kill()
+    job = lab.start().submit(cards=(0,))
+    assert lab.state_of(job) == "pending"
+    assert lab.gpud("undrain", "0").stderr == "Card 0 is in service.\n"
+    assert lab.finished(job)["state"] == "succeeded"
+
+
+def test_a_driver_upgrade_holds_the_queue_instead_of_failing_it(box, plug_in):
+    plug_in(geforce())
+    box.configure(gpus={"timeout": '"2s"'})
+    first = box.start().hold("a", then="exit 1")
+    waiting = [box.submit() for _ in range(3)]
+    box.driver.set(init_error=stub.VERSION_MISMATCH)
+    box.let_go("a")
+    box.finished(first)
+    until(lambda: "driver was upgraded" in (box.show(waiting[0])["reason"] or ""))
+    box.kill()
+    assert "driver was upgraded" in box.start().show(waiting[0])["reason"]
+    box.driver.set(init_error=None)
+    assert {box.finished(job)["state"] for job in waiting} == {"succeeded"}
+
+
+def test_a_driver_that_stops_answering_serves_no_old_values(lab):
+    lab.driver.set(hang=1)
+    until(lambda: [s.value for s in lab.series("gpud_gpu_up")] == [0, 0])
+    assert lab.series("gpud_gpu_temperature_celsius") == []
+    assert lab.metric("gpud_sample_age_seconds") >= 1
+    assert lab.finished(lab.submit(gpus=0))["state"] == "succeeded"
+
+
+def test_drain_lets_jobs_finish_and_outlasts_a_restart(lab):
+    running = lab.hold("a", cards=(0,))
+    assert "Still in use by 1" in lab.gpud("drain", "0", "--note", "new fan").stderr
+    assert "no card 7" in lab.gpud("drain", "7", status=1).stderr
+    waiting = lab.submit(cards=(0,))
+    lab.kill()
+    lab.start().let_go("a")
+    assert lab.finished(running)["state"] == "succeeded"
+    assert lab.show(waiting)["reason"].endswith(": new fan")
+    assert [lab.metric("gpud_gpu_in_service", gpu=gpu) for gpu in "01"] == [0, 1]
+    lab.gpud("undrain")
+    assert lab.finished(waiting)["state"] == "succeeded"
+
+
+def test_drain_can_release_the_driver_for_a_change_of_mig_mode(lab):
+    def holding_nvml():
+        return [p for p in lab.processes() if "gpud.gpus.nvml_worker" in p.cmdline()]
+
+    assert holding_nvml()
+    lab.gpud("drain", "1", "--release-driver")
+    assert holding_nvml() == []
+    lab.driver.set_card(1, **stub.sliced_a100())
+    lab.gpud("undrain", "1")
+    assert lab.finished(lab.submit(mig="2g.10gb"))["gpus"][0]["mig"]["uuid"] == "MIG-2g.10gb-2"

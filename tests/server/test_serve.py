@@ -1,0 +1,92 @@
+import os
+import signal
+import socket
+import urllib.error
+
+import pytest
+
+from tests.harness.driver import geforce
+from tests.harness.waiting import is_alive, until
+
+
+def refusal(box, *extra, env=None):
+    stderr = box.gpud(*box.serve_arguments(), *extra, status=1, env=env).stderr
+    assert stderr.count("\n") <= 2
+    return stderr
+
+
+def test_with_no_driver_it_says_so_and_names_simulate(box, plug_in):
+    box.start().stop()
+    driver = plug_in(geforce())
+    driver.set(init_error=9)
+    message = refusal(box, env=driver.env)
+    assert "driver is not loaded" in message
+    assert "--simulate" in message
+
+
+def test_a_second_daemon_is_refused_and_the_first_is_unharmed(lab):
+    other_state, other_socket = (
+        ("--state-dir", lab.folder / "other"),
+        ("--socket", lab.folder / "s"),
+    )
+    assert "already running on" in refusal(lab)
+    assert "another gpud is listening" in refusal(lab, *other_state)
+    assert "the port is in use" in refusal(lab, *other_state, *other_socket)
+    assert lab.finished(lab.submit())["state"] == "succeeded"
+
+
+def test_a_bad_config_socket_or_state_folder_names_the_cause(box):
+    assert "not a socket" in refusal(box, "--socket", box.config)
+    assert "too long" in refusal(box, "--socket", "/tmp/" + "s" * 120)
+    box.state.chmod(0o777)
+    assert "someone else can write" in refusal(box)
+    box.configure(jobs={"kil_grace": '"1s"'})
+    assert "nearest valid key is jobs.kill_grace" in refusal(box)
+
+
+def test_it_is_healthy_at_once_and_ready_after_the_first_reading(box, plug_in):
+    plug_in(geforce()).set(hang=1)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        box.address = f"127.0.0.1:{spare.getsockname()[1]}"
+    box.start(wait=False)
+
+    def status(path):
+        try:
+            return box.get(path) and 200
+        except urllib.error.URLError as error:
+            return getattr(error, "code", None)
+
+    until(lambda: status("/-/healthy") == 200)
+    assert status("/-/ready") == 503
+    box.driver.set(hang=None)
+    until(lambda: status("/-/ready") == 200)
+    assert status("/v1/jobs") == 404
+
+
+def test_sighup_reloads_the_config_and_keeps_the_old_one_if_the_new_is_bad(lab):
+    user = lab.show(lab.hold("a"))["user"]
+    lab.configure(**{f'users."{user}"': {"weight": 3}}, cluster={"host": '"other"'})
+    lab.process.send_signal(signal.SIGHUP)
+    until(lambda: lab.client.fairshare()[0]["weight"] == 3)
+    assert "cluster.host takes effect at the next restart" in lab.logged()
+    lab.config.write_text("[users")
+    lab.process.send_signal(signal.SIGHUP)
+    until(lambda: "keeping the old config" in lab.logged())
+    assert lab.client.fairshare()[0]["weight"] == 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_leaves_jobs_running_and_nothing_else(box, plug_in, number):
+    plug_in(geforce())
+    box.start().submit("echo $$ > a.pid; exec sleep 99")
+    pid = box.pid_of("a")
+    assert box.stop(number) == 0
+    assert (is_alive(pid), len(box.processes()), box.socket.exists()) == (True, 2, False)
+
+
+def test_it_tells_systemd_that_it_is_ready_and_alive(box):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(path := os.fspath(box.folder / "notify"))
+        systemd.settimeout(30)
+        box.start(env={"NOTIFY_SOCKET": path, "WATCHDOG_USEC": "30000"})
+        assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
