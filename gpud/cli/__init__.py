@@ -1,0 +1,1 @@
+"""The `gpud` command. Heavy imports stay inside the verbs that need them."""

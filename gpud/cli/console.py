@@ -1,0 +1,38 @@
+"""Words for people go to stderr, results to stdout. Other people's text is made inert here."""
+
+import json
+import os
+import sys
+from typing import TextIO
+
+import typer
+
+from gpud.client import Client
+from gpud.model.text import printable
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def error(message: str) -> None:
+    first, *rest = message.split("\n")
+    print(paint("gpud:", "red", sys.stderr), printable(first), file=sys.stderr)
+    for line in rest:
+        say(line)
+
+
+def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
+    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if colour is None or not wanted or not (stream or sys.stdout).isatty():
+        return text
+    return typer.style(text, bold=True) if colour == "bold" else typer.style(text, fg=colour)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def note_simulation(client: Client) -> None:
+    if client.simulated:
+        say("(The cards are simulated.)")

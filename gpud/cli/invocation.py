@@ -1,0 +1,99 @@
+"""From the words after `submit` or `run` to a program and its environment, checked as the user."""
+
+import os
+import re
+import shlex
+from typing import NamedTuple
+
+from gpud.cli import console
+from gpud.model.errors import BadInput, Refused
+
+_ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
+_SHELL_WORDS = ("cd", "source", ".", "export", "for", "if", "while")
+
+
+class CannotExecute(Refused):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+        """What a shell would exit with."""
+
+
+class Invocation(NamedTuple):
+    command: list[str]
+    env: dict[bytes, bytes]
+
+
+def prepare(words: list[str] | None, shell_line: str | None) -> Invocation:
+    command, env = list(words or ()), _environment()
+    while command and re.match(_ASSIGNMENT, command[0]):
+        name, _, value = os.fsencode(command.pop(0)).partition(b"=")
+        env[name] = value
+        if name == b"CUDA_VISIBLE_DEVICES":
+            console.say("gpud sets CUDA_VISIBLE_DEVICES itself: to choose a card, use --card.")
+    if shell_line is not None:
+        if command:
+            raise BadInput("-c takes the whole line as one argument: put it in quotes")
+        command = [_shell(env), "-c", shell_line]
+    if not command:
+        raise BadInput("no command was given: try `gpud submit python train.py`")
+    _check_directory()
+    _check_program(command, os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
+    return Invocation(command, env)
+
+
+def check_output(path: str) -> None:
+    folder = os.path.dirname(path) or "."
+    if not path or os.path.isdir(path):
+        raise Refused(f"--output {path!r} is a folder: name a file")
+    if not os.path.isdir(folder):
+        raise Refused(f"--output: the folder {folder!r} does not exist: make it first")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise Refused(f"--output: you cannot write to {path!r}")
+
+
+def _environment() -> dict[bytes, bytes]:
+    """As this process was given it: Python adds LC_CTYPE to os.environ in the C locale."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    except OSError:
+        return dict(os.environb)
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def _shell(env: dict[bytes, bytes]) -> str:
+    chosen = os.fsdecode(env.get(b"SHELL", b""))
+    usable = (s for s in (chosen, "/bin/bash") if s.endswith("sh") and os.access(s, os.X_OK))
+    return next(usable, "/bin/sh")
+
+
+def _check_directory() -> None:
+    try:
+        os.getcwdb()
+    except FileNotFoundError:
+        raise Refused("the current directory has been deleted: cd to one that exists") from None
+
+
+def _check_program(command: list[str], search_path: str) -> None:
+    program = command[0]
+    folders = [""] if "/" in program else search_path.split(":")
+    found = [path for f in folders if os.path.isfile(path := os.path.join(f, program))]
+    if any(os.access(path, os.X_OK) for path in found):
+        return
+    if "/" in program and os.path.isdir(program):
+        raise CannotExecute(f"{program!r} is a folder, not a program", 126)
+    if found:
+        raise CannotExecute(f"{program!r} is not executable: {_how_to_run(found[0])}", 126)
+    message = f"there is no program {program!r}" + ("" if "/" in program else " on your PATH")
+    if os.path.isfile(program):
+        message += f": {_how_to_run(f'./{program}')}"
+    elif program in _SHELL_WORDS or re.search(r"[\s|&;<>$*]", program):
+        message += f"\nFor a shell line, use -c: gpud submit -c {shlex.quote(' '.join(command))}"
+    raise CannotExecute(message, 127)
+
+
+def _how_to_run(path: str) -> str:
+    if os.access(path, os.X_OK):
+        return f"write {shlex.quote(path)}"
+    return f"write `{'python' if path.endswith('.py') else 'bash'} {shlex.quote(path)}`"

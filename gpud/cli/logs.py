@@ -1,0 +1,105 @@
+import os
+import re
+import stat
+import sys
+from typing import Annotated, BinaryIO
+
+import typer
+
+from gpud.cli import console, options, words
+from gpud.client import Client, Json, is_final
+from gpud.model.errors import Forbidden, Refused
+from gpud.model.text import from_wire
+
+_CHUNK = 1 << 16
+_FOLLOW_POLL = 0.2
+_CONTROLS = rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\xc2[\x80-\x9f]|\xc2$"
+
+
+def logs(
+    job_id: options.Id,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends, and exit as it did.")
+    ] = False,
+    lines: Annotated[
+        int | None, typer.Option("--lines", "-n", metavar="N", min=0, help="Only the last N lines.")
+    ] = None,
+) -> None:
+    """Print a job's output.
+
+    \b
+    Examples:
+      gpud logs 12 -n 20
+      gpud logs -f 12
+    """
+    client = Client()
+    job = client.show(options.one_id(job_id))
+    if job["kind"] != "job":
+        raise Refused(f"{job['id']} is a {job['kind']}, and only a submitted job has a log")
+    if job["log"] is None:
+        raise Forbidden(f"job {job['id']} belongs to {job['user']}, and its log is private")
+    if job["state"] == "pending":
+        console.say(words.progress(job))
+    while (log := _open(job)) is None and follow and not is_final(job):
+        job = client.wait(job["id"], timeout=_FOLLOW_POLL)
+    if log is None and job["state"] != "pending":
+        _explain_absence(job, follow=follow)
+    if log is not None:
+        with log:
+            job = _print(log, client, job, lines, follow=follow)
+    if follow:
+        if job["state"] != "succeeded":
+            console.say(words.progress(job))
+        raise typer.Exit(words.status_of(job))
+
+
+def tail_offset(log: BinaryIO, lines: int) -> int:
+    """Where the last lines begin. A progress bar's lone CR ends a line too."""
+    end = position = log.seek(0, os.SEEK_END)
+    following = b""
+    while position > 0 and lines > 0:
+        size = min(_CHUNK, position)
+        position = log.seek(position - size)
+        # With the next chunk's first byte, a CRLF that straddles the two is seen as one ending.
+        chunk = log.read(size) + following
+        if b"\n" in chunk or b"\r" in chunk:
+            for ending in reversed([found.end() for found in re.finditer(rb"\r\n?|\n", chunk)]):
+                if ending <= size and position + ending < end and (lines := lines - 1) == 0:
+                    return position + ending
+        following = chunk[:1]
+    return position
+
+
+def _open(job: Json) -> BinaryIO | None:
+    try:
+        # O_NONBLOCK, as opening a FIFO would otherwise wait for a writer.
+        descriptor = os.open(from_wire(job["log"]), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Refused(f"cannot read {job['log']}: {error.strerror}") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        raise Refused(f"the output goes to {job['log']}, which is not a file")
+    return open(descriptor, "rb", buffering=0)
+
+
+def _explain_absence(job: Json, *, follow: bool) -> None:
+    if not is_final(job):
+        console.say(f"{words.title(job)} has written nothing yet.")
+    elif not follow:
+        raise Refused(f"there is no log at {job['log']}\n{words.progress(job)}")
+
+
+def _print(log: BinaryIO, client: Client, job: Json, lines: int | None, *, follow: bool) -> Json:
+    # An admin's terminal must not obey escape codes that someone else wrote.
+    foreign = sys.stdout.isatty() and job["user"] != client.status()["you"]
+    log.seek(0 if lines is None else tail_offset(log, lines))
+    while True:
+        while data := log.read(_CHUNK):
+            sys.stdout.buffer.write(re.sub(_CONTROLS, b"?", data) if foreign else data)
+        sys.stdout.buffer.flush()
+        if not follow or is_final(job):
+            return job
+        job = client.wait(job["id"], timeout=_FOLLOW_POLL)
+        if os.fstat(log.fileno()).st_size < log.tell():
+            log.seek(0)

@@ -1,0 +1,107 @@
+"""Options and arguments that several verbs share."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, TypeVar
+
+import typer
+
+from gpud.client import Client
+from gpud.model.errors import BadInput, GpudError
+from gpud.model.quantities import parse_duration, parse_ids, parse_size
+from gpud.model.request import Request
+
+T = TypeVar("T")
+
+
+def _unfinished_jobs(incomplete: str) -> Iterator[tuple[str, str]]:
+    try:
+        jobs = Client().queue(mine=True)
+    except GpudError:
+        return
+    for job in jobs:
+        if str(job["id"]).startswith(incomplete):
+            # Shells evaluate parts of a description, so it holds nothing that a user wrote.
+            yield str(job["id"]), f"{job['kind']}, {job['state']}"
+
+
+def _option(*names: str, metavar: str, help: str) -> object:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Gpus = Annotated[
+    int | None, _option("--gpus", metavar="N", help="Cards: 1 by default, 0 for none.")
+]
+Mig = Annotated[str | None, _option("--mig", metavar="PROFILE", help="A slice, like 1g.10gb.")]
+GpuMem = Annotated[
+    str | None, _option("--gpu-mem", metavar="SIZE", help="At least this much on each card.")
+]
+Model = Annotated[
+    str | None, _option("--model", metavar="NAME", help="A model, like 3090 or A100.")
+]
+Cards = Annotated[
+    list[str] | None, _option("--card", metavar="INDEX", help="These very cards, like 2 or 0,1.")
+]
+Cpus = Annotated[int | None, _option("--cpus", metavar="N", help="Set aside and limit to N CPUs.")]
+Mem = Annotated[
+    str | None, _option("--mem", metavar="SIZE", help="Set aside and limit host memory.")
+]
+Time = Annotated[
+    str | None, _option("--time", metavar="DURATION", help="End after this long, like 90m or 2d.")
+]
+Name = Annotated[
+    str | None, _option("--name", metavar="NAME", help="Shown to everyone in listings.")
+]
+Inside = Annotated[int | None, _option("--in", metavar="ID", help="Use this reservation's cards.")]
+ShellLine = Annotated[str | None, _option("-c", metavar="LINE", help="Run a line with your shell.")]
+Command = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME=value]... COMMAND [ARG]...", hidden=True)
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Id = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="ID...", hidden=True, autocompletion=_unfinished_jobs)
+]
+
+
+def one_id(word: str) -> int:
+    ids = parse_ids([word])
+    if len(ids) != 1:
+        raise BadInput(f"this command takes one id, not {word}")
+    return ids[0]
+
+
+def card_indices(words: list[str] | None) -> list[int]:
+    try:
+        return parse_ids(words or ())
+    except BadInput:
+        raise BadInput("cards are named by their index in `gpud status`, like 2 or 0,1") from None
+
+
+def parsed(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except BadInput as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+def request(
+    gpus: int | None,
+    mig: str | None,
+    gpu_mem: str | None,
+    model: str | None,
+    card: list[str] | None,
+    cpus: int | None,
+    mem: str | None,
+    time: str | None,
+) -> Request:
+    cards = tuple(card_indices(card))
+    return Request(
+        gpus=gpus if gpus is not None else 1 if mig else len(cards) or 1,
+        mig=mig if mig is None else mig.strip().lower(),
+        gpu_mem=parsed("--gpu-mem", parse_size, gpu_mem),
+        model=model,
+        cards=cards,
+        cpus=cpus,
+        mem=parsed("--mem", parse_size, mem),
+        time_limit=parsed("--time", parse_duration, time),
+    )

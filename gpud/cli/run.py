@@ -1,0 +1,97 @@
+import contextlib
+import os
+import select
+import socket
+
+import typer
+
+from gpud.cli import console, invocation, options, words
+from gpud.cli.terminal import relay
+from gpud.client import Client, Json, is_final, new_key
+from gpud.model.errors import GpudError, Unreachable
+from gpud.model.locations import run_address
+from gpud.model.outcome import exit_status
+from gpud.model.peer import Peer
+
+_CHECK_EVERY = 0.5
+
+
+def run(
+    command: options.Command = None,
+    gpus: options.Gpus = None,
+    mig: options.Mig = None,
+    gpu_mem: options.GpuMem = None,
+    model: options.Model = None,
+    card: options.Cards = None,
+    cpus: options.Cpus = None,
+    mem: options.Mem = None,
+    time: options.Time = None,
+    name: options.Name = None,
+    shell_line: options.ShellLine = None,
+    inside: options.Inside = None,
+) -> None:
+    """Wait for cards, then run a command in this terminal.
+
+    Exits as the command does. The cards are given back when it ends or the terminal closes.
+
+    \b
+    Examples:
+      gpud run bash
+      gpud run --gpu-mem 24G jupyter lab
+      gpud run --in 12 python -m pdb train.py
+    """
+    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    program = invocation.prepare(command, shell_line)
+    client, key = Client(), new_key()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(run_address(key))
+        listener.listen()
+        job = client.submit(
+            program.command,
+            request,
+            name=name,
+            reservation=inside,
+            env=program.env,
+            key=key,
+            kind="run",
+        )
+        console.note_simulation(client)
+        supervisor = _await_supervisor(listener, client.socket_path, job)
+    with supervisor:
+        record = relay(supervisor)
+    raise typer.Exit(_conclude(client.socket_path, job, record))
+
+
+def _await_supervisor(listener: socket.socket, socket_path: str, job: Json) -> socket.socket:
+    """The supervisor calls us, so the daemon may restart at any point without harm."""
+    told = None
+    while True:
+        if job["started_at"] is None and not is_final(job) and job["reason"] != told:
+            console.say(words.progress(job) + ("" if told else " Ctrl-C gives up."))
+            told = job["reason"]
+        if select.select([listener], [], [], _CHECK_EVERY)[0]:
+            connection, _ = listener.accept()
+            if Peer.of(connection).uid in (0, os.geteuid()):
+                if told:
+                    console.say(f"{words.title(job)} is starting.")
+                return connection
+            connection.close()
+        with contextlib.suppress(Unreachable):
+            job = Client(socket_path).show(job["id"])
+        if is_final(job):
+            raise GpudError(words.progress(job))
+
+
+def _conclude(socket_path: str, job: Json, record: Json | None) -> int:
+    """Waiting for the daemon means that the next command sees this job ended and its cards free."""
+    with contextlib.suppress(GpudError):
+        job = Client(socket_path).wait(job["id"], timeout=2)
+    record = record or {"cause": "terminated", "detail": "lost contact with the job's supervisor"}
+    if cause := record["cause"]:
+        console.error(words.progress(job) if is_final(job) else record.get("detail") or cause)
+    return exit_status(
+        record.get("exit_code"),
+        record.get("signal"),
+        timed_out=cause == "time_limit",
+        lost=cause == "terminated",
+    )

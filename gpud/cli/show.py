@@ -1,0 +1,64 @@
+import shlex
+from collections.abc import Iterator
+from datetime import datetime
+
+from gpud.cli import console, options, words
+from gpud.client import Client, Json
+from gpud.model.quantities import count, format_duration, format_size
+from gpud.model.text import printable
+
+
+def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
+    """Show all about one job or reservation.
+
+    \b
+    Example:
+      gpud show 12 --json | jq -r .state
+    """
+    client = Client()
+    job = client.show(options.one_id(job_id))
+    if as_json:
+        console.print_json(job)
+    else:
+        print(console.paint(printable(f"{words.title(job)}: {job['name']}"), "bold"))
+        for label, value in _facts(job):
+            if value:
+                colour = words.STATE_COLOURS.get(value) if label == "state" else None
+                print(f"  {label:<10} {console.paint(printable(value), colour)}")
+    console.note_simulation(client)
+
+
+def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
+    yield "state", job["state"]
+    yield "reason", job["reason"]
+    yield "user", job["user"]
+    yield "command", job["command"] and shlex.join(job["command"])
+    yield "asked for", ", ".join(_asked(job))
+    yield "given", f"{words.cards(job)} on {job['host']}" if job["gpus"] else None
+    yield "submitted", _time(job["submitted_at"])
+    yield "started", _time(job["started_at"])
+    yield "finished", _time(job["finished_at"])
+    yield "ends by", None if job["finished_at"] else _time(job["deadline"])
+    yield "ran for", job["started_at"] and words.elapsed(job)
+    yield "exit code", None if job["exit_code"] is None else str(job["exit_code"])
+    yield "log", job["log"]
+
+
+def _asked(job: Json) -> Iterator[str]:
+    request = job["request"]
+    yield f"a {request['mig']} slice" if request["mig"] else count(request["gpus"], "card")
+    for value, form in (
+        (request["model"], "model {}".format),
+        (request["gpu_mem"], lambda size: f"{format_size(size)} of card memory"),
+        (request["cards"], lambda cards: f"index {','.join(map(str, cards))}"),
+        (request["cpus"], lambda cpus: count(cpus, "CPU")),
+        (request["mem"], lambda size: f"{format_size(size)} of host memory"),
+        (request["time_limit"], lambda limit: f"for {format_duration(limit)}"),
+        (job["reservation"], "in reservation {}".format),
+    ):
+        if value:
+            yield form(value)
+
+
+def _time(stamp: str | None) -> str | None:
+    return stamp and datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")

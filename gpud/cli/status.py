@@ -1,0 +1,97 @@
+import re
+from collections.abc import Iterator
+
+from gpud.cli import console, options, words
+from gpud.cli.table import Cell, print_table, wrap
+from gpud.client import Client, Json
+from gpud.model.quantities import GIB, count, format_duration, format_size
+from gpud.model.text import printable
+
+_COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
+
+
+def status(as_json: options.AsJson = False) -> None:
+    """Show the cards, who has them and what waits.
+
+    \b
+    Example:
+      gpud status --json | jq '.cards[] | select(.state == "free") | .index'
+    """
+    box = Client().status()
+    if as_json:
+        console.print_json(box)
+        return
+    cards = count(len(box["cards"]), "SIMULATED card" if box["simulated"] else "card")
+    driver = f", driver {box['driver']}" if box["driver"] and not box["simulated"] else ""
+    print(console.paint(printable(f"{box['host']}: {cards}{driver}"), "bold"), end="\n\n")
+    print_table(
+        ("CARD", "MODEL", "UTIL", "MEMORY", "TEMP", "HELD BY"),
+        [row for card in box["cards"] for row in _rows(card)],
+        right=("UTIL", "MEMORY", "TEMP"),
+        shrink=("MODEL", "HELD BY"),
+    )
+    print()
+    for note in _notes(box):
+        print(*wrap(note), sep="\n  ")
+
+
+def _rows(card: Json) -> Iterator[list[Cell]]:
+    model = re.sub(r"NVIDIA |GeForce ", "", card["name"]).replace("Simulated ", "sim ")
+    busy = "-" if card["utilization"] is None else f"{card['utilization']:.0%}"
+    heat = "-" if card["temperature"] is None else f"{card['temperature']:.0f}C"
+    yield [str(card["index"]), model, busy, _memory(card), heat, _held_by(card)]
+    for piece in card["slices"]:
+        yield ["", f"  {piece['profile']}", "", _memory(piece), "", _held_by(piece)]
+
+
+def _memory(device: Json) -> str:
+    if device["memory_used"] is None or device["memory_total"] is None:
+        return "-"
+    return f"{device['memory_used'] / GIB:.1f}/{device['memory_total'] / GIB:.0f}G"
+
+
+def _held_by(device: Json) -> Cell:
+    state, colour = device["state"], _COLOURS.get(device["state"])
+    if device["holders"]:
+        holder = device["holders"][0]
+        if holder["kind"] == "reservation":
+            text = f"{holder['user']}  #{holder['id']} until {words.clock(holder['deadline'])}"
+        else:
+            text = f"{holder['user']}  #{holder['id']} {words.elapsed(holder)} {holder['name']}"
+        return (text if state == "granted" else f"{state}; {text}"), colour
+    if state == "outside":
+        users = {p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"}
+        return f"{', '.join(sorted(users))} (outside gpud)", colour
+    return (f"MIG: {count(len(device['slices']), 'slice')}" if state == "mig" else state), colour
+
+
+def _notes(box: Json) -> Iterator[str]:
+    waiting = ", ".join(f"{user} {number:,}" for user, number in box["waiting"].items())
+    total = count(sum(box["waiting"].values()), "job")
+    yield f"{total} waiting, next in turn first: {waiting}." if waiting else "Nothing is waiting."
+    if box["storage_error"]:
+        yield f"Nothing can start or end: {box['storage_error']}."
+    by_reason: dict[str, list[str]] = {}
+    for card in box["cards"]:
+        if card["reason"]:
+            by_reason.setdefault(card["reason"], []).append(str(card["index"]))
+    for reason, indices in by_reason.items():
+        yield f"Card{'s' * (len(indices) > 1)} {','.join(indices)}: {reason}."
+    for card in box["cards"]:
+        for device in (card, *card["slices"]):
+            outside = (process for process in device["processes"] if process["role"] == "outside")
+            yield from (f"Card {card['index']}: {_outsider(process)}." for process in outside)
+    if not box["fenced"] and not box["simulated"]:
+        yield "Cards are not fenced: a job can open cards that it was not given."
+
+
+def _outsider(process: Json) -> str:
+    facts = [process["name"], process["memory"] and format_size(process["memory"])]
+    if process["idle_seconds"] is not None:
+        facts.append(f"idle for {format_duration(process['idle_seconds'])}")
+    details = ", ".join(filter(None, facts))
+    who = f"pid {process['pid']} of {process['user'] or 'an unknown user'}"
+    how = "was started outside gpud"
+    if process["job"] is not None:
+        how = f"is part of job {process['job']}, which was not given this card"
+    return f"{who} ({details}) {how}" if details else f"{who} {how}"

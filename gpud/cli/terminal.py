@@ -1,0 +1,157 @@
+"""The caller's end of `gpud run`: give the job a terminal, and relay keys, output and signals.
+
+A terminal can control only one session, so the job gets a new pty. Streams that are not terminals
+are passed as they are.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import signal
+import socket
+import termios
+import tty
+from collections.abc import Iterator
+from typing import Any
+
+_FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_OUTPUT_MODES = 1
+_CHUNK = 65536
+# `fg` sends no signal to a job that is running, so one in the background has to look.
+_FOREGROUND_POLL = 0.25
+
+
+class _Pty:
+    def __init__(self, terminals: list[int]) -> None:
+        self._keyboard = 0 in terminals
+        self._screen = next(fd for fd in (1, 2, 0) if fd in terminals)
+        # In a pipeline, others write to this terminal too and rely on its newline handling.
+        self._alone = terminals == [0, 1, 2]
+        self._saved: list[Any] | None = None
+        self._typed = b""
+        # Our copy of the slave stays open, or the master would hang up when the job closed its own.
+        self.master, self.slave = os.openpty()
+        os.set_blocking(self.master, False)
+        if self._in_foreground():
+            termios.tcsetattr(self.slave, termios.TCSANOW, termios.tcgetattr(self._screen))
+        if not self._alone:
+            modes = termios.tcgetattr(self.slave)
+            modes[_OUTPUT_MODES] &= ~termios.OPOST
+            termios.tcsetattr(self.slave, termios.TCSANOW, modes)
+        self.resize()
+
+    def resize(self) -> None:
+        size = fcntl.ioctl(self._screen, termios.TIOCGWINSZ, bytes(8))
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, size)
+
+    def take_keyboard(self, *, again: bool = False) -> None:
+        """Raw mode, so that Ctrl-C and the rest reach the job's terminal as plain bytes."""
+        if (
+            not self._keyboard
+            or (self._saved is not None and not again)
+            or not self._in_foreground()
+        ):
+            return
+        self._saved = self._saved or termios.tcgetattr(0)
+        tty.setraw(0, termios.TCSADRAIN)
+        if not self._alone:
+            modes = termios.tcgetattr(0)
+            modes[_OUTPUT_MODES] = self._saved[_OUTPUT_MODES]
+            termios.tcsetattr(0, termios.TCSADRAIN, modes)
+
+    def sources(self) -> tuple[list[int], list[int]]:
+        """What to wait on for reading, and for writing."""
+        listening = self._keyboard and self._saved and not self._typed and self._in_foreground()
+        return [self.master, *([0] if listening else [])], [self.master] if self._typed else []
+
+    def pump(self, readable: list[Any]) -> None:
+        if 0 in readable:
+            self._typed = os.read(0, _CHUNK)
+            if not self._typed:
+                raise ConnectionResetError
+        if self._typed:
+            with contextlib.suppress(BlockingIOError):
+                self._typed = self._typed[os.write(self.master, self._typed) :]
+        if self.master in readable:
+            self._show()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError, termios.error):
+            while self._show():
+                pass
+        if self._saved is not None:
+            with contextlib.suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSADRAIN, self._saved)
+
+    def _show(self) -> bool:
+        try:
+            data = os.read(self.master, _CHUNK)
+        except BlockingIOError:
+            return False
+        more = bool(data)
+        while data:
+            select.select([], [self._screen], [])
+            data = data[os.write(self._screen, data) :]
+        return more
+
+    def _in_foreground(self) -> bool:
+        try:
+            return os.tcgetpgrp(self._screen) == os.getpgrp()
+        except OSError:
+            return True  # Not our controlling terminal, so job control does not apply.
+
+
+def relay(supervisor: socket.socket) -> dict[str, Any] | None:
+    """Returns the job's exit record, or None if the supervisor or the terminal went away."""
+    terminals = [fd for fd in range(3) if os.isatty(fd)]
+    pty = _Pty(terminals) if terminals else None
+    streams = [pty.slave if pty and fd in terminals else fd for fd in range(3)]
+    try:
+        socket.send_fds(supervisor, [b"s"], streams)
+        # Until the job has its terminal a Ctrl-C would reach nobody there, so it is still ours.
+        if (message := supervisor.recv(4096)) == b"started":
+            with _signals() as signals:
+                message = _relay(supervisor, pty, signals)
+        return dict(json.loads(message)) if message else None
+    except (OSError, termios.error):
+        return None
+    finally:
+        if pty:
+            pty.close()
+
+
+def _relay(supervisor: socket.socket, pty: _Pty | None, signals: int) -> bytes:
+    while True:
+        if pty:
+            pty.take_keyboard()
+        reads, writes = pty.sources() if pty else ([], [])
+        timeout = _FOREGROUND_POLL if pty and 0 not in reads else None
+        readable = select.select([supervisor.fileno(), signals, *reads], writes, [], timeout)[0]
+        if supervisor.fileno() in readable:
+            return supervisor.recv(4096)
+        for number in os.read(signals, 64) if signals in readable else ():
+            if number in _FORWARDED:
+                with contextlib.suppress(OSError):
+                    supervisor.send(bytes([number]))
+            elif pty:
+                pty.resize()
+                pty.take_keyboard(again=number == signal.SIGCONT)
+        if pty:
+            pty.pump(readable)
+
+
+@contextlib.contextmanager
+def _signals() -> Iterator[int]:
+    """A pipe on which signals arrive as bytes."""
+    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake)
+    numbers = (*_FORWARDED, signal.SIGWINCH, signal.SIGCONT)
+    before = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    try:
+        yield signals
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(-1)

@@ -1,0 +1,32 @@
+import typer
+
+from gpud.cli import console, options, words
+from gpud.client import Client
+from gpud.model.errors import BadInput
+from gpud.model.quantities import parse_ids
+
+
+def wait(ids: options.Ids = None, as_json: options.AsJson = False) -> None:
+    """Wait for jobs to end, and exit as they did.
+
+    With several, the status is that of the first that did not exit 0.
+
+    \b
+    Examples:
+      gpud wait 12 && python plot.py
+      gpud wait 12-61
+    """
+    wanted = parse_ids(ids or ())
+    if not wanted:
+        raise BadInput("name the jobs to wait for, as in `gpud wait 12` or `gpud wait 12-61`")
+    client = Client()
+    # Ids only grow, so this finds a range that runs past the last job now and not in a week.
+    client.show(max(wanted))
+    jobs = []
+    for job_id in wanted:
+        jobs.append(job := client.wait(job_id))
+        if job["state"] != "succeeded":
+            console.say(words.progress(job))
+    if as_json:
+        console.print_json(jobs)
+    raise typer.Exit(next(filter(None, map(words.status_of, jobs)), 0))

@@ -1,0 +1,121 @@
+"""`gpud demo`: a real daemon on simulated cards, with simulated people who keep it busy."""
+
+import asyncio
+import logging
+import os
+import random
+import secrets
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from gpud.config import Address, Config, Gpus, Jobs, Scheduler, Server, UserSettings
+from gpud.model import locations
+from gpud.model.errors import GpudError
+from gpud.model.job import Kind, User
+from gpud.model.quantities import MINUTE
+from gpud.model.request import Request
+from gpud.model.submission import Context, Submission
+from gpud.server import assemble, journal, sockets
+
+CARDS = "4xRTX3090,1xA100:3g.20gb+2g.10gb+1g.5gb+1g.5gb"
+_CONFIG = Config(
+    gpus=Gpus(poll_interval=1),
+    scheduler=Scheduler(half_life=10 * MINUTE),
+    jobs=Jobs(kill_grace=3, launcher="plain"),
+    users={"sim-nlp": UserSettings(weight=2)},
+)
+# Who submits what, and how many jobs they keep in the queue.
+_HABITS = (
+    ("sim-vision", "sweep.py", Request(), 6),
+    ("sim-nlp", "finetune.py", Request(gpus=2), 1),
+    ("sim-speech", "evaluate.py", Request(mig="1g.5gb"), 3),
+    ("sim-robots", "policy.py", Request(mig="3g.20gb"), 1),
+)
+_TRAINING = (
+    'for n in $(seq "$1"); do echo "epoch $n/$1  loss 0.$((900 / (n + 1) + 99))"; sleep 1; done'
+)
+
+_WELCOME = """\
+A simulated lab is up: four RTX 3090s, an A100 in four slices, and four users.
+The cards and the users are made up; the daemon, queue and processes are real.
+
+Try these in a second terminal:
+{setup}
+  gpud status
+  gpud submit --gpus 1 sh -c 'echo I got card $CUDA_VISIBLE_DEVICES'
+  gpud queue
+  gpud fairshare
+  gpud run bash
+  curl http://{address}/metrics
+
+Ctrl-C ends the demo and its jobs, and removes its files.
+"""
+
+
+async def run(socket: Path | None, listen: Address | None) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    journal.set_up_logging(logging.WARNING)
+    with tempfile.TemporaryDirectory(prefix="gpud-demo-") as folder:
+        options = assemble.Options(
+            state_dir=Path(folder, "state"),
+            socket=socket or Path(locations.personal_socket()),
+            listen=listen or _usual_or_any_port(),
+            simulate=CARDS,
+            personal=True,
+            log_folder=Path(folder, "logs"),
+        )
+        async with assemble.running(_CONFIG, options) as server:
+            people = [server.daemon.tasks.spawn(_work(server, folder, *habit)) for habit in _HABITS]
+            print(_WELCOME.format(setup=_setup(server.socket), address=server.address), flush=True)
+            try:
+                await server.daemon.tasks.until(stop)
+            finally:
+                await _wind_down(server, people)
+
+
+async def _work(
+    server: assemble.Server, folder: str, name: str, script: str, request: Request, backlog: int
+) -> None:
+    user, context = User(name, os.geteuid()), Context(folder, {"PATH": os.defpath}, 0o022)
+    while True:
+        if sum(job.user == name for job in server.daemon.books.ledger.jobs.values()) >= backlog:
+            await asyncio.sleep(random.uniform(2, 8))
+            continue
+        command = ("sh", "-c", _TRAINING, script, str(random.randint(6, 20)))
+        job = Submission(secrets.token_hex(8), Kind.JOB, request, command, context, script)
+        await asyncio.shield(server.desk.submit(user, job))
+
+
+async def _wind_down(server: assemble.Server, people: list[asyncio.Task[None]]) -> None:
+    for person in people:
+        person.cancel()
+    books, admin = server.daemon.books, User("the demo", os.geteuid(), admin=True)
+    await server.daemon.plan_now()
+    while ids := list(books.ledger.jobs):
+        await server.desk.cancel(admin, ids)
+        await books.wait(ids[0], lambda state: state.final, timeout=1)
+
+
+def _usual_or_any_port() -> Address:
+    usual = Server().listen
+    try:
+        sockets.tcp_listener(usual).close()
+    except GpudError:
+        return usual._replace(port=0)
+    return usual
+
+
+def _setup(socket: str) -> str:
+    """The lines that a fresh terminal needs in order to find this command and this daemon."""
+    lines = ""
+    scripts = Path(sys.executable).parent
+    if sys.prefix != sys.base_prefix and (scripts / "gpud").exists():
+        lines += f'\n  export PATH={shlex.quote(str(scripts))}:"$PATH"'
+    if locations.find_socket() != socket or "GPUD_SOCKET" in os.environ:
+        lines += f"\n  export GPUD_SOCKET={shlex.quote(socket)}"
+    return lines

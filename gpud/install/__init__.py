@@ -1,0 +1,1 @@
+"""The service on a box, and the doctor's checks."""

@@ -1,0 +1,133 @@
+"""What is wrong with this box, and a fix for each thing. It changes nothing."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpud import config
+from gpud.install import programs, survey
+from gpud.install.layout import Layout
+from gpud.model import locations
+from gpud.model.card import Sample
+from gpud.model.errors import GpudError
+from gpud.model.quantities import GIB, MIB, count, format_ids, format_size
+
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+_DRIVER_FIXES = {
+    "no_driver": "Install NVIDIA's driver, 510 or newer, and check that nvidia-smi works",
+    "driver_upgraded": "sudo gpud drain, then reboot when the running jobs have ended",
+}
+_LOOK_AT_KERNEL_LOG = "Look for Xid lines in `sudo dmesg`; a reboot usually brings a card back"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator[Finding]:
+    """`status` asks the daemon."""
+    settings = config.Config()
+    try:
+        settings = config.load(layout.config, required=False)
+        yield Finding("config", "ok", str(layout.config) if layout.config.exists() else "defaults")
+    except config.ConfigError as error:
+        yield Finding("config", "problem", str(error), "Mend it, then: sudo systemctl reload gpud")
+    sample = survey.read_cards(settings.gpus.timeout)
+    yield driver(sample)
+    if sample.cards:
+        yield persistence(sample)
+    yield cgroups(layout)
+    yield remove_ipc(programs.ask("busctl", "get-property", *_LOGIND, "RemoveIPC"))
+    yield selinux(layout)
+    yield daemon(status)
+    state = layout.at(settings.server.state_dir or locations.SYSTEM_STATE)
+    nearest = next(folder for folder in (state, *state.parents) if folder.exists())
+    yield disk(str(state), shutil.disk_usage(nearest).free)
+
+
+def driver(sample: Sample) -> Finding:
+    if sample.fault is not None:
+        fix = _DRIVER_FIXES.get(sample.fault.code, _LOOK_AT_KERNEL_LOG)
+        return Finding("driver", "problem", sample.fault.text, fix)
+    if sample.card_faults or not sample.cards:
+        faults = "; ".join(f"card {i}: {fault.text}" for i, fault in sample.card_faults.items())
+        return Finding("driver", "problem", faults or "it lists no card", _LOOK_AT_KERNEL_LOG)
+    return Finding("driver", "ok", f"{sample.driver}, {count(len(sample.cards), 'card')}")
+
+
+def persistence(sample: Sample) -> Finding:
+    off = [c.index for c in sample.cards if c.readings and c.readings.persistence_mode is False]
+    if not off:
+        return Finding("persistence", "ok", "on")
+    return Finding(
+        "persistence",
+        "warning",
+        f"off on {format_ids(off)}: the first use of an idle card can take seconds",
+        "sudo nvidia-smi -pm 1, and enable nvidia-persistenced to keep it so",
+    )
+
+
+def cgroups(layout: Layout) -> Finding:
+    controllers = layout.at("/sys/fs/cgroup/cgroup.controllers")
+    if not layout.at("/run/systemd/system").is_dir():
+        detail, fix = "no systemd, so jobs are not fenced", "Run gpud on the host, under systemd"
+    elif not controllers.exists():
+        detail = "cgroup v1, so jobs are not fenced"
+        fix = "Boot with systemd.unified_cgroup_hierarchy=1"
+    elif missing := {"cpu", "memory"} - set(controllers.read_text().split()):
+        detail = f"no {' or '.join(sorted(missing))} controller, so limits cannot be enforced"
+        fix = "Remove cgroup_disable= from the kernel's command line"
+    elif not layout.at("/run/dbus/system_bus_socket").exists():
+        detail, fix = "no D-Bus, so jobs are not fenced", "Install dbus, then restart gpud"
+    else:
+        return Finding("cgroups", "ok", "v2 under systemd")
+    return Finding("cgroups", "warning", detail, fix)
+
+
+def remove_ipc(answer: str | None) -> Finding:
+    if answer != "b true":
+        return Finding("RemoveIPC", "ok", "off" if answer else "logind is not running")
+    return Finding(
+        "RemoveIPC",
+        "warning",
+        "on: a logout deletes the /dev/shm files of that user's jobs, which kills data loaders",
+        "Set RemoveIPC=no in /etc/systemd/logind.conf, then: sudo systemctl restart systemd-logind",
+    )
+
+
+def selinux(layout: Layout) -> Finding:
+    enforce = layout.at("/sys/fs/selinux/enforce")
+    if not enforce.exists() or enforce.read_text().strip() != "1":
+        return Finding("SELinux", "ok", "not enforcing")
+    return Finding(
+        "SELinux",
+        "warning",
+        "enforcing, and gpud ships no policy",
+        f"If jobs do not start: sudo restorecon -R {layout.home}; sudo ausearch -m avc -ts recent",
+    )
+
+
+def daemon(status: Callable[[], Mapping[str, Any]]) -> Finding:
+    try:
+        box = status()
+    except GpudError as error:
+        fix = "sudo gpud install; if it is installed, see `journalctl -u gpud`"
+        return Finding("socket", "problem", str(error).partition("\n")[0], fix)
+    if sick := [card for card in box["cards"] if card["reason"]]:
+        detail = f"gpud answers, but card {sick[0]['index']} is out of service: {sick[0]['reason']}"
+        return Finding("socket", "warning", detail, "Once the cause is mended: sudo gpud undrain")
+    simulated = ", with simulated cards" if box["simulated"] else ""
+    return Finding("socket", "ok", f"gpud {box['version']} answers{simulated}")
+
+
+def disk(folder: str, free: int) -> Finding:
+    detail = f"{format_size(free)} free for {folder}"
+    if free >= GIB:
+        return Finding("disk", "ok", detail)
+    fix = "Free some space: on a full disk submits are refused and nothing starts"
+    return Finding("disk", "warning" if free >= 64 * MIB else "problem", detail, fix)

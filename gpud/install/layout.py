@@ -1,0 +1,47 @@
+"""Where an install puts things, and what it takes them from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpud.model import locations
+
+UNITS = ("gpud.socket", "gpud.service")
+PACKAGE = Path(__file__).parent.parent
+SHIPPED = ("config.example.toml", "grafana", "systemd")
+
+
+def shipped(name: str) -> Path:
+    """A wheel has these inside the package, and a checkout has them beside it."""
+    data = PACKAGE / "data"
+    return (data if data.is_dir() else PACKAGE.parent) / name
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path = Path("/")
+
+    def at(self, path: str) -> Path:
+        return self.root / path.lstrip("/")
+
+    @property
+    def home(self) -> Path:
+        return self.at("/opt/gpud")
+
+    @property
+    def releases(self) -> Path:
+        return self.home / "releases"
+
+    @property
+    def current(self) -> Path:
+        return self.home / "current"
+
+    @property
+    def command(self) -> Path:
+        return self.at("/usr/local/bin/gpud")
+
+    @property
+    def config(self) -> Path:
+        return self.at(locations.SYSTEM_CONFIG)
+
+    def unit(self, name: str) -> Path:
+        return self.at("/etc/systemd/system") / name

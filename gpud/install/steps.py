@@ -1,0 +1,124 @@
+"""An install or an uninstall as a list of steps, so that a dry run shows just what would happen."""
+
+import os
+import shutil
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import tomlkit
+
+from gpud import config
+from gpud.install import conflicts, programs, release
+from gpud.install.layout import UNITS, Layout, shipped
+from gpud.model import locations
+from gpud.model.errors import GpudError, Refused
+
+
+class Step(NamedTuple):
+    description: str
+    do: Callable[[], object]
+
+
+def install(layout: Layout, listen: config.Address | None) -> list[Step]:
+    """Everything that can be checked beforehand is checked here."""
+    conflicts.refuse_foreign(layout)
+    config.load(layout.config, required=False)
+    if not layout.at("/run/systemd/system").is_dir():
+        raise Refused("this box does not run systemd: have its init system run `gpud serve`")
+    if _answers(layout.at(locations.SYSTEM_SOCKET)) and not layout.unit(UNITS[0]).exists():
+        raise Refused("a gpud that was started by hand is running: stop it; its jobs will go on")
+    steps = [
+        Step(f"Copy gpud to {layout.home}", lambda: _link(layout.current, release.make(layout))),
+        Step(f"Link {layout.command}", lambda: _link(layout.command, layout.current / "bin/gpud")),
+    ]
+    if not layout.config.exists():
+        example = shipped("config.example.toml").read_text()
+        steps.append(Step(f"Write {layout.config}", lambda: _write(layout.config, example)))
+    if listen is not None:
+        steps.append(Step(f"Set the listener to {listen}", lambda: _set_listen(layout, listen)))
+    return [
+        *steps,
+        Step(f"Write {' and '.join(UNITS)}", lambda: _write_units(layout)),
+        Step("Start the daemon, leaving running jobs alone", _start),
+        Step("Remove releases that nothing uses", lambda: release.remove_unused(layout)),
+    ]
+
+
+def uninstall(layout: Layout) -> list[Step]:
+    steps = []
+    if units := [name for name in UNITS if conflicts.is_our_unit(layout.unit(name))]:
+        steps.append(Step(f"Stop and remove {' and '.join(units)}", lambda: _stop(layout, units)))
+    if layout.command.is_symlink() and conflicts.is_our_command(layout.command, layout):
+        steps.append(Step(f"Remove {layout.command}", layout.command.unlink))
+    if layout.home.exists() and conflicts.is_our_home(layout):
+        steps.append(Step(f"Remove {layout.home}", lambda: shutil.rmtree(layout.home)))
+    return steps
+
+
+def scrape_stanza(address: config.Address) -> str:
+    if address.host in ("0.0.0.0", "::"):
+        address = address._replace(host=socket.gethostname())
+    return (
+        "scrape_configs:\n"
+        "  - job_name: gpud\n"
+        "    scrape_interval: 15s\n"
+        "    static_configs:\n"
+        f'      - targets: ["{address}"]'
+    )
+
+
+def _answers(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(str(path)) == 0
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.new")
+    partial.write_text(text, encoding="utf-8")
+    if path.exists():
+        shutil.copymode(path, partial)
+    partial.replace(path)
+
+
+def _link(path: Path, target: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.new")
+    partial.unlink(missing_ok=True)
+    partial.symlink_to(target)
+    os.replace(partial, path)
+
+
+def _set_listen(layout: Layout, listen: config.Address) -> None:
+    document = tomlkit.parse(config.read_text(layout.config))
+    document.setdefault("server", {})["listen"] = str(listen)
+    _write(layout.config.resolve(), tomlkit.dumps(document))
+
+
+def _write_units(layout: Layout) -> None:
+    for name in UNITS:
+        _write(layout.unit(name), (shipped("systemd") / name).read_text())
+
+
+def _start() -> None:
+    programs.run("systemctl", "daemon-reload")
+    programs.run("systemctl", "enable", *UNITS)
+    try:
+        programs.run("systemctl", "restart", "gpud.service")
+    except GpudError:
+        journal = programs.ask("journalctl", "-u", "gpud.service", "-n", "20", "-o", "cat") or ""
+        errors = [
+            line.removeprefix("gpud: ") for line in journal.splitlines() if line[:5] == "gpud:"
+        ]
+        cause = f": {errors[-1]}" if errors else ""
+        raise GpudError(f"the daemon did not start{cause}\nSee `journalctl -u gpud`") from None
+
+
+def _stop(layout: Layout, units: list[str]) -> None:
+    programs.run("systemctl", "disable", "--now", *units)
+    for name in units:
+        layout.unit(name).unlink()
+    programs.run("systemctl", "daemon-reload")

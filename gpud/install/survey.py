@@ -1,0 +1,33 @@
+"""One look at the cards, with no daemon."""
+
+import asyncio
+from collections.abc import Iterator
+
+import psutil
+
+from gpud.gpus.nvml import NvmlBackend
+from gpud.model.card import Sample
+from gpud.model.quantities import format_size
+
+
+def read_cards(timeout: float) -> Sample:
+    async def read() -> Sample:
+        backend = NvmlBackend(timeout)
+        try:
+            return await backend.read()
+        finally:
+            await backend.close()
+
+    return asyncio.run(read())
+
+
+def occupants(sample: Sample) -> Iterator[str]:
+    for card in sample.cards:
+        for process in card.processes:
+            try:
+                found = psutil.Process(process.pid)
+                who = f"{found.name()} of {found.username()}"
+            except psutil.Error:
+                who = "unknown"
+            memory = f", {format_size(process.memory)}" if process.memory else ""
+            yield f"card {card.index}: pid {process.pid}, {who}{memory}"

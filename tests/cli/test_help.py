@@ -1,0 +1,30 @@
+import pytest
+from typer.testing import CliRunner
+
+from gpud.cli import main
+
+
+@pytest.mark.parametrize("verb", main.VERBS)
+def test_every_verb_has_help_with_an_example_that_fits(verb):
+    text = CliRunner().invoke(main.build(), [verb, "--help"], terminal_width=80).output
+    assert f"gpud {verb}" in text.partition("Example")[2]
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_shell_completes_verbs_flags_and_ones_own_ids(lab):
+    def complete(line):
+        env = {
+            "_GPUD_COMPLETE": "complete_bash",
+            "COMP_WORDS": line,
+            "COMP_CWORD": str(line.count(" ")),
+        }
+        return lab.gpud(env=env).stdout.split()
+
+    lab.hold("a")
+    assert complete("gpud re") == ["reserve", "release"]
+    assert complete("gpud submit --gpu") == ["--gpus", "--gpu-mem"]
+    assert complete("gpud cancel ") == ["1"]
+
+
+def test_a_mistyped_verb_gets_a_suggestion(box):
+    assert "'submit'" in box.gpud("sumbit", status=2).stderr

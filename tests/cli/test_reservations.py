@@ -1,0 +1,65 @@
+import shlex
+import subprocess
+
+from tests.harness.waiting import is_alive
+
+
+def test_a_reservation_from_reserve_to_release(lab):
+    assert lab.gpud("reserve", "--card", "1", "--time", "1h").stdout == "1\n"
+    use = f'eval "$({shlex.join(lab.command)} env 1)"; echo $CUDA_VISIBLE_DEVICES $GPUD_GPU_UUIDS'
+    assert (
+        lab.spawn("sh", "-c", use, stdout=subprocess.PIPE).communicate()[0]
+        == b"1 GPU-simulated-1\n"
+    )
+    assert lab.gpud("run", "--in", "1", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "1\n"
+
+    inside, outside = lab.hold("a", reservation=1), lab.submit(cards=(1,))
+    queued = int(lab.gpud("submit", "--in", "1", "true").stdout)
+    pid = lab.pid_of("a")
+    assert "2h30m long" in lab.gpud("extend", "1", "90m").stderr
+    assert [lab.state_of(job) for job in (queued, outside)] == ["pending", "pending"]
+
+    lab.gpud("release", "1")
+    lab.gpud("wait", "1", str(outside))
+    assert not is_alive(pid)
+    assert {lab.show(job)["reason_code"] for job in (inside, queued)} == {"reservation_ended"}
+    assert lab.show(inside)["finished_at"] <= lab.show(outside)["started_at"]
+    for arguments in (("env", "1"), ("extend", "1", "1h"), ("submit", "--in", "1", "true")):
+        assert "has ended" in lab.gpud(*arguments, status=1).stderr
+
+
+def test_a_reservation_waits_its_turn_and_its_time_starts_with_its_cards(box):
+    box.configure(gpus={"poll_interval": '"1h"'})
+    box.start().hold("a", gpus=2)
+    reservation = box.reserve(time_limit=3)
+    inside = box.submit("sleep 99", reservation=reservation)
+    assert "no cards yet" in box.gpud("env", str(reservation), status=1).stderr
+    waiter = box.spawn(
+        *box.command, "env", "--wait", "2", stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    assert b"queued" in waiter.stderr.readline()
+    box.let_go("a")
+    assert b"export CUDA_VISIBLE_DEVICES=0\n" in waiter.communicate(timeout=30)[0]
+    assert [box.finished(job)["state"] for job in (reservation, inside)] == ["timeout", "timeout"]
+    assert box.show(reservation)["finished_at"] >= box.show(reservation)["deadline"]
+
+
+def test_a_reserved_slice_and_its_time_survive_a_restart(box):
+    box.cards = "A100:1g.5gb"
+    reservation = box.start().reserve(mig="1g.5gb")
+    before = box.client.extend(reservation, 60)
+    box.kill()
+    assert box.start().show(reservation) == before
+    job = box.submit("echo $CUDA_VISIBLE_DEVICES", reservation=reservation)
+    assert box.output(job) == "MIG-simulated-0-0\n"
+
+
+def test_misuse_names_the_cause(lab):
+    job = str(lab.hold("a"))
+    assert "add --time" in lab.gpud("reserve", status=2).stderr
+    assert (
+        "at least one card" in lab.gpud("reserve", "--gpus", "0", "--time", "1h", status=2).stderr
+    )
+    assert "not a reservation" in lab.gpud("release", job, status=1).stderr
+    assert "not a reservation" in lab.gpud("extend", job, "1h", status=1).stderr
+    assert lab.state_of(1) == "running"

@@ -1,0 +1,195 @@
+import shlex
+import signal
+import subprocess
+import sys
+
+import pexpect
+import pytest
+
+from tests.harness.box import gated
+from tests.harness.waiting import is_alive, until
+
+
+@pytest.fixture
+def shell(lab):
+    """An interactive bash on a terminal, in which `gpud` is the command under test."""
+    env = lab.env | {"PS1": "outer> ", "TERM": "dumb"}
+    terminal = pexpect.spawn(
+        "bash",
+        ["--norc"],
+        env=env,
+        cwd=lab.work,
+        encoding="utf-8",
+        dimensions=(30, 100),
+        timeout=30,
+    )
+    terminal.delaybeforesend = None
+    terminal.expect_exact("outer> ")
+    terminal.sendline(f'gpud() {{ {shlex.join(lab.command)} "$@"; }}; modes=$(stty -g)')
+    terminal.expect_exact("outer> ")
+    yield terminal
+    terminal.close(force=True)
+
+
+def back_at_the_prompt(shell):
+    """The exit status, having checked that the terminal is as it was."""
+    shell.expect_exact("outer> ")
+    shell.sendline('echo "status=$?,$([ "$(stty -g)" = "$modes" ] && echo restored)."')
+    shell.expect(r"status=(\d+),restored\.")
+    return int(shell.match[1])
+
+
+def test_a_shell_has_its_card_job_control_and_the_window_size(shell):
+    shell.sendline("gpud run --card 1 PS1='in'ner'> ' bash --norc")
+    shell.expect_exact("inner> ")
+    shell.sendline("echo card=$CUDA_VISIBLE_DEVICES; stty size")
+    shell.expect("card=1\r\n30 100\r\n")
+    shell.setwinsize(40, 120)
+    shell.sendline("until stty size | grep '40 '; do sleep 0.05; done")
+    shell.expect("40 120")
+    shell.sendline("sh -c 'echo sleep$((1))ng; exec sleep 99'")
+    shell.expect("sleep1ng")
+    shell.sendcontrol("z")
+    shell.expect("Stopped")
+    shell.sendline("kill -9 %1; exit 7")
+    if shell.expect(["stopped jobs", "exit\r\n(?=outer)"]) == 0:
+        shell.sendline("exit 7")
+    assert back_at_the_prompt(shell) == 7
+
+
+def test_ctrl_c_reaches_the_program(shell, lab):
+    (lab.work / "train.py").write_text(
+        "import time\ntry:\n print('training'); time.sleep(99)\n"
+        "except KeyboardInterrupt:\n print('saved'); time.sleep(99)\n"
+    )
+    shell.sendline("gpud run python train.py")
+    shell.expect("training")
+    shell.sendintr()
+    shell.expect("saved")
+    shell.sendintr()
+    assert back_at_the_prompt(shell) == 130
+
+
+def test_pdb_works(shell, lab):
+    (lab.work / "bug.py").write_text("x = 6\nbreakpoint()\nprint('done')\n")
+    shell.sendline("gpud run python bug.py")
+    shell.expect_exact("(Pdb) ")
+    shell.sendline("p x * 7")
+    shell.expect("42")
+    shell.sendline("c")
+    shell.expect("done")
+    assert back_at_the_prompt(shell) == 0
+
+
+def test_only_terminals_are_relayed_so_pipelines_are_exact(shell, lab):
+    probe = "sh -c 'for n in 0 1 2; do [ -t $n ] && echo tty$n; done; seq 2'"
+    shell.sendline(f"gpud run {probe} > out; gpud run seq 5 6 | cat")
+    shell.expect("\n5\r\n6\r\n")
+    assert back_at_the_prompt(shell) == 0
+    assert (lab.work / "out").read_bytes() == b"tty0\ntty2\n1\n2\n"
+
+
+def test_the_last_of_a_burst_of_output_is_shown(shell):
+    shell.sendline("gpud run seq 20000")
+    shell.expect("\r\n19999\r\n20000\r\n")
+    assert back_at_the_prompt(shell) == 0
+
+
+def test_it_runs_in_the_background_without_taking_the_keyboard(shell, lab):
+    shell.sendline(f"gpud run sh -c '{gated('a', 'exit 3')}' &")
+    lab.pid_of("a")
+    shell.sendline("echo still $((1))n charge")
+    shell.expect("still 1n charge")
+    shell.expect_exact("outer> ")
+    lab.let_go("a")
+    shell.sendline("wait $!")
+    assert back_at_the_prompt(shell) == 3
+
+
+def test_closing_the_terminal_ends_the_run(shell, lab):
+    shell.sendline("gpud run PS1='in'ner'> ' bash --norc")
+    shell.expect_exact("inner> ")
+    shell.close(force=True)
+    assert lab.finished(1)["state"] in ("cancelled", "failed")
+
+
+def test_redirected_streams_pass_as_they_are(lab):
+    data = bytes(range(256)) * 1000
+    done = lab.gpud(
+        "run", "sh", "-c", "cat; echo err >&2; exit 9", input=data, text=False, status=9
+    )
+    assert (done.stdout, done.stderr.endswith(b"err\n")) == (data, True)
+    assert (lab.show(1)["kind"], lab.show(1)["exit_code"]) == ("run", 9)
+
+
+def test_exit_statuses(lab):
+    (lab.work / "data").touch()
+    (script := lab.work / "script").write_text("#!/no/such/shell\n")
+    script.chmod(0o755)
+    for arguments, status, message in [
+        (["sh", "-c", "kill -9 $$"], 137, ""),
+        (["--time", "0.2s", "sleep", "99"], 124, "time limit"),
+        (["./data"], 126, "not executable"),
+        (["nothing"], 127, "no program"),
+        (["./script"], 127, "cannot run its program"),
+        (["--gpus", "9", "true"], 125, "never be granted"),
+        (["--nonsense", "true"], 125, "No such option"),
+    ]:
+        assert message in lab.gpud("run", *arguments, status=status).stderr
+
+
+def test_it_waits_its_turn_and_outlasts_restarts_of_the_daemon(lab):
+    lab.hold("first", gpus=2)
+    run = lab.spawn(*lab.command, "run", "sh", "-c", gated("a", "exit 5"), stderr=subprocess.PIPE)
+    until(lambda: len(lab.client.queue()) == 2)
+    lab.kill()
+    lab.start().let_go("first")
+    lab.pid_of("a")
+    lab.kill()
+    lab.let_go("a")
+    assert b"Job 2 is queued" in run.communicate(timeout=30)[1]
+    assert run.returncode == 5
+    assert lab.start().finished(2)["exit_code"] == 5
+
+
+def test_a_cancelled_run_says_so(lab):
+    lab.hold("first", gpus=2)
+    run = lab.spawn(*lab.command, "run", "true", stderr=subprocess.PIPE)
+    until(lambda: len(lab.client.queue()) == 2)
+    lab.client.cancel([2])
+    assert b"was cancelled" in run.communicate(timeout=30)[1]
+    assert run.returncode == 125
+
+
+KILL_AT = """
+import os, sys, gpud.cli.run, gpud.cli.terminal, gpud.cli.main
+module, name, number = sys.argv[1:4]
+def die(*_):
+    os.kill(os.getpid(), int(number))
+setattr(sys.modules[module], name, die)
+sys.argv[1:] = ["run", "--gpus", "2", "sleep", "999"]
+gpud.cli.main.main()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_killed_at_any_step_of_its_start_it_gives_the_cards_back(lab, number):
+    steps = [("run", "_await_supervisor"), ("run", "relay"), ("terminal", "_signals")]
+    for job, (module, name) in enumerate(steps, start=1):
+        command = (sys.executable, "-c", KILL_AT, f"gpud.cli.{module}", name, str(int(number)))
+        assert lab.spawn(*command, stderr=subprocess.DEVNULL).wait(30) in (-number, 128 + number)
+        assert lab.client.wait(job, timeout=20)["reason_code"] == "caller_gone"
+    assert not [p for p in lab.processes() if p.name() == "sleep"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_killed_while_waiting_or_running_it_leaves_nothing(lab, number):
+    running = lab.spawn(*lab.command, "run", "--gpus", "2", "sh", "-c", gated("a"))
+    pid = lab.pid_of("a")
+    waiting = lab.spawn(*lab.command, "run", "true")
+    until(lambda: len(lab.client.queue()) == 2)
+    waiting.send_signal(number)
+    assert (lab.finished(2)["reason_code"], lab.show(2)["started_at"]) == ("caller_gone", None)
+    running.send_signal(number)
+    lab.finished(1)
+    assert not is_alive(pid)

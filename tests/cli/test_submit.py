@@ -1,0 +1,135 @@
+import json
+import os
+import re
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def submit(box, *arguments, **options):
+    done = box.gpud("submit", *arguments, **options)
+    assert re.fullmatch(r"\d+\n", os.fsdecode(done.stdout))
+    return int(done.stdout)
+
+
+def test_arguments_arrive_unchanged(lab):
+    job = submit(lab, "printf", "[%s]", "a b", "", "$HOME", "it's", "{lr}", "--gpus", "--", "-h")
+    assert lab.output(job) == "[a b][][$HOME][it's][{lr}][--gpus][--][-h]"
+
+
+def test_the_job_runs_in_the_submitters_venv_with_variables_whole(lab):
+    venv = lab.work / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    env = {"PATH": f"{venv}/bin:/usr/bin", "NOTES": "one\ntwo = 2\n"}
+    code = "import os, sys; print(sys.prefix, repr(os.environ['NOTES']))"
+    assert lab.output(submit(lab, "python", "-c", code, env=env)) == f"{venv} 'one\\ntwo = 2\\n'\n"
+
+
+def test_bytes_that_are_not_utf8_work_everywhere(lab):
+    folder = os.fsencode(lab.work) + b"/caf\xe9"
+    os.mkdir(folder)
+    arguments = ("--output", b"\xff.log", "--name", b"n\xfe", b"A=\xfd", "sh", "-c")
+    line = 'printf "%s " "$0" "$A" "$B" "$PWD"'
+    job = submit(lab, *arguments, line, b"\xfc", cwd=folder, env={"B": b"\xfb"})
+    assert lab.finished(job)["name"] == r"n\xfe"
+    assert lab.gpud("logs", str(job), text=False).stdout == b"\xfc \xfd \xfb " + folder + b" "
+    assert r"\xfc" in lab.gpud("show", str(job)).stdout
+
+
+def test_the_environment_is_the_submitters_plus_gpuds_own(lab):
+    job = submit(lab, "--card", "1", "env", "-0", env={"LANG": "C", "CUDA_VISIBLE_DEVICES": "7"})
+    env = dict(entry.split("=", 1) for entry in lab.output(job).split("\0")[:-1])
+    port = int(env["GPUD_PORT"])
+    assert env.pop("GPUD_ATTEMPT")
+    assert env == lab.env | {
+        "LANG": "C",
+        "CUDA_VISIBLE_DEVICES": "1",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "GPUD_JOB_ID": str(job),
+        "GPUD_GPU_UUIDS": "GPU-simulated-1",
+        "GPUD_PORT": str(port),
+        "MASTER_PORT": str(port + 1),
+        "PET_MASTER_PORT": str(port + 1),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def test_a_shell_line_takes_leading_variables_and_the_umask(lab):
+    job = submit(lab, "--output", "out", "-c", "echo $A | tr a b; umask", "A=a", umask=0o027)
+    assert lab.output(job) == "b\n0027\n"
+    assert stat.S_IMODE((lab.work / "out").stat().st_mode) == 0o640
+    assert lab.output(submit(lab, "--output", "out", "echo", "more")) == "b\n0027\nmore\n"
+
+
+def test_the_default_log_is_private_and_named_for_this_host_and_install(lab):
+    job = lab.finished(submit(lab, "sh", "-c", "umask; echo err >&2; cat", umask=0o002))
+    log = Path(job["log"])
+    assert log.read_text() == "0002\nerr\n"
+    assert re.fullmatch(
+        rf"{lab.work}/.local/state/gpud/logs/{job['host']}-[0-9a-f]{{8}}/1.log", str(log)
+    )
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (log, log.parent)] == [0o600, 0o700]
+
+
+def test_request_flags_reach_the_daemon(box):
+    box.cards = "RTX3090,2xA100,A100:1g.5gb"
+    box.start()
+    flags = (
+        "--gpus",
+        "2",
+        "--gpu-mem",
+        "30 gb",
+        "--model",
+        "a100",
+        "--time",
+        "1:30:00",
+        "--cpus",
+        "1",
+    )
+    job = box.finished(submit(box, *flags, "--mem", "1G", "true"))
+    assert [gpu["index"] for gpu in job["gpus"]] == [1, 2]
+    asked = {"gpus": 2, "gpu_mem": 30 * 2**30, "model": "a100", "time_limit": 5400, "cpus": 1}
+    assert job["request"] == asked | {"mem": 2**30, "mig": None, "cards": []}
+    for flags, visible in ((("--mig", "1g.5gb"), "MIG-simulated-3-0"), (("--gpus", "0"), "")):
+        assert box.output(submit(box, *flags, "printenv", "CUDA_VISIBLE_DEVICES")) == f"{visible}\n"
+
+
+def test_bad_input_names_the_cause_and_queues_nothing(lab):
+    (lab.work / "train.py").touch()
+    for arguments, status, cause in [
+        (["--gpus", "5", "true"], 1, "5 cards can never be granted here\nThis box has 2 x"),
+        (["--gpus", "2", "--mig", "1g.5gb", "true"], 2, "one slice"),
+        (["--gpus", "two", "true"], 2, "--gpus"),
+        (["--gpu", "1", "true"], 2, "No such option"),
+        (["--time", "90", "true"], 2, "--time: '90' is ambiguous"),
+        (["--name", "x" * 201, "true"], 2, "1 to 200 characters"),
+        (["--output", "missing/out", "true"], 1, "'missing' does not exist"),
+        (["--in", "9", "true"], 1, "there is no job 9"),
+        (["pyhton", "train.py"], 1, "no program 'pyhton' on your PATH"),
+        (["python train.py | tee x"], 1, "use -c: gpud submit -c 'python train.py | tee x'"),
+        (["train.py"], 1, "write `python ./train.py`"),
+        (["./train.py"], 1, "not executable"),
+        (["-c", "python", "train.py"], 2, "put it in quotes"),
+        (["A=1"], 2, "no command"),
+    ]:
+        done = lab.gpud("submit", *arguments, status=status)
+        assert cause in done.stderr
+        assert (done.stdout, done.stderr.count("\n") <= 2) == ("", True)
+    assert json.loads(lab.gpud("queue", "--all", "--json").stdout) == []
+    assert list((lab.state / "spool").iterdir()) == []
+
+
+@pytest.mark.parametrize(("verb", "status"), [("submit", 1), ("run", 125)])
+def test_with_no_daemon_it_says_how_to_start_one(box, verb, status):
+    assert "daemon is not running" in box.gpud(verb, "true", status=status).stderr
+
+
+def test_submit_imports_nothing_heavy_and_says_that_cards_are_simulated(lab):
+    stderr = lab.gpud("submit", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = set(re.findall(r"\| +(\w+)", stderr))
+    assert "typer" in imported
+    assert not imported & {"aiohttp", "sqlalchemy", "rich", "asyncio", "msgspec", "pydantic"}
+    assert "simulated" in stderr

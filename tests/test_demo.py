@@ -1,0 +1,36 @@
+import re
+import signal
+import subprocess
+
+from tests.harness.waiting import until
+
+
+def test_the_demo_is_a_busy_lab_that_takes_real_jobs_and_cleans_up(box):
+    (scratch := box.folder / "tmp").mkdir()
+    del box.env["GPUD_SOCKET"]
+    box.env |= {"XDG_RUNTIME_DIR": str(box.folder), "TMPDIR": str(scratch)}
+    demo = box.spawn(
+        *box.command, "demo", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE, text=True
+    )
+    welcome = ""
+    while "Ctrl-C" not in welcome:
+        line = demo.stdout.readline()
+        assert line
+        welcome += line
+    box.address = re.search(r"http://(\S+)/metrics", welcome)[1]
+    box.env |= dict(re.findall(r"export (GPUD_SOCKET)=(\S+)", welcome))
+
+    until(
+        lambda: (
+            len({s.labels["user"] for s in box.series("gpud_jobs", state="running") if s.value})
+            == 4
+        )
+    )
+    assert {s.labels["simulated"] for s in box.series("gpud_gpu_info")} == {"true"}
+    job = box.gpud("submit", "--mig", "2g.10gb", "echo", "hello").stdout.strip()
+    assert box.gpud("logs", "-f", job).stdout == "hello\n"
+
+    demo.send_signal(signal.SIGINT)
+    assert demo.wait(30) == 0
+    assert box.processes() == []
+    assert [*scratch.iterdir(), *box.work.iterdir(), *(box.folder / "gpud").iterdir()] == []
