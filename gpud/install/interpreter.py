@@ -20,12 +20,12 @@ def provide(release: Path) -> Path:
     running = Path(sys.executable).resolve()
     for python in (Path("/usr/bin", name).resolve(), running):
         # An earlier release's copy will be removed with that release.
-        if not python.is_relative_to(release.parent) and _is_sound(python, release):
+        if not python.is_relative_to(release.parent) and is_sound(python, release):
             return python
     copy = release / "python"
     copy_tree(Path(sys.base_prefix, "lib"), copy / "lib", _NOT_NEEDED)
     copy_file(running, copy / "bin" / name)
-    if not _is_sound(copy / "bin" / name, release):
+    if not is_sound(copy / "bin" / name, release):
         raise GpudError(
             f"the Python in {sys.base_prefix} is not root's alone, and does not work once moved\n"
             "Use one of uv's: uv sync --managed-python && sudo .venv/bin/gpud install"
@@ -53,7 +53,7 @@ def copy_tree(
                 copy_file(path, target / path.relative_to(source))
 
 
-def _is_sound(python: Path, release: Path) -> bool:
+def is_sound(python: Path, release: Path) -> bool:
     """Whether it has the modules that gpud needs, and loads nothing that a user could replace."""
 
     def trusted(path: Path) -> bool:

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from gpud.install import doctor
+from gpud.install.layout import Layout
+from gpud.model.card import Readings, Sample
+from gpud.model.reason import Reason
+from tests.harness.build import card
+from tests.harness.driver import geforce
+
+SOUND = {
+    "run/systemd/system/x": "",
+    "run/dbus/system_bus_socket": "",
+    "sys/fs/cgroup/cgroup.controllers": "cpu io memory",
+    "sys/fs/selinux/enforce": "0",
+}
+
+
+@pytest.mark.parametrize(
+    ("check", "change", "fix"),
+    [
+        (doctor.cgroups, {}, None),
+        (doctor.cgroups, {"run/systemd/system/x": None}, "under systemd"),
+        (doctor.cgroups, {"sys/fs/cgroup/cgroup.controllers": None}, "unified_cgroup_hierarchy"),
+        (doctor.cgroups, {"sys/fs/cgroup/cgroup.controllers": "cpu"}, "cgroup_disable"),
+        (doctor.cgroups, {"run/dbus/system_bus_socket": None}, "Install dbus"),
+        (doctor.selinux, {}, None),
+        (doctor.selinux, {"sys/fs/selinux/enforce": "1"}, "restorecon"),
+    ],
+)
+def test_what_the_file_system_shows(tmp_path, check, change, fix):
+    for name, text in (SOUND | change).items():
+        if text is not None:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+    finding = check(Layout(tmp_path))
+    assert finding.status == ("warning" if fix else "ok")
+    assert (fix or "") in (finding.fix or "")
+
+
+@pytest.mark.parametrize(
+    ("finding", "status", "fix"),
+    [
+        (doctor.driver(Sample(fault=Reason("driver_upgraded", ""))), "problem", "reboot"),
+        (
+            doctor.driver(Sample((card(0),), card_faults={1: Reason("lost", "")})),
+            "problem",
+            "dmesg",
+        ),
+        (
+            doctor.persistence(Sample((card(0, readings=Readings(persistence_mode=False)),))),
+            "warning",
+            "-pm 1",
+        ),
+        (doctor.remove_ipc("b true"), "warning", "RemoveIPC=no"),
+        (doctor.disk("/", 2**29), "warning", "Free some space"),
+        (doctor.disk("/", 2**20), "problem", "Free some space"),
+    ],
+)
+def test_each_fault_has_a_fix(finding, status, fix):
+    assert (finding.status, fix in finding.fix) == (status, True)
+
+
+def test_the_command_fails_only_for_a_problem(box, plug_in):
+    env = plug_in(geforce()).env
+
+    def statuses(status):
+        findings = json.loads(box.gpud("doctor", "--json", env=env, status=status).stdout)
+        return {finding["check"]: finding["status"] for finding in findings}
+
+    assert statuses(1)["socket"] == "problem"
+    box.start()
+    assert {"driver": "ok", "socket": "ok"}.items() <= statuses(0).items()
+    assert max(map(len, box.gpud("doctor", env=env).stdout.splitlines())) <= 80

@@ -1,0 +1,105 @@
+"""What can be checked without systemd. tests/vm does the rest."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpud import config
+from gpud.install import interpreter, programs, release, steps, survey
+from gpud.install.layout import Layout
+from gpud.model.errors import GpudError, Refused
+from tests.harness.driver import geforce
+from tests.harness.needs import need
+
+
+@pytest.fixture
+def layout(tmp_path):
+    (tmp_path / "run/systemd/system").mkdir(parents=True)
+    return Layout(tmp_path)
+
+
+def put(layout, path, text):
+    layout.at(path).parent.mkdir(parents=True, exist_ok=True)
+    layout.at(path).write_bytes(text.encode())
+    return layout.at(path)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/etc/systemd/system/gpud.service",
+        "/lib/systemd/system/gpud.service",
+        "/usr/local/bin/gpud",
+        "/usr/sbin/gpud",
+        "/opt/gpud/gpud",
+    ],
+)
+def test_another_programs_file_is_neither_overwritten_nor_removed(layout, path):
+    put(layout, path, "someone else's")
+    with pytest.raises(Refused, match=r"belongs to another program.*\nleptonai/gpud"):
+        steps.install(layout, None)
+    assert steps.uninstall(layout) == []
+
+
+def test_a_bad_config_or_no_systemd_stops_it_before_any_change(layout, tmp_path):
+    with pytest.raises(Refused, match="does not run systemd"):
+        steps.install(Layout(tmp_path / "bare"), None)
+    put(layout, "/etc/gpud/config.toml", "[job]")
+    with pytest.raises(config.ConfigError, match="unknown section"):
+        steps.install(layout, None)
+
+
+@pytest.mark.parametrize("before", [None, '\ufeff# ours\r\n[jobs]\r\nkill_grace = "1m"\r\n'])
+def test_listen_is_written_into_the_config_beside_what_was_there(layout, before):
+    if before:
+        put(layout, "/etc/gpud/config.toml", before)
+    for step in steps.install(layout, config.Address("::", 9999)):
+        if "config" in step.description or "listener" in step.description:
+            step.do()
+    loaded = config.load(layout.config)
+    assert (loaded.server.listen, loaded.jobs.kill_grace) == (("::", 9999), 60 if before else 30)
+    assert ("# ours" if before else "#kill_grace") in layout.config.read_text()
+
+
+def test_only_releases_that_nothing_uses_are_removed(layout, box):
+    for name in ("old", "in-use", "new"):
+        (layout.releases / name).mkdir(parents=True)
+    layout.current.symlink_to(layout.releases / "new")
+    waiting = box.spawn(
+        "sh", "-c", "echo; read _", layout.releases / "in-use/x", stdin=-1, stdout=-1
+    )
+    waiting.stdout.readline()
+    release.remove_unused(layout)
+    assert {path.name for path in layout.releases.iterdir()} == {"in-use", "new"}
+
+
+def test_a_python_that_users_can_change_is_not_trusted(public_gpud, box):
+    system = Path("/usr/bin/python3").resolve()
+    need(system.exists(), "needs the system's python3")
+    interpreter.copy_file(system, in_tmp := box.folder / "python3")
+    assert interpreter.is_sound(system, box.work)
+    assert not interpreter.is_sound(in_tmp, box.work)
+
+
+def test_the_copy_stands_alone_with_its_data(public_gpud):
+    home = public_gpud.parents[1]
+    code = "import gpud.install.layout as it, typer; print(it.shipped('systemd'), typer.__file__)"
+    paths = subprocess.check_output([home / "bin/python", "-I", "-c", code], text=True).split()
+    assert [Path(path).is_relative_to(home) and Path(path).exists() for path in paths] == [True] * 2
+    assert (home / "grafana/gpud.json").is_file()
+
+
+def test_a_dry_run_lists_what_is_on_the_cards(plug_in, box, monkeypatch):
+    driver = plug_in(geforce(), geforce())
+    driver.add_process(1, pid := box.spawn("sleep", "99").pid, mib=2048)
+    for name, value in driver.env.items():
+        monkeypatch.setenv(name, value)
+    (line,) = survey.occupants(survey.read_cards(timeout=10))
+    assert line.startswith(f"card 1: pid {pid}, sleep of ")
+    assert line.endswith(", 2G")
+
+
+def test_a_program_that_fails_is_quoted():
+    with pytest.raises(GpudError, match="sh failed: the cause"):
+        programs.run("sh", "-c", "echo first >&2; echo the cause >&2; exit 1")

@@ -1,0 +1,73 @@
+"""A virtual machine with no network, under software emulation, and a shell inside it."""
+
+import json
+import shlex
+import socket
+import subprocess
+from pathlib import Path
+
+from tests.harness.needs import need_program
+from tests.harness.waiting import until
+
+PATIENCE = 900
+
+
+class Machine:
+    """`payload` appears as the second disk. Nothing is written to the cached image."""
+
+    def __init__(self, folder, payload):
+        build = Path(__file__).with_name("build-image.sh")
+        image = Path(subprocess.check_output([build], text=True).strip())
+        subprocess.run(
+            [need_program("mke2fs"), "-q", "-t", "ext4", "-d", payload, folder / "payload", "1G"],
+            check=True,
+        )
+        self.console = folder / "console"
+        self._qemu = subprocess.Popen(
+            [
+                *(need_program("qemu-system-x86_64"), "-accel", "tcg", "-cpu", "max", "-smp", "2"),
+                *("-m", "2G", "-nic", "none", "-nodefaults", "-display", "none", "-snapshot"),
+                *("-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
+                *("-append", "console=ttyS0 mitigations=off"),
+                *("-drive", f"file={image}/disk.img,format=raw,if=virtio"),
+                *("-drive", f"file={folder}/payload,format=raw,if=virtio"),
+                *("-serial", f"file:{self.console}", "-serial", f"unix:{folder}/agent,server=on"),
+            ]
+        )
+        self._line = socket.socket(socket.AF_UNIX)
+        until(lambda: self._line.connect_ex(f"{folder}/agent") == 0)
+        self._line.settimeout(PATIENCE)
+        self._answers = self._line.makefile("rb")
+
+    def await_boot(self):
+        while b'"booted"' not in self._read():
+            pass
+
+    def sh(self, line, *, user=None, status=0):
+        """The line's stdout and stderr together."""
+        if user is not None:
+            line = f"cd ~{user} && runuser -u {user} -- bash -c {shlex.quote(line)}"
+        self._line.sendall(json.dumps(line).encode() + b"\n")
+        answer = json.loads(self._read())
+        assert status in (None, answer["status"]), f"{line}\n{answer['output']}"
+        return answer["output"].strip()
+
+    def until(self, line, **options):
+        """Wait for the line to succeed."""
+        loop = f"until {line}; do sleep 0.3; done"
+        return self.sh(f"timeout 240 bash -c {shlex.quote(loop)}", **options)
+
+    def reboot(self, how="systemctl reboot"):
+        self._line.sendall(json.dumps(how).encode() + b"\n")
+        self.await_boot()
+
+    def close(self):
+        self._qemu.kill()
+        self._qemu.wait()
+        self._answers.close()
+        self._line.close()
+
+    def _read(self):
+        line = self._answers.readline()
+        assert line, self.console.read_text()[-3000:]
+        return line

@@ -1,0 +1,221 @@
+"""gpud as root under a real systemd, from the built wheel. The driver is the stub, and the cards'
+device nodes have no driver: an open that the fence allows fails with ENXIO, and one that it stops
+with EPERM. The tests share one machine, and the last one uninstalls."""
+
+import json
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness.box import gated
+from tests.harness.driver import Driver, geforce
+from tests.harness.needs import need, need_program, need_root
+from tests.vm.machine import Machine
+
+pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
+
+PROJECT = Path(__file__).parents[2]
+FROM_WHEEL = "/mnt/venv/bin/python -m gpud"
+PREPARE = """
+set -e
+useradd -m alice && useradd -m bob
+mount /dev/vdb /mnt && chown -R alice /mnt/venv
+cp /mnt/libnvidia-ml.so.1 /usr/lib && cp /mnt/nvml /etc/nvml-stub && ldconfig
+printf 'c /dev/nvidia%s 0666 - - - 195:%s\\n' 0 0 1 1 ctl 255 > /etc/tmpfiles.d/nvidia.conf
+echo 'c /dev/other 0666 - - - 231:0' >> /etc/tmpfiles.d/nvidia.conf
+systemd-tmpfiles --create nvidia.conf
+"""
+TRY_NODES = "for node in nvidia0 nvidia1 nvidiactl other; do cat /dev/$node 2>&1; done"
+ALLOWED, FENCED = "No such device or address", "Operation not permitted"
+
+
+@pytest.fixture(scope="module")
+def payload(tmp_path_factory, stub_library):
+    """A user's venv with the wheel in it. The VM has this host's Debian, and so its Python."""
+    need_root()
+    need(platform.machine() == "x86_64", "needs an x86-64 host")
+    need_program("debootstrap")
+    folder = tmp_path_factory.mktemp("payload")
+    folder.chmod(0o755)
+    pip = (sys.executable, "-m", "pip", "-q")
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, PROJECT], check=True)
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    install = ("install", "-c", PROJECT / "constraints.txt", *folder.glob("*.whl"))
+    subprocess.run([*pip, "--python", folder / "venv/bin/python", *install], check=True)
+    shutil.copy(stub_library / "libnvidia-ml.so.1", folder)
+    Driver(stub_library, folder / "nvml", [geforce(), geforce()])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory, payload):
+    made = Machine(tmp_path_factory.mktemp("vm"), payload)
+    try:
+        made.await_boot()
+        made.sh(PREPARE)
+        assert "Would copy gpud to /opt/gpud" in made.sh(f"{FROM_WHEEL} install --dry-run")
+        made.sh("test ! -e /opt/gpud")
+        said = made.sh(f"umask 077; {FROM_WHEEL} install --listen 0.0.0.0:19835")
+        assert '- targets: ["box:19835"]' in said
+        yield made
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def vm(machine):
+    yield machine
+    print(machine.sh("journalctl -n 60 --no-pager", status=None))
+
+
+def submit(vm, user, line, flags=""):
+    quoted = line.replace("'", "'\\''")
+    return int(vm.sh(f"gpud submit {flags} sh -c '{quoted}' 2>/dev/null", user=user))
+
+
+def hold(vm, user, name, flags="", first=":", then="exit 0"):
+    job = submit(vm, user, f"{first}; {gated(name, then).replace('0.02', '0.5')}", flags)
+    vm.until(f"test -s {name}.pid", user=user)
+    return job
+
+
+def show(vm, job):
+    return json.loads(vm.sh(f"gpud show {job} --json"))
+
+
+def finished(vm, job):
+    return json.loads(vm.sh(f"gpud wait {job} --json 2>/dev/null", status=None))[0]
+
+
+def opens(output):
+    return [line.rpartition(": ")[2] for line in output.splitlines() if line.startswith("cat:")]
+
+
+def test_the_install_is_roots_alone_and_the_doctor_finds_no_problem(vm):
+    assert vm.sh("find /opt/gpud ! -type l ! \\( -user root -perm -o=r ! -perm /go=w \\)") == ""
+    assert vm.sh("systemd-analyze verify gpud.service gpud.socket") == ""
+    findings = {
+        f["check"]: f["status"] for f in json.loads(vm.sh("gpud doctor --json", user="bob"))
+    }
+    assert findings.pop("RemoveIPC") == "warning"
+    assert set(findings.values()) == {"ok"}
+    assert json.loads(vm.sh("PYTHONHOME=/nowhere gpud status --json", user="bob"))["fenced"]
+    assert "gpud_gpu_up" in vm.sh("busybox wget -qO- http://127.0.0.1:19835/metrics")
+
+
+def test_each_user_can_open_only_their_own_card(vm):
+    report = (
+        "echo visible=$CUDA_VISIBLE_DEVICES files=$(ulimit -n) oom=$(cat /proc/self/oom_score_adj)"
+    )
+    first = hold(vm, "alice", "a", "--card 0", first=f"{TRY_NODES}; {report}")
+    second = submit(vm, "bob", f"{TRY_NODES}; {report}; id -un")
+    # Card 0 has minor 1.
+    output = vm.sh(f"gpud logs -f {second}", user="bob")
+    assert opens(output) == [ALLOWED, FENCED, ALLOWED, ALLOWED]
+    assert output.endswith("visible=0 files=65536 oom=0\nbob")
+    assert "a.go" not in vm.sh("systemctl show 'gpud-job-*'", user="bob")
+    vm.sh("touch a.go", user="alice")
+    assert opens(vm.sh(f"gpud logs -f {first}", user="alice")) == [
+        FENCED,
+        ALLOWED,
+        ALLOWED,
+        ALLOWED,
+    ]
+    vm.until("! systemctl list-units --all 'gpud-job-*' | grep gpud-job")
+
+
+def test_a_run_has_a_terminal_and_is_fenced_too(vm):
+    on_terminal = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) >> 8)"
+    command = f"gpud run --gpus 0 sh -c '{TRY_NODES}; echo controlling > /dev/tty; exit 6'"
+    output = vm.sh(f"python3 -c '{on_terminal}' {command}", user="bob", status=6)
+    assert opens(output) == [FENCED, FENCED, ALLOWED, ALLOWED]
+    assert "controlling" in output
+
+
+@pytest.mark.parametrize(
+    "hog", ["python3 -c 'bytearray(10**9)'; echo survived", "cat /dev/zero > /dev/shm/hog"]
+)
+def test_a_job_over_its_memory_is_killed_whole_and_told_so(vm, hog):
+    job = finished(vm, submit(vm, "alice", hog, "--mem 64M"))
+    vm.sh("rm -f /dev/shm/hog")
+    assert (job["state"], job["signal"]) == ("failed", 9)
+    assert job["reason"] == "ran out of memory: it had --mem 64M"
+
+
+def test_cpus_are_limited(vm):
+    job = submit(
+        vm, "alice", "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/../cpu.max", "--cpus 1"
+    )
+    assert vm.sh(f"gpud logs -f {job}", user="alice") == "100000 100000"
+
+
+def test_jobs_and_fences_outlast_a_restart_a_kill_and_an_upgrade(vm):
+    job = hold(vm, "alice", "b", "--gpus 2", then="exit 7")
+    waiting = submit(vm, "bob", "true")
+    old = vm.sh("readlink /opt/gpud/current")
+    vm.sh("systemctl restart gpud && systemctl daemon-reexec && systemctl reload gpud")
+    vm.sh("kill -9 $(systemctl show -P MainPID gpud)")
+    assert show(vm, job)["state"] == "running", "the command waits through the restart"
+
+    vm.sh("sed -i 's/^__version__ = .*/__version__ = \"99\"/' /mnt/venv/lib/*/*/gpud/__init__.py")
+    vm.sh(f"{FROM_WHEEL} install && test -d {old}")
+    assert json.loads(vm.sh("gpud status --json"))["version"] == "99"
+    assert [show(vm, i)["state"] for i in (job, waiting)] == ["running", "pending"]
+    assert "0.0.0.0:19835" in vm.sh("grep ^listen /etc/gpud/config.toml")
+    vm.sh("touch b.go", user="alice")
+    assert (finished(vm, job)["exit_code"], finished(vm, waiting)["state"]) == (7, "succeeded")
+
+
+def test_a_killed_supervisor_leaves_its_job_running_and_fenced(vm):
+    job = hold(vm, "bob", "c", "--card 0", then=TRY_NODES)
+    vm.sh(f"kill -9 $(systemctl show -P MainPID 'gpud-job-{job}-*')")
+    vm.until(f"gpud show {job} | grep -q 'supervisor died'")
+    vm.sh("systemctl daemon-reload; touch ~bob/c.go")
+    output = vm.sh(f"gpud logs -f {job}", user="bob", status=125)
+    assert opens(output) == [FENCED, ALLOWED, ALLOWED, ALLOWED]
+
+
+def test_a_step_of_the_real_clock_ends_nothing(vm):
+    reservation = vm.sh("gpud reserve --time 1h 2>/dev/null", user="alice")
+    job = hold(vm, "bob", "d", "--time 1h")
+    vm.sh("date -s '+2 days'")
+    vm.until("journalctl -u gpud | grep -q 'clock was stepped'")
+    assert [show(vm, i)["state"] for i in (reservation, job)] == ["running", "running"]
+    assert all(user["total_seconds"] < 7200 for user in json.loads(vm.sh("gpud fairshare --json")))
+    vm.sh(f"date -s '-2 days'; gpud cancel {reservation} {job}")
+
+
+@pytest.mark.parametrize(
+    ("how", "log"), [("systemctl reboot", "checkpoint"), ("sync; echo b > /proc/sysrq-trigger", "")]
+)
+def test_a_reboot_loses_running_jobs_with_that_reason_and_keeps_the_queue(vm, how, log):
+    name = f"e{len(log)}"
+    job = hold(
+        vm,
+        "alice",
+        name,
+        "--gpus 2",
+        first="exec 2>/dev/null; trap 'sleep 2; echo checkpoint; exit' TERM",
+    )
+    waiting = [submit(vm, "bob", "echo ran") for _ in range(2)]
+    vm.reboot(how)
+    assert [vm.sh(f"gpud logs -f {i} 2>/dev/null", user="bob") for i in waiting] == ["ran", "ran"]
+    assert (show(vm, job)["state"], show(vm, job)["reason_code"]) == ("lost", "reboot")
+    assert vm.sh(f"gpud logs {job}", user="alice") == log
+
+
+def test_uninstall_keeps_the_data_and_running_jobs_for_the_next_install(vm):
+    job = hold(vm, "alice", "f", then="exit 5")
+    vm.sh("gpud uninstall")
+    left = (
+        "ls -d /opt/gpud /usr/local/bin/gpud /run/gpud/* /etc/systemd/system/{,*/}gpud* 2>/dev/null"
+    )
+    assert vm.sh(left, status=2) == ""
+    vm.sh("touch ~alice/f.go")
+    vm.until("! pgrep -f 'runner/[s]upervisor.py'")
+    vm.sh(f"mountpoint -q /mnt || mount /dev/vdb /mnt; {FROM_WHEEL} install")
+    assert finished(vm, job)["exit_code"] == 5
