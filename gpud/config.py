@@ -1,11 +1,13 @@
 """TOML to typed settings. config.example.toml explains each one."""
 
 import difflib
+import grp
 import json
 import math
+import pwd
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -206,6 +208,21 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8: save the file as UTF-8") from None
+
+
+def unknown_names(config: Config) -> Iterator[str]:
+    """Not errors: the account may be yet to come, or its directory may be down."""
+    group = config.server.admin_group
+    for key, names, look_up in (
+        ("server.admin_group", [] if group is None else [group], grp.getgrnam),
+        ("users", config.users, pwd.getpwnam),
+        ("outside.ignore_users", sorted(config.outside.ignore_users), pwd.getpwnam),
+    ):
+        for name in names:
+            try:
+                look_up(name)
+            except (KeyError, ValueError):
+                yield f"{key}: this box knows no {name!r}, so that setting does nothing"
 
 
 def _config(document: dict[str, Any]) -> Config:

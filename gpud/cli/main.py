@@ -76,6 +76,9 @@ def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     verb = arguments[0] if arguments and arguments[0] in VERBS else None
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # A shell ends its loop or script only if the command died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         if sys.platform != "linux":
             raise GpudError("gpud runs on Linux only")
@@ -90,8 +93,6 @@ def main() -> NoReturn:
         status = 2 if isinstance(error, BadInput) else 1
         if _reports_a_job(arguments):
             status = getattr(error, "status", GPUD_STATUS)
-    except (KeyboardInterrupt, typer.Abort):
-        status = 128 + signal.SIGINT
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     sys.exit(status or 0)

@@ -1,12 +1,13 @@
 import contextlib
 import os
 import select
+import signal
 import socket
 
 import typer
 
 from gpud.cli import console, invocation, options, words
-from gpud.cli.terminal import relay
+from gpud.cli.terminal import relay, share_interrupt
 from gpud.client import Client, Json, is_final, new_key
 from gpud.model.errors import GpudError, Unreachable
 from gpud.model.locations import run_address
@@ -58,8 +59,11 @@ def run(
         console.note_simulation(client)
         supervisor = _await_supervisor(listener, client.socket_path, job)
     with supervisor:
-        record = relay(supervisor)
-    raise typer.Exit(_conclude(client.socket_path, job, record))
+        record, interrupt_typed = relay(supervisor)
+    status = _conclude(client.socket_path, job, record)
+    if record and record.get("signal") == signal.SIGINT:
+        share_interrupt(typed=interrupt_typed)
+    raise typer.Exit(status)
 
 
 def _await_supervisor(listener: socket.socket, socket_path: str, job: Json) -> socket.socket:

@@ -14,10 +14,10 @@ import socket
 import termios
 import tty
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_OUTPUT_MODES = 1
+_OUTPUT_MODES, _CHARACTERS = 1, 6
 _CHUNK = 65536
 # `fg` sends no signal to a job that is running, so one in the background has to look.
 _FOREGROUND_POLL = 0.25
@@ -31,6 +31,7 @@ class _Pty:
         self._alone = terminals == [0, 1, 2]
         self._saved: list[Any] | None = None
         self._typed = b""
+        self.interrupt_typed = False
         # Our copy of the slave stays open, or the master would hang up when the job closed its own.
         self.master, self.slave = os.openpty()
         os.set_blocking(self.master, False)
@@ -71,6 +72,8 @@ class _Pty:
             self._typed = os.read(0, _CHUNK)
             if not self._typed:
                 raise ConnectionResetError
+            assert self._saved is not None
+            self.interrupt_typed |= self._saved[_CHARACTERS][termios.VINTR] in self._typed
         if self._typed:
             with contextlib.suppress(BlockingIOError):
                 self._typed = self._typed[os.write(self.master, self._typed) :]
@@ -103,8 +106,13 @@ class _Pty:
             return True  # Not our controlling terminal, so job control does not apply.
 
 
-def relay(supervisor: socket.socket) -> dict[str, Any] | None:
-    """Returns the job's exit record, or None if the supervisor or the terminal went away."""
+class Ended(NamedTuple):
+    record: dict[str, Any] | None
+    """None if the supervisor or the terminal went away."""
+    interrupt_typed: bool
+
+
+def relay(supervisor: socket.socket) -> Ended:
     terminals = [fd for fd in range(3) if os.isatty(fd)]
     pty = _Pty(terminals) if terminals else None
     streams = [pty.slave if pty and fd in terminals else fd for fd in range(3)]
@@ -114,12 +122,24 @@ def relay(supervisor: socket.socket) -> dict[str, Any] | None:
         if (message := supervisor.recv(4096)) == b"started":
             with _signals() as signals:
                 message = _relay(supervisor, pty, signals)
-        return dict(json.loads(message)) if message else None
     except (OSError, termios.error):
-        return None
+        message = b""
     finally:
         if pty:
             pty.close()
+    return Ended(json.loads(message) if message else None, bool(pty and pty.interrupt_typed))
+
+
+def share_interrupt(*, typed: bool) -> None:
+    """The job died of SIGINT. Let the calling shell see that, so that it ends its loop too."""
+    if os.getsid(0) == os.getpid():
+        return
+    if typed:
+        # Raw mode kept it from the rest of our process group.
+        os.killpg(0, signal.SIGINT)
+    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+        if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+            signal.raise_signal(signal.SIGINT)
 
 
 def _relay(supervisor: socket.socket, pty: _Pty | None, signals: int) -> bytes:

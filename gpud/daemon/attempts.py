@@ -7,14 +7,16 @@ from collections.abc import Callable, Collection, Iterable
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
-from gpud.model.job import Job, Kind
+from gpud.model.job import Attempt, Change, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
+from gpud.runner.processes import boot_id
 from gpud.runner.runner import Runner, Terms
 
 log = logging.getLogger(__name__)
 
-_RETRY = 5.0
+_FIRST_RETRY, _LONGEST_RETRY = 2.0, 60.0
+_RESUME_PATIENCE = 5.0
 
 
 class Attempts:
@@ -32,50 +34,61 @@ class Attempts:
         self._tasks = tasks
         self._wake = wake
         self._stops: dict[int, asyncio.Event] = {}
+        self._retry_after: dict[int, float] = {}
         self.outcomes: dict[int, Outcome] = {}
         """Kept until they are committed."""
         self.stalled: dict[int, str] = {}
         """Jobs that could not be launched a moment ago, with the error."""
+        self.shutting_down = False
 
     async def resume(self, jobs: Iterable[Job]) -> None:
         """Take up what an earlier daemon started, and collect what ended while none was running."""
-        followers = [(job, self.follow(job)) for job in jobs]
+        followers = [(job, self._follow(job)) for job in jobs]
         over = [task for job, task in followers if task and not self._runner.adopt(job)]
         if over:
-            await asyncio.wait(over, timeout=_RETRY)
+            await asyncio.wait(over, timeout=_RESUME_PATIENCE)
 
-    def follow(self, job: Job) -> asyncio.Task[None] | None:
-        """Make the processes match an active job's row. Returns the task if it is a new one."""
-        if job.kind is Kind.RESERVATION:
-            return None
-        task = None
-        if job.id not in self._stops:
-            self._stops[job.id] = asyncio.Event()
-            task = self._tasks.spawn(self._see_through(job, self._stops[job.id]))
-        if job.state is State.STOPPING:
-            self._stops[job.id].set()
-        return task
+    def reconcile(self, change: Change) -> None:
+        if _live_token(change.before) not in (None, _live_token(change.after)):
+            self._forget(change.before)
+        if change.after.state.active:
+            self._follow(change.after)
+        elif change.after.state.final:
+            self._retry_after.pop(change.after.id, None)
 
     def stop(self, ids: Collection[int]) -> None:
         for job_id in self._stops.keys() & ids:
             self._stops[job_id].set()
 
-    def forget(self, job: Job) -> None:
-        """Call once the attempt's end is on disk."""
+    def _follow(self, job: Job) -> asyncio.Task[None] | None:
+        """Returns the job's task if it is a new one."""
+        if job.kind is Kind.RESERVATION or job.attempt is None:
+            return None
+        task = None
+        if job.id not in self._stops:
+            stop = self._stops[job.id] = asyncio.Event()
+            task = self._tasks.spawn(self._see_through(job, job.attempt, stop))
+        if job.state is State.STOPPING:
+            self._stops[job.id].set()
+        return task
+
+    def _forget(self, job: Job) -> None:
         if self._stops.pop(job.id, None) is None:
             return
-        outcome = self.outcomes.pop(job.id)
+        del self.outcomes[job.id]
         self._tasks.spawn(self._runner.discard(job))
-        if outcome.cause == "not_launched" and outcome.detail:
-            log.warning("job %d could not be launched: %s", job.id, outcome.detail)
-            self._tasks.spawn(self._release_later(job.id))
+        if job.id in self.stalled:
+            log.warning("job %d could not be launched: %s", job.id, self.stalled[job.id])
+            delay = self._retry_after.get(job.id, _FIRST_RETRY)
+            self._retry_after[job.id] = min(2 * delay, _LONGEST_RETRY)
+            self._tasks.spawn(self._retry(job.id, delay))
 
-    async def _release_later(self, job_id: int) -> None:
-        await asyncio.sleep(_RETRY)
+    async def _retry(self, job_id: int, delay: float) -> None:
+        await asyncio.sleep(delay)
         self.stalled.pop(job_id, None)
         self._wake()
 
-    async def _see_through(self, job: Job, stop: asyncio.Event) -> None:
+    async def _see_through(self, job: Job, attempt: Attempt, stop: asyncio.Event) -> None:
         outcome = None
         while outcome is None:
             terms = Terms(self._telemetry.cards, self._settings.current.jobs.kill_grace, stop)
@@ -83,12 +96,18 @@ class Attempts:
                 outcome = await self._runner.see_through(job, terms)
             except OSError as error:
                 log.error("job %d keeps its cards, as it cannot be watched: %s", job.id, error)
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(_FIRST_RETRY)
+        if outcome.cause == "reboot" and attempt.boot_id == boot_id():
+            self.shutting_down = True
         if outcome.cause is None and outcome.exit_code != 0 and job.grants:
             # If an upgrade of the driver failed this job, it would fail the whole queue in turn.
-            self._telemetry.backend.suspect_driver()
+            await self._telemetry.backend.check_driver(outcome.ended_at - attempt.started_at)
         await self._telemetry.confirm([grant.device.card_uuid for grant in job.grants])
-        if outcome.cause == "not_launched" and outcome.detail:
-            self.stalled[job.id] = outcome.detail
+        if outcome.cause == "not_launched":
+            self.stalled[job.id] = outcome.detail or "its launch was cut short"
         self.outcomes[job.id] = outcome
         self._wake()
+
+
+def _live_token(job: Job) -> str | None:
+    return job.attempt.token if job.attempt and job.state.active else None

@@ -46,7 +46,7 @@ class Desk:
         except GpudError as error:
             spool.remove(*filter(None, [spooled]))
             raise type(error)(f"nothing was queued: {error}") from None
-        self._daemon.callers.follow(job)
+        self._daemon.actors.callers.follow(job)
         return (await self._after_planning([job.id]))[0]
 
     async def cancel(self, user: User, ids: Sequence[int] | None) -> list[Job]:
@@ -59,7 +59,7 @@ class Desk:
             await self._stop(jobs, ending)
         except StorageError:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
-            self._daemon.attempts.stop(ids)
+            self._daemon.actors.attempts.stop(ids)
             if any(j.state is State.PENDING or j.kind is Kind.RESERVATION for j in jobs):
                 raise
         return await self._after_planning(ids)

@@ -3,27 +3,25 @@
 import asyncio
 import logging
 import os
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 import psutil
 
 from gpud.daemon import apply
-from gpud.daemon.attempts import Attempts
+from gpud.daemon.actors import Actors
 from gpud.daemon.books import Books
-from gpud.daemon.callers import Callers
-from gpud.daemon.evictions import Evictions
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
 from gpud.gpus.backend import Backend
-from gpud.metrics.events import Events
 from gpud.model.action import Evict, Plan
 from gpud.model.errors import GpudError, StorageError
-from gpud.model.job import Change, Job, Kind
+from gpud.model.job import Job, Kind
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Box, Line, Snapshot
+from gpud.model.snapshot import Box, Snapshot
 from gpud.model.view import View
 from gpud.runner.runner import HEARTBEAT, Runner
 from gpud.scheduling import outside, planner, ranking
@@ -48,21 +46,18 @@ class Daemon:
         self.books = books
         self.runner = runner
         self.tasks = Tasks()
-        self.events = Events()
         self.telemetry = Telemetry(
             backend(self._busy_devices), books, settings, runner.job_of, self.wake
         )
-        self.attempts = Attempts(runner, self.telemetry, settings, self.tasks, self.wake)
-        self.callers = Callers(self.tasks, self.wake)
+        self.actors = Actors(runner, self.telemetry, settings, self.tasks, self.wake)
         self.ready = False
-        self._evictions = Evictions(settings, self.tasks)
         self._box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
         self._plan = Plan()
         self._storage_error: str | None = None
-        self._up_since = books.now()
+        self._up_since = time.time()
         self._wakes = self._wakes_served = 0
         self._pulse = Pulse()
-        books.on_commit = self._reconcile
+        books.on_commit = self.actors.reconcile
 
     async def _run(self) -> None:
         while True:
@@ -74,12 +69,13 @@ class Daemon:
             await self._turn()
 
     async def _turn(self) -> None:
-        wakes, half_life = self._wakes, self.settings.current.scheduler.half_life
+        wakes, actors = self._wakes, self.actors
+        half_life = self.settings.current.scheduler.half_life
         try:
             async with self.books.transaction() as ledger:
                 now = self.books.now()
-                apply.outcomes(ledger, self.attempts.outcomes, self._up_since, now, half_life)
-                apply.departures(ledger, self.callers.gone, now)
+                apply.outcomes(ledger, actors.attempts.outcomes, self._up_since, now, half_life)
+                apply.departures(ledger, actors.callers.gone, now)
                 snapshot = self.snapshot(now)
                 plan = planner.plan(snapshot, now)
                 for action in plan.actions:
@@ -93,27 +89,9 @@ class Daemon:
             self._plan = plan
             for action in plan.actions:
                 if isinstance(action, Evict):
-                    self._evictions.evict(action.process)
+                    actors.evictions.evict(action.process)
         self._wakes_served = wakes
         self._pulse.fire()
-
-    def _reconcile(self, changes: Sequence[Change]) -> None:
-        """Make the world match rows that have just been committed."""
-        for change in changes:
-            before, job = change.before, change.after
-            self.events.observe(change)
-            self.callers.follow(job)
-            if job.state.active:
-                self.attempts.follow(job)
-            elif before.state.active:
-                self.attempts.forget(before)
-            if job.kind is Kind.RESERVATION and job.state is not before.state:
-                # Its holder may have started something since the last poll.
-                self.telemetry.doubt([grant.device.card_uuid for grant in before.grants])
-                self.wake()
-        if spooled := [c.after.spool for c in changes if c.after.spool and c.after.state.final]:
-            self.tasks.spawn(asyncio.to_thread(self.runner.spool.remove, *spooled))
-        _log_changes(changes)
 
     async def start(self) -> None:
         ledger = self.books.ledger
@@ -129,9 +107,7 @@ class Daemon:
                 f"{cause}\nTo try gpud without a GPU, add --simulate 4xRTX3090, or run `gpud demo`"
             )
         self.tasks.spawn(self.telemetry.run())
-        for job in ledger.jobs.values():
-            self.callers.follow(job)
-        await self.attempts.resume(list(ledger.active.values()))
+        await self.actors.resume(list(ledger.jobs.values()))
         await self._turn()
         self.tasks.spawn(self._run())
         self.tasks.spawn(self._keep_house())
@@ -165,7 +141,8 @@ class Daemon:
             usage=ledger.usage.decayed(ledger.active.values(), now, config.scheduler.half_life),
             uses=outside.classify(cards, ledger.active, policy.outside),
             unconfirmed=self.telemetry.unconfirmed,
-            stalled=self.attempts.stalled,
+            stalled=self.actors.attempts.stalled,
+            shutting_down=self.actors.attempts.shutting_down,
         )
 
     def view(self) -> View:
@@ -194,7 +171,7 @@ class Daemon:
             return _ORPHANED if self.runner.is_orphaned(job) else None
         if self._storage_error is not None:
             return Reason("storage", self._storage_error)
-        return self._plan.waits.get(Line.of(job), Reason("cards_busy", "waiting for its turn"))
+        return self._plan.reason(job)
 
     async def _keep_house(self) -> None:
         while True:
@@ -218,13 +195,3 @@ class Daemon:
         elif error is None and self._storage_error is not None:
             log.info("the database works again")
         self._storage_error = error
-
-
-def _log_changes(changes: Sequence[Change]) -> None:
-    for job in (c.after for c in changes if c.after.state is not c.before.state):
-        detail = ", ".join(grant.device.describe() for grant in job.grants)
-        if job.ending is not None:
-            detail = job.ending.reason.text if job.ending.reason else ""
-        log.info(
-            "%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})"
-        )

@@ -26,6 +26,9 @@ class Inventory:
         self, sample: Sample, max_temperature: float, only: Collection[str] | None = None
     ) -> None:
         """Take in a reading of every card, or of the cards in `only`."""
+        for uuid, code in sample.xids:
+            if code in health.HARDWARE_XIDS and uuid in self.records:
+                self.records[uuid] = replace(self.records[uuid], xid=code)
         if sample.fault is not None:
             self._cards = {uuid: down(card, sample.fault) for uuid, card in self._cards.items()}
             return
@@ -34,9 +37,6 @@ class Inventory:
         if only is None:
             self._forget_replaced(sample, read)
         missing = (self.records.keys() if only is None else self.records.keys() & only) - read
-        for uuid, code in sample.xids:
-            if code in health.HARDWARE_XIDS and uuid in self.records:
-                self.records[uuid] = replace(self.records[uuid], xid=code)
         for card in sample.cards:
             # The driver renumbers the cards behind a lost one. People go on using the old numbers.
             keep_index = bool(missing) or only is not None
@@ -81,10 +81,9 @@ class Inventory:
 
     def _forget_replaced(self, sample: Sample, read: set[str]) -> None:
         """Cards are added and removed between boots, and simulated ones between runs."""
-        simulating = any(card.simulated for card in sample.cards)
         for uuid, record in list(self.records.items()):
             gone = uuid not in read and record.card.index not in sample.card_faults
-            if gone and (record.boot_id != self._boot_id or record.card.simulated or simulating):
+            if gone and (record.boot_id != self._boot_id or record.card.simulated):
                 del self.records[uuid]
         self._cards = {uuid: card for uuid, card in self._cards.items() if uuid in self.records}
 

@@ -23,40 +23,48 @@ class NvmlBackend:
         self._culprits: dict[int, Reason] = {}
         self._index_of: dict[str, int] = {}
         self._fault: Reason | None = None
-        self._retry_at = 0.0
-        self._probe_at = 0.0
-        self._second_chance: asyncio.Task[None] | None = None
+        self._retry_at: float | None = None
+        self._probed_at = 0.0
+        self._probing = asyncio.Lock()
+        self._check_up: asyncio.Task[None] | None = None
 
     async def read(self, only: Collection[str] | None = None) -> Sample:
-        if self._fault is not None and time.monotonic() < self._retry_at:
-            return Sample(fault=self._fault)
-        indices = [self._index_of[uuid] for uuid in only or () if uuid in self._index_of]
-        try:
-            sample = await self._read_around_culprits(indices)
-            await self._probe_if_due()
-        except WorkerFailed as failure:
+        if self._retry_at is not None and time.monotonic() >= self._retry_at:
+            self._fault = self._retry_at = None
+        sample = Sample()
+        if self._fault is None:
+            indices = [self._index_of[uuid] for uuid in only or () if uuid in self._index_of]
+            try:
+                sample = await self._read_around_culprits(indices)
+            except WorkerFailed as failure:
+                self._fault = failure.reason
+        if self._fault is not None:
             # Holding NVML open would also keep an admin from reloading the driver.
             await self.close()
-            self._fault, self._retry_at = failure.reason, time.monotonic() + self._timeout
-            return Sample(fault=self._fault)
-        self._fault = None
+            self._retry_at = self._retry_at or time.monotonic() + self._timeout
+            return Sample(xids=sample.xids, fault=self._fault)
         self._index_of |= {card.uuid: card.index for card in sample.cards}
+        due = time.monotonic() >= self._probed_at + _PROBE_EVERY * self._timeout
+        if due and (self._check_up is None or self._check_up.done()):
+            self._check_up = asyncio.create_task(self._probe_and_retry())
         return sample
 
-    def suspect_driver(self) -> None:
-        self._probe_at = 0.0
+    async def check_driver(self, failed_after: float) -> None:
+        # An upgrade before the start of a job that lasted longer was found by a routine probe.
+        if failed_after < 2 * _PROBE_EVERY * self._timeout:
+            await self._probe()
 
     async def close(self) -> None:
-        if self._second_chance is not None:
-            self._second_chance.cancel()
-            await asyncio.wait([self._second_chance])
+        if self._check_up is not None:
+            self._check_up.cancel()
+            await asyncio.wait([self._check_up])
         await self._drop_worker()
 
     async def _read_around_culprits(self, only: list[int]) -> Sample:
         while True:
             if self._worker is None:
                 self._worker = await self._spawn()
-                self._probe_at = time.monotonic() + _PROBE_EVERY * self._timeout
+                self._probed_at = time.monotonic()
             skipped = dict(self._culprits)
             try:
                 sample = await self._worker.read(only, skipped)
@@ -67,37 +75,37 @@ class NvmlBackend:
                 await self._drop_worker()
             else:
                 if self._worker.library_replaced:
-                    self.suspect_driver()
+                    await self._probe()
                 return replace(sample, card_faults={**sample.card_faults, **skipped})
 
-    async def _probe_if_due(self) -> None:
+    async def _probe(self) -> None:
         """After an upgrade a running client looks healthy. Only a new process sees the mismatch."""
-        if time.monotonic() < self._probe_at:
-            return
-        probe = await self._spawn()
-        try:
-            await probe.ready()
-        finally:
-            await self._kill(probe)
-        self._probe_at = time.monotonic() + _PROBE_EVERY * self._timeout
-        idle = self._second_chance is None or self._second_chance.done()
-        # While one caller is stuck for good, another would only join it.
-        if self._culprits and idle and not self._stuck():
-            self._second_chance = asyncio.create_task(self._retry_culprits())
+        asked_at = time.monotonic()
+        async with self._probing:
+            # With no worker the driver is released or down, and the next worker is the probe.
+            if self._probed_at < asked_at and self._worker is not None and self._fault is None:
+                self._probed_at = time.monotonic()
+                if fault := await self._try_fresh_worker(None):
+                    self._fault = fault
 
-    async def _retry_culprits(self) -> None:
-        """In a worker of its own, so that the healthy cards are read meanwhile."""
+    async def _probe_and_retry(self) -> None:
+        """Beside the polls and in workers of its own, so that the healthy cards are still read."""
+        await self._probe()
         for index in list(self._culprits):
-            if self._stuck():
-                return
-            worker = await Worker.spawn(self._timeout)
-            try:
-                await worker.read(only=[index])
+            # While one caller is stuck for good, another would only join it.
+            if not self._stuck() and await self._try_fresh_worker(index) is None:
                 del self._culprits[index]
-            except WorkerFailed:
-                continue
+
+    async def _try_fresh_worker(self, index: int | None) -> Reason | None:
+        try:
+            worker = await self._spawn()
+            try:
+                await (worker.ready() if index is None else worker.read(only=[index]))
             finally:
                 await self._kill(worker)
+        except WorkerFailed as failure:
+            return failure.reason
+        return None
 
     async def _spawn(self) -> Worker:
         if self._stuck() >= _MOST_STUCK:

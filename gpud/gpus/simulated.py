@@ -28,7 +28,7 @@ class SimulatedBackend:
         cards = tuple(self._read(card, busy, now, elapsed) for card in self._cards)
         return Sample(cards, driver="simulated")
 
-    def suspect_driver(self) -> None:
+    async def check_driver(self, failed_after: float) -> None:
         """There is no driver to upgrade."""
 
     async def close(self) -> None:

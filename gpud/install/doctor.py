@@ -34,7 +34,10 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     settings = config.Config()
     try:
         settings = config.load(layout.config, required=False)
-        yield Finding("config", "ok", str(layout.config) if layout.config.exists() else "defaults")
+        if complaint := next(config.unknown_names(settings), None):
+            yield Finding("config", "warning", complaint, f"Check its spelling in {layout.config}")
+        else:
+            yield Finding("config", "ok", str(layout.config) if layout.config.exists() else "none")
     except config.ConfigError as error:
         yield Finding("config", "problem", str(error), "Mend it, then: sudo systemctl reload gpud")
     sample = survey.read_cards(settings.gpus.timeout)

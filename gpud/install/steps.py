@@ -41,7 +41,7 @@ def install(layout: Layout, listen: config.Address | None) -> list[Step]:
     return [
         *steps,
         Step(f"Write {' and '.join(UNITS)}", lambda: _write_units(layout)),
-        Step("Start the daemon, leaving running jobs alone", _start),
+        Step("Start the daemon, leaving running jobs alone", _start_or_go_back(layout)),
         Step("Remove releases that nothing uses", lambda: release.remove_unused(layout)),
     ]
 
@@ -101,6 +101,28 @@ def _set_listen(layout: Layout, listen: config.Address) -> None:
 def _write_units(layout: Layout) -> None:
     for name in UNITS:
         _write(layout.unit(name), (shipped("systemd") / name).read_text())
+
+
+def _start_or_go_back(layout: Layout) -> Callable[[], None]:
+    """Notes what is installed now, so that an upgrade that does not start can be undone."""
+    if not layout.current.exists():
+        return _start
+    earlier = layout.current.resolve()
+    files = (layout.config.resolve(), *map(layout.unit, UNITS))
+    contents = {file: file.read_bytes() for file in files if file.exists()}
+
+    def start() -> None:
+        try:
+            _start()
+        except GpudError as failure:
+            _link(layout.current, earlier)
+            for file, content in contents.items():
+                file.write_bytes(content)
+            _start()
+            cause = str(failure).partition("\n")[0]
+            raise GpudError(f"{cause}\nThe earlier release and config are running again") from None
+
+    return start
 
 
 def _start() -> None:

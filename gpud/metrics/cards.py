@@ -69,7 +69,9 @@ def _slices(view: View) -> Iterator[Metric]:
     used = GaugeMetricFamily("gpud_mig_memory_used_bytes", "Slice memory in use.", labels=_SLICE)
     total = GaugeMetricFamily("gpud_mig_memory_total_bytes", "Memory of the slice.", labels=_SLICE)
     for card in view.snapshot.cards:
-        for piece in card.slices if card.readings else ():
+        # Slices of one GPU instance report the same memory, which a sum must count once.
+        instances = {piece.gpu_instance: piece for piece in reversed(card.slices)}
+        for piece in instances.values() if card.readings else ():
             labels = [*_labels(card), piece.uuid, piece.profile]
             total.add_metric(labels, piece.memory)
             if piece.memory_used is not None:

@@ -91,9 +91,19 @@ class Card:
     def devices(self) -> tuple[Device, ...]:
         if not self.mig_mode:
             return (Device(self.uuid, self.uuid, self.index, self.name, self.memory or 0),)
+        # Memory belongs to the GPU instance, so its compute instances divide it.
+        sharing = [piece.gpu_instance for piece in self.slices]
         return tuple(
-            Device(s.uuid, self.uuid, self.index, self.name, s.memory, s.profile, s.fraction)
-            for s in self.slices
+            Device(
+                uuid=piece.uuid,
+                card_uuid=self.uuid,
+                index=self.index,
+                model=self.name,
+                memory=piece.memory // sharing.count(piece.gpu_instance),
+                profile=piece.profile,
+                fraction=piece.fraction,
+            )
+            for piece in self.slices
         )
 
     @property

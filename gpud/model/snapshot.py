@@ -65,3 +65,4 @@ class Snapshot:
     """Cards that have not been read since their last holder left."""
     stalled: Mapping[int, str] = field(default_factory=dict)
     """Jobs that the launcher has just failed to start, with its error."""
+    shutting_down: bool = False

@@ -95,6 +95,8 @@ def default_name(command: tuple[str, ...]) -> str:
 def _name_in_line(line: str) -> str | None:
     """The name of the first command in a shell line that does more than set the scene."""
     unquoted = re.sub(r"""'[^']*'|"[^"]*"|\\.""", "?", line)
+    # Nothing from a substitution or a here-document on can be told from an argument.
+    unquoted = re.split(r"[(`]|<<", unquoted)[0]
     for part in re.split(r"[;&|\n]+", unquoted):
         words = [word for word in part.split() if "=" not in word]
         sets_scene = not words or words[0] in ("cd", "source", ".", "export", "set", "module")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import signal
 import time
 from collections.abc import Collection, Sequence
@@ -75,12 +76,15 @@ class Runner:
         assert job.attempt is not None
         folder = self._folder(job)
         if job.attempt.boot_id != processes.boot_id():
+            if folder.claim() is not None and folder.supervisor() is None:
+                return Outcome(job.attempt.started_at, cause="not_launched")
             # Its claim may not have reached the disk, so no claim does not mean that it never ran.
             outcome = folder.outcome(None) or Outcome(self._went_down_at, cause="reboot")
             return replace(outcome, cause="reboot") if outcome.cause == "terminated" else outcome
         problem = await self._launch(job, folder, terms) if folder.claim() is None else None
         if (supervisor := folder.supervisor()) is None:
-            return Outcome(time.time(), cause="not_launched", detail=problem)
+            cause = "stop" if terms.stop.is_set() else "not_launched"
+            return Outcome(time.time(), cause=cause, detail=problem)
         self._topmost[job.id] = [supervisor]
         await self._follow(supervisor, terms.stop)
         found = folder.outcome(processes.current_boot())
@@ -140,6 +144,7 @@ class Runner:
             "job": job.id,
             "uid": job.uid,
             "login": job.user if self._check_logins else None,
+            "local_users": _users_are_local(),
             "command": job.command,
             "spool": str(self.spool.path(job.spool)),
             "env": environment.job_variables(job, submitted, terms.cards, fenced=fenced),
@@ -184,6 +189,16 @@ class Runner:
             elif kill_at is not None and now >= kill_at:
                 orphans.kill()
             await asyncio.sleep(_ORPHAN_POLL)
+
+
+def _users_are_local() -> bool:
+    """Whether "no such user" is final. While LDAP or sssd is down, it is said of everyone."""
+    try:
+        switch = Path("/etc/nsswitch.conf").read_text(errors="replace")
+    except FileNotFoundError:
+        return True
+    sources = " ".join(re.findall(r"(?m)^\s*passwd:([^#\n]*)", switch))
+    return set(re.sub(r"\[.*?\]", "", sources).split()) <= {"files", "systemd", "compat"}
 
 
 async def _claimed(folder: Folder) -> None:

@@ -33,10 +33,21 @@ SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
 # Python's own pidfd functions are missing from conda's and uv's builds.
 libc = ctypes.CDLL(None, use_errno=True)
 
+# Faults of the box that pass. They would fail every job in the queue in turn, so jobs wait instead.
+PASSING = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.ENFILE),
+    *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN),
+}
+
 
 class CannotStart(Exception):
     def __init__(self, detail: str, cause: str = "cannot_start", status: int | None = None) -> None:
         self.record = {"cause": cause, "detail": detail, "exit_code": status, "signal": None}
+
+
+def obstacle(what: str, error: OSError) -> CannotStart:
+    cause = "not_launched" if error.errno in PASSING else "cannot_start"
+    return CannotStart(f"cannot {what}: {error.strerror}", cause)
 
 
 def raw(text: str) -> bytes:
@@ -134,7 +145,10 @@ def become_owner(order: "dict[str, Any]", cgroup: str | None) -> None:
     except KeyError:
         account = None
     if account is None or order["login"] not in (None, account.pw_name):
-        raise CannotStart(f"the user {order['login']} (uid {order['uid']}) no longer exists")
+        who = f"the user {order['login']} (uid {order['uid']})"
+        if order["local_users"]:
+            raise CannotStart(f"{who} no longer exists")
+        raise CannotStart(f"{who} was deleted, or the directory service is down", "not_launched")
     os.initgroups(account.pw_name, account.pw_gid)
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
@@ -148,9 +162,7 @@ def open_log(order: "dict[str, Any]") -> list[int]:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY, 0o666)
     except OSError as error:
-        # A full disk would fail every job in the queue in turn, so they wait for it instead.
-        cause = "not_launched" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "cannot_start"
-        raise CannotStart(f"cannot open its log: {error.strerror}", cause) from None
+        raise obstacle("open its log", error) from None
     return [os.open(os.devnull, os.O_RDONLY), log, log]
 
 
@@ -164,7 +176,7 @@ def enter(order: "dict[str, Any]", context: "dict[str, Any]", streams: list[int]
     try:
         os.chdir(raw(context["cwd"]))
     except OSError as error:
-        raise CannotStart(f"cannot enter its directory: {error.strerror}") from None
+        raise obstacle("enter its directory", error) from None
 
 
 def execute(command: list[bytes], env: dict[bytes, bytes]) -> "NoReturn":
@@ -178,6 +190,8 @@ def execute(command: list[bytes], env: dict[bytes, bytes]) -> "NoReturn":
         except OSError as error:
             if error.errno == errno.ENOEXEC and b"\0" not in read(os.fsdecode(path))[:256]:
                 os.execve(b"/bin/sh", [b"sh", path, *command[1:]], env)
+            if error.errno in PASSING and b"/" in program:
+                raise obstacle("run its program", error) from None
             if error.errno not in (errno.ENOENT, errno.ENOTDIR) and os.path.exists(path):
                 failure = error.errno or failure
     status = 127 if failure == errno.ENOENT else 126
@@ -200,11 +214,13 @@ def run_child(
             enter(order, context, streams)
             env = {raw(name): raw(value) for name, value in (context["env"] | order["env"]).items()}
             execute([raw(word) for word in order["command"]], env)
-        except (OSError, ValueError) as error:
-            raise CannotStart(f"cannot start it: {getattr(error, 'strerror', error)}") from None
+        except OSError as error:
+            raise obstacle("start it", error) from None
+        except ValueError as error:
+            raise CannotStart(f"cannot start it: {error}") from None
     except CannotStart as failure:
         os.write(report, json.dumps(failure.record).encode())
-        if not streams:
+        if not streams and failure.record["cause"] != "not_launched":
             os.write(2, f"gpud: job {order['job']}: {failure.record['detail']}\n".encode())
     finally:
         os._exit(125)
@@ -231,7 +247,7 @@ class Supervisor:
         except CannotStart as failure:
             return failure.record
         except OSError as error:
-            return CannotStart(f"cannot start it: {error}").record
+            return CannotStart(f"cannot set it up: {error.strerror}", "not_launched").record
         self.watch(report)
         if self.failure:
             return dict(json.loads(self.failure))
@@ -357,6 +373,8 @@ class Supervisor:
 
     def record(self, outcome: "dict[str, Any]") -> None:
         """The daemon has allocated the file, so even a full disk usually takes the record."""
+        if self.caller is not None and outcome["cause"] == "not_launched":
+            outcome["cause"] = "cannot_start"  # `gpud run` hands over its streams only once.
         times = {"format": FORMAT, "ended_at": time.time(), "uptime": uptime()}
         data = json.dumps(outcome | times).encode()
         while os.path.isdir(self.folder):

@@ -1,7 +1,7 @@
 """One planning pass: a snapshot in, actions and reasons out."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from gpud.model.action import Action, Plan, Start
@@ -14,6 +14,9 @@ from gpud.scheduling.allowances import Allowances
 from gpud.scheduling.placement import Pool
 from gpud.scheduling.ranking import Ranking
 
+# Past this many the fault is surely the box's, and trying the whole line would only churn.
+_MOST_STALLED = 8
+
 _Head = tuple[int, Job, Line, Iterator[Job]]
 
 
@@ -24,6 +27,8 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     """
     actions: list[Action] = list(reservations.wind_up(snapshot, now))
     waits: dict[Line, Reason] = {}
+    passed_over: dict[int, Reason] = {}
+    stalls: Counter[Line] = Counter()
     ranking = Ranking(snapshot)
     supply = _Supply(snapshot, now)
 
@@ -37,8 +42,14 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
         *_, user = heapq.heappop(turns)
         own = heads[user]
         _, job, line, rest = heapq.heappop(own)
-        result = supply.serve(job)
-        if isinstance(result, Reason):
+        if error := snapshot.stalled.get(job.id):
+            passed_over[job.id] = Reason("launch_failed", f"will be tried again: {error}")
+            stalls[line] += 1
+            if stalls[line] < _MOST_STALLED:
+                _advance(own, line, rest)
+            else:
+                waits[line] = Reason("launch_failed", "the jobs ahead of it cannot be launched")
+        elif isinstance(result := supply.serve(job), Reason):
             waits[line] = result
         else:
             actions.append(Start(job.id, result))
@@ -46,7 +57,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
             _advance(own, line, rest)
         if own:
             heapq.heappush(turns, (ranking.score(user), own[0][0], user))
-    return Plan(tuple(actions), waits, reservations.next_deadline(snapshot))
+    return Plan(tuple(actions), waits, passed_over, reservations.next_deadline(snapshot))
 
 
 def _advance(heads: list[_Head], line: Line, jobs: Iterator[Job]) -> None:
@@ -64,8 +75,8 @@ class _Supply:
         self._pools: dict[int | None, Pool] = {}
 
     def serve(self, job: Job) -> tuple[Grant, ...] | Reason:
-        if error := self._snapshot.stalled.get(job.id):
-            return Reason("launch_failed", f"gpud could not launch it and will retry: {error}")
+        if self._snapshot.shutting_down:
+            return Reason("shutdown", "the box is shutting down")
         parent = None if job.parent is None else self._snapshot.active.get(job.parent)
         if job.parent is not None and not reservations.is_open(parent, self._now):
             return Reason("reservation_pending", f"waiting for reservation {job.parent}")

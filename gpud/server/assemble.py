@@ -79,17 +79,22 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         unix = stack.enter_context(sockets.unix_listener(path.absolute(), serve_all=serve_all))
         tcp = stack.enter_context(sockets.tcp_listener(options.listen or config.server.listen))
         books = stack.enter_context(contextlib.closing(Books(state / "gpud.db", host)))
+        if options.simulate and not all(record.card.simulated for record in books.card_records):
+            raise GpudError(
+                f"{state} holds the queue of real cards, whose jobs would start on simulated ones\n"
+                "Give --simulate a --state-dir of its own"
+            )
         runner = Runner(state, _launcher(config), check_logins=serve_all)
         daemon = Daemon(host, settings, books, runner, backend)
         stack.push_async_callback(daemon.close)
         desk = Desk(daemon, options.log_folder)
 
         public = await stack.enter_async_context(_protocol(app.application(daemon)))
-        accepting = [daemon.tasks.spawn(door.accept(tcp, public, door.by_address, connections))]
+        accepting = [daemon.tasks.spawn(door.accept(tcp, public, door.newest(connections)))]
         await daemon.start()
         api = routes.application(daemon, desk, serve_all=serve_all)
         private = await stack.enter_async_context(_protocol(api))
-        accepting.append(daemon.tasks.spawn(door.accept(unix, private, door.by_user, connections)))
+        accepting.append(daemon.tasks.spawn(door.accept(unix, private, door.per_user(connections))))
         try:
             yield Server(daemon, desk, unix.getsockname(), Address(*tcp.getsockname()[:2]))
         finally:

@@ -1,13 +1,12 @@
-"""Accept connections, up to a limit for each caller, so that nobody can use up the descriptors."""
+"""Accept connections, up to a limit, so that nobody can use up the descriptors."""
 
 import asyncio
 import contextlib
-import errno
 import json
 import logging
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from gpud.model.errors import OverLimit
 from gpud.model.peer import Peer
@@ -15,41 +14,58 @@ from gpud.model.peer import Peer
 log = logging.getLogger(__name__)
 
 
-def by_user(connection: socket.socket) -> Hashable:
-    return Peer.of(connection).uid
+Admit = Callable[[socket.socket], bool]
 
 
-def by_address(connection: socket.socket) -> Hashable:
-    # Any local user can call from any loopback address, so those count as one.
-    host = str(connection.getpeername()[0])
-    return "loopback" if host.startswith(("127.", "::ffff:127.")) else host
+def per_user(limit: Callable[[], int]) -> Admit:
+    """Refuse a user's connections past the limit."""
+    open_by_uid: defaultdict[int, list[socket.socket]] = defaultdict(list)
+
+    def admit(connection: socket.socket) -> bool:
+        own = _still_open(open_by_uid[Peer.of(connection).uid])
+        if len(own) >= limit():
+            _turn_away(connection, limit())
+            return False
+        own.append(connection)
+        return True
+
+    return admit
+
+
+def newest(limit: Callable[[], int]) -> Admit:
+    """Drop the oldest to make room: TCP names no user, and idlers must not shut Prometheus out."""
+    connections: list[socket.socket] = []
+
+    def admit(connection: socket.socket) -> bool:
+        if len(_still_open(connections)) >= limit():
+            with contextlib.suppress(OSError):
+                connections.pop(0).shutdown(socket.SHUT_RDWR)
+        connections.append(connection)
+        return True
+
+    return admit
 
 
 async def accept(
-    listener: socket.socket,
-    protocol: Callable[[], asyncio.Protocol],
-    caller: Callable[[socket.socket], Hashable],
-    limit: Callable[[], int],
+    listener: socket.socket, protocol: Callable[[], asyncio.Protocol], admit: Admit
 ) -> None:
     loop = asyncio.get_running_loop()
     listener.setblocking(False)
-    open_by: defaultdict[Hashable, list[socket.socket]] = defaultdict(list)
     while True:
         try:
             connection, _ = await loop.sock_accept(listener)
-            own = open_by[caller(connection)]
-            own[:] = [other for other in own if other.fileno() != -1]
-            if len(own) >= limit():
-                _turn_away(connection, limit())
-                # sock_accept does not yield while connections keep coming.
-                await asyncio.sleep(0)
-            else:
-                own.append(connection)
+            if admit(connection):
                 await loop.connect_accepted_socket(protocol, connection)
+            # sock_accept does not yield while connections keep coming.
+            await asyncio.sleep(0)
         except OSError as error:
-            if error.errno != errno.ENOTCONN:
-                log.warning("cannot accept a connection: %s", error)
-            await asyncio.sleep(0 if error.errno == errno.ENOTCONN else 0.1)
+            log.warning("cannot accept a connection: %s", error)
+            await asyncio.sleep(0.1)
+
+
+def _still_open(connections: list[socket.socket]) -> list[socket.socket]:
+    connections[:] = [connection for connection in connections if connection.fileno() != -1]
+    return connections
 
 
 def _turn_away(connection: socket.socket, limit: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from gpud import __version__
-from gpud.config import Config, ConfigError
+from gpud.config import Config, ConfigError, unknown_names
 from gpud.daemon.loop import Daemon
 from gpud.model.quantities import count
 from gpud.server import journal
@@ -32,6 +32,7 @@ async def serve(load: Callable[[], Config], options: Options) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
         loop.add_signal_handler(signal.SIGHUP, _reload, server.daemon, config, load)
+        _warn_of_strangers(config)
         _announce(server)
         journal.notify("READY=1")
         server.daemon.tasks.spawn(journal.feed_watchdog())
@@ -54,6 +55,11 @@ def _announce(server: Server) -> None:
     log.info("commands at %s, metrics at http://%s/metrics", server.socket, server.address)
 
 
+def _warn_of_strangers(config: Config) -> None:
+    for complaint in unknown_names(config):
+        log.warning("%s", complaint)
+
+
 def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> None:
     try:
         config = load()
@@ -62,6 +68,7 @@ def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> Non
         return
     daemon.settings.current = config
     daemon.wake()
+    _warn_of_strangers(config)
     log.info("reloaded the config")
     for name in _NEED_RESTART:
         if attrgetter(name)(config) != attrgetter(name)(at_start):

@@ -99,5 +99,6 @@ def _make_room(path: Path, *, serve_all: bool) -> None:
 def _require_ours(folder: Path, what: str) -> None:
     """Whoever can write to the state folder decides what root runs."""
     found = folder.stat()
-    if found.st_uid != os.geteuid() or found.st_mode & stat.S_IWOTH:
+    others = stat.S_IWOTH | (stat.S_IWGRP if found.st_gid != os.getegid() else 0)
+    if found.st_uid != os.geteuid() or found.st_mode & others:
         raise GpudError(f"someone else can write to the {what} {folder}: choose one of your own")

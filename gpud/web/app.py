@@ -14,7 +14,7 @@ def application(daemon: Daemon) -> web.Application:
 
     async def metrics(_: web.Request) -> web.Response:
         require_ready()
-        body = Scrape(daemon.view(), daemon.events).text()
+        body = Scrape(daemon.view(), daemon.actors.events).text()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthy(_: web.Request) -> web.Response:

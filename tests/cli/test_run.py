@@ -70,6 +70,17 @@ def test_ctrl_c_reaches_the_program(shell, lab):
     assert back_at_the_prompt(shell) == 130
 
 
+@pytest.mark.parametrize("redirect", ["", "< /dev/null"])
+def test_ctrl_c_ends_a_loop_around_it(shell, lab, redirect):
+    run = f"{shlex.join(lab.command)} run sh -c 'echo 42 ready; exec sleep 99' {redirect}"
+    (lab.work / "sweep.sh").write_text(f"for n in 1 2; do {run}; done")
+    shell.sendline("bash sweep.sh")
+    shell.expect("42 ready")
+    shell.sendintr()
+    assert back_at_the_prompt(shell) == 130
+    assert len(lab.client.queue(states=["all"])) == 1
+
+
 def test_pdb_works(shell, lab):
     (lab.work / "bug.py").write_text("x = 6\nbreakpoint()\nprint('done')\n")
     shell.sendline("gpud run python bug.py")

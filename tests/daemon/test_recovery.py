@@ -109,21 +109,48 @@ def test_a_supervisor_told_to_stop_from_outside_stops_its_job(lab):
     assert (lab.finished(job)["state"], lab.show(job)["signal"]) == ("lost", signal.SIGTERM)
 
 
-def test_after_a_reboot_running_jobs_are_lost_not_rerun_and_the_queue_is_kept(lab):
-    running, waiting = lab.submit(f"echo ran; {gated('a')}", gpus=2), lab.submit()
-    lab.pid_of("a")
-    lab.kill()
-    supervisor_of(lab, "a").kill()
-    os.kill(lab.pid_of("a"), signal.SIGKILL)
-    # A power cut can take the claim with it.
-    (attempt,) = lab.state.glob("attempts/*")
+def cut_the_power(box, name, claim):
+    """Leave the state as it is three days after a power cut that came an hour into the job."""
+    supervisor = supervisor_of(box, name)
+    box.kill()
+    supervisor.kill()
+    os.kill(box.pid_of(name), signal.SIGKILL)
+    replace_claim(box, claim)
+    cut = time.time() - 3 * 86400
+    os.utime(box.state / "heartbeat", (cut, cut))
+    with closing(sqlite3.connect(box.state / "gpud.db")) as database, database:
+        database.execute("UPDATE hosts SET boot_id = 'earlier', booted_at = ?", [cut - 9e6])
+        database.execute("UPDATE attempts SET boot_id = 'earlier', started_at = ?", [cut - 3600])
+
+
+def replace_claim(box, claim):
+    (attempt,) = box.state.glob("attempts/*")
     (attempt / "claim").unlink()
-    with closing(sqlite3.connect(lab.state / "gpud.db")) as database, database:
-        for table in ("attempts", "hosts"):
-            database.execute(f"UPDATE {table} SET boot_id = 'an earlier boot'")
+    if claim:
+        (attempt / "claim").symlink_to(claim)
+
+
+def test_after_a_reboot_running_jobs_are_lost_not_rerun_and_the_queue_is_kept(lab):
+    running, waiting = lab.submit(f"echo ran; {gated('a')}", gpus=2), lab.submit(gpus=2)
+    cut_the_power(lab, "a", claim=None)
     assert lab.start().finished(waiting)["state"] == "succeeded"
     assert (lab.state_of(running), lab.show(running)["reason_code"]) == ("lost", "reboot")
     assert lab.output(running) == "ran\n"
+    assert lab.metric("gpud_user_gpu_seconds_total") <= 2 * 3700, "downtime is not charged"
+
+
+@pytest.mark.parametrize("rebooted", [True, False])
+def test_an_attempt_that_was_withdrawn_just_before_a_crash_is_queued_again(lab, rebooted):
+    job = lab.hold("a")
+    if rebooted:
+        cut_the_power(lab, "a", claim="withdrawn")
+    else:
+        supervisor = supervisor_of(lab, "a")
+        lab.kill()
+        supervisor.kill()
+        replace_claim(lab, "withdrawn")
+    lab.let_go("a")
+    assert lab.start().finished(job)["state"] == "succeeded"
 
 
 def test_a_job_that_cannot_be_launched_keeps_its_place_and_blocks_nobody(lab):
@@ -131,15 +158,50 @@ def test_a_job_that_cannot_be_launched_keeps_its_place_and_blocks_nobody(lab):
     lab.env["STUCK"] = "1"
     stuck = lab.submit("echo ran", gpus=2)
     del lab.env["STUCK"]
-    other = lab.submit()
+    other = lab.submit(gpus=2)
     spooled = next(p for p in lab.state.glob("spool/*") if "STUCK" in p.read_text())
     hidden = spooled.rename(lab.folder / "hidden")
     lab.let_go("a")
-    until(lambda: lab.show(stuck)["reason_code"] == "launch_failed")
     assert lab.finished(other)["state"] == "succeeded"
+    until(lambda: lab.show(stuck)["reason_code"] == "launch_failed")
     hidden.rename(spooled)
     assert lab.output(stuck) == "ran\n"
     assert lab.metric("gpud_job_wait_seconds_count") == 3
+
+
+def with_own_mounts(box, mount):
+    """Start the daemon in a mount namespace, after running that line there."""
+    need_root()
+    unshare = (need_program("unshare"), "--mount")
+    need(subprocess.run([*unshare, "true"]).returncode == 0, "needs mount namespaces")
+    box.start(wrapper=(*unshare, "sh", "-c", f'{mount} && exec "$@"', "sh"))
+
+
+def test_while_the_user_directory_is_down_jobs_wait_instead_of_failing(box, people):
+    everyone = Path("/etc/passwd").read_text()
+    (passwd := box.folder / "passwd").write_text(everyone)
+    (box.folder / "nsswitch.conf").write_text("passwd: files sss\ngroup: files\n")
+    binds = (
+        f"mount --bind {box.folder}/{name} /etc/{name}" for name in ("passwd", "nsswitch.conf")
+    )
+    with_own_mounts(box, " && ".join(binds))
+    box.hold("a", gpus=2)
+    job = int(box.gpud("submit", "id", "-u", user=people.a).stdout)
+    passwd.write_text(everyone.partition("\n")[0] + "\n")
+    box.let_go("a")
+    until(lambda: "directory service is down" in (box.show(job)["reason"] or ""))
+    passwd.write_text(everyone)
+    assert box.output(job) == f"{people.a.pw_uid}\n"
+
+
+def test_a_job_whose_log_cannot_be_made_for_lack_of_room_waits_for_it(box):
+    with_own_mounts(
+        box, f"mount -t tmpfs -o nr_inodes=2 home {box.work} && touch {box.work}/filler"
+    )
+    job = box.client.submit(["true"], output="out", cwd=box.work, env=box.env)["id"]
+    until(lambda: "No space left" in (box.show(job)["reason"] or ""))
+    os.unlink(f"/proc/{box.process.pid}/root{box.work}/filler")
+    assert box.finished(job)["state"] == "succeeded"
 
 
 STEPPABLE = """
@@ -172,12 +234,8 @@ def test_a_clock_step_ends_charges_and_prunes_nothing(box, step):
 
 
 def test_on_a_full_disk_submits_are_refused_jobs_go_on_and_it_recovers(box):
-    need_root()
-    unshare = (need_program("unshare"), "--mount")
-    need(subprocess.run([*unshare, "true"]).returncode == 0, "needs mount namespaces")
     box.state.mkdir()
-    mount = f'mount -t tmpfs -o size=32m,mode=700 small {box.state} && exec "$@"'
-    box.start(wrapper=(*unshare, "sh", "-c", mount, "sh"))
+    with_own_mounts(box, f"mount -t tmpfs -o size=32m,mode=700 small {box.state}")
     ends, cancelled = box.hold("a", then="exit 7"), box.hold("b")
     waiting = box.submit("echo ran")
     pids = [box.pid_of(name) for name in "ab"]

@@ -77,6 +77,18 @@ def test_a_driver_upgrade_holds_the_queue_instead_of_failing_it(box, plug_in):
     assert {box.finished(job)["state"] for job in waiting} == {"succeeded"}
 
 
+def test_a_slow_check_of_the_driver_holds_up_only_the_failed_jobs_card(box, plug_in):
+    plug_in(geforce(), geforce())
+    failing = box.start().hold("a", then="exit 1", cards=(0,))
+    box.driver.set(slow_init=1)
+    box.let_go("a")
+    until(lambda: sum("gpud.gpus.nvml_worker" in p.info["cmdline"] for p in box.processes()) == 2)
+    jobs = [box.submit(cards=(1,)) for _ in range(2)]
+    assert (box.finished(jobs[1])["state"], box.state_of(failing)) == ("succeeded", "running")
+    box.driver.set(slow_init=None)
+    assert box.finished(failing)["exit_code"] == 1
+
+
 def test_a_driver_that_stops_answering_serves_no_old_values(lab):
     lab.driver.set(hang=1)
     until(lambda: [s.value for s in lab.series("gpud_gpu_up")] == [0, 0])
@@ -101,7 +113,7 @@ def test_drain_lets_jobs_finish_and_outlasts_a_restart(lab):
 
 def test_drain_can_release_the_driver_for_a_change_of_mig_mode(lab):
     def holding_nvml():
-        return [p for p in lab.processes() if "gpud.gpus.nvml_worker" in p.cmdline()]
+        return [p for p in lab.processes() if "gpud.gpus.nvml_worker" in p.info["cmdline"]]
 
     assert holding_nvml()
     lab.gpud("drain", "1", "--release-driver")

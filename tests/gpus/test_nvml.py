@@ -104,7 +104,6 @@ async def test_one_bad_card_leaves_the_others_readable_and_comes_back(plug, back
     assert [card.index for card in sample.cards] == [0, 2]
     assert {index: fault.code for index, fault in sample.card_faults.items()} == {1: code}
     driver.set_card(1, **dict.fromkeys(trouble))
-    backend.suspect_driver()
     assert not (await read_until(backend, lambda sample: len(sample.cards) == 3)).card_faults
 
 

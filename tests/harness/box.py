@@ -178,7 +178,7 @@ class Box:
 
     def processes(self):
         """Every process that this box started, however far it has strayed."""
-        everyone = psutil.process_iter(["environ"])
+        everyone = psutil.process_iter(["environ", "cmdline"], ad_value=())
         return [p for p in everyone if (p.info["environ"] or {}).get(_MARK) == str(self.folder)]
 
     def close(self):

@@ -80,7 +80,7 @@ static nvmlDevice_t handle(int card, int slice) {
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
-    while (lookup("hang")) usleep(20000);
+    while (lookup("hang") || lookup("slow_init")) usleep(20000);
     return lookup("init_error") ? atoi(value) : NVML_SUCCESS;
 }
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }

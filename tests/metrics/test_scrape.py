@@ -53,6 +53,12 @@ def test_the_queue_is_counted_and_series_go_with_their_subject(lab):
     until(lambda: len(lab.series("gpud_mig_memory_total_bytes")) == 2)
 
 
+def test_memory_that_slices_share_is_counted_once(lab):
+    lab.driver.set_card(1, **{"5.gpu_instance": 3, "5.compute_instance": 1})
+    until(lambda: len(lab.series("gpud_mig_memory_total_bytes")) == 2)
+    assert len(lab.card(1)["slices"]) == 3
+
+
 def test_card_seconds_never_go_back(lab):
     jobs, seen = [lab.submit("sleep 0.02") for _ in range(20)], []
     while not lab.show(jobs[-1])["finished_at"] or not seen:

@@ -19,6 +19,8 @@ from gpud.model.submission import Context, default_name
         ("curl secret.py", "curl"),
         ("bash -c 'cd x && TOKEN=\"a secret\" python train.py'", "train.py"),
         ("bash -c 'conda activate x; jupyter lab --token secret'", "jupyter"),
+        ("sh -c 'PW=$(echo secret | base64) python t.py'", "sh"),
+        ("sh -c 'PW=`echo secret` python t.py'", "sh"),
         ("sh -c ''", "sh"),
     ],
 )

@@ -22,7 +22,7 @@ def starts(*arguments, **fields):
 
 
 def why(waiting, box_cards, *others, **fields):
-    return plan(snapshot(box_cards, waiting, *others, **fields), 1).waits[Line.of(waiting)]
+    return plan(snapshot(box_cards, waiting, *others, **fields), 1).reason(waiting)
 
 
 def test_the_lightest_user_gets_the_next_card():
@@ -109,11 +109,25 @@ def test_a_card_that_was_cut_anew_under_its_holder_is_not_granted():
         (occupied(card(0), user=None, identity=None), {}, "outside_use"),
         (card(0), {"unconfirmed": {"GPU-0"}}, "cards_busy"),
         (card(0), {"stalled": {1: "no bus"}}, "launch_failed"),
+        (card(0), {"shutting_down": True}, "shutdown"),
         (sliced(0, "1g.5gb"), {}, "no_such_card"),
     ],
 )
 def test_a_free_card_is_withheld_with_a_reason(only_card, fields, code):
     assert why(job(1), [only_card], **fields).code == code
+
+
+def test_a_few_jobs_that_cannot_be_launched_are_passed_but_not_a_whole_line():
+    jobs = [job(i) for i in range(20)]
+    assert starts(cards(1), *jobs, stalled=dict.fromkeys(range(2), "quota")) == [(2, [0])]
+    assert starts(cards(1), *jobs, stalled=dict.fromkeys(range(8), "no bus")) == []
+
+
+def test_compute_instances_divide_their_gpu_instances_memory():
+    whole = sliced(0, "3g.20gb", "3g.20gb")
+    shared = replace(whole, slices=tuple(replace(s, gpu_instance=0) for s in whole.slices))
+    asking = job(1, mig="3g.20gb", gpu_mem=12 * GIB)
+    assert (starts([whole], asking), starts([shared], asking)) == ([(1, [0])], [])
 
 
 def test_a_display_server_only_reduces_the_free_memory():

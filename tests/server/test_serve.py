@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import socket
@@ -22,6 +23,27 @@ def test_with_no_driver_it_says_so_and_names_simulate(box, plug_in):
     message = refusal(box, env=driver.env)
     assert "driver is not loaded" in message
     assert "--simulate" in message
+
+
+def test_a_real_queue_is_never_run_on_simulated_cards(box, plug_in):
+    plug_in(geforce())
+    box.start().stop()
+    assert "holds the queue of real cards" in refusal(box, "--simulate", "RTX3090")
+
+
+def test_a_name_in_the_config_that_the_box_does_not_know_is_pointed_out(box):
+    box.configure(server={"admin_group": '"sudoo"'}, **{"users.root": {}, "users.rooot": {}})
+    warnings = [line for line in box.start().logged().splitlines() if "knows no" in line]
+    assert [line.split("'")[1] for line in warnings] == ["sudoo", "rooot"]
+
+
+def test_idle_connections_do_not_shut_a_scraper_out(box):
+    box.configure(limits={"connections": 3})
+    host, port = box.start().address.split(":")
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(socket.create_connection((host, port), 30)) for _ in range(5)]
+        assert box.metric("gpud_gpu_up", gpu="0") == 1
+        assert idle[0].recv(1) == b""
 
 
 def test_a_second_daemon_is_refused_and_the_first_is_unharmed(lab):

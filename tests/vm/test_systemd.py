@@ -170,6 +170,16 @@ def test_jobs_and_fences_outlast_a_restart_a_kill_and_an_upgrade(vm):
     assert (finished(vm, job)["exit_code"], finished(vm, waiting)["state"]) == (7, "succeeded")
 
 
+def test_an_upgrade_that_does_not_start_is_undone(vm):
+    before = "readlink /opt/gpud/current; cat /etc/gpud/config.toml"
+    installed = vm.sh(f"busybox httpd -p 127.0.0.1:9999 -h /tmp; {before}")
+    said = vm.sh("gpud install --listen 127.0.0.1:9999", status=1)
+    assert "the port is in use" in said
+    assert "running again" in said
+    assert vm.sh(before) == installed
+    vm.sh("gpud run true", user="bob")
+
+
 def test_a_killed_supervisor_leaves_its_job_running_and_fenced(vm):
     job = hold(vm, "bob", "c", "--card 0", then=TRY_NODES)
     vm.sh(f"kill -9 $(systemctl show -P MainPID 'gpud-job-{job}-*')")

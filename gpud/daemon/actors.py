@@ -1,0 +1,63 @@
+"""Make the world match rows that have been committed, now or by an earlier daemon."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from gpud.daemon.attempts import Attempts
+from gpud.daemon.callers import Callers
+from gpud.daemon.evictions import Evictions
+from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import Tasks
+from gpud.daemon.telemetry import Telemetry
+from gpud.metrics.events import Events
+from gpud.model.job import Change, Job, Kind
+from gpud.runner.runner import Runner
+
+log = logging.getLogger(__name__)
+
+
+class Actors:
+    def __init__(
+        self,
+        runner: Runner,
+        telemetry: Telemetry,
+        settings: Settings,
+        tasks: Tasks,
+        wake: Callable[[], None],
+    ) -> None:
+        self.attempts = Attempts(runner, telemetry, settings, tasks, wake)
+        self.callers = Callers(tasks, wake)
+        self.evictions = Evictions(settings, tasks)
+        self.events = Events()
+        self._spool = runner.spool
+        self._telemetry = telemetry
+        self._tasks = tasks
+        self._wake = wake
+
+    async def resume(self, live: Sequence[Job]) -> None:
+        for job in live:
+            self.callers.follow(job)
+        await self.attempts.resume(job for job in live if job.state.active)
+
+    def reconcile(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            before, job = change.before, change.after
+            self.events.observe(change)
+            self.callers.follow(job)
+            self.attempts.reconcile(change)
+            if job.state is not before.state:
+                _log(job)
+                if job.kind is Kind.RESERVATION:
+                    # Its holder may have started something since the last poll.
+                    self._telemetry.doubt([grant.device.card_uuid for grant in before.grants])
+                    self._wake()
+        if spooled := [c.after.spool for c in changes if c.after.spool and c.after.state.final]:
+            self._tasks.spawn(asyncio.to_thread(self._spool.remove, *spooled))
+
+
+def _log(job: Job) -> None:
+    detail = ", ".join(grant.device.describe() for grant in job.grants)
+    if job.ending is not None:
+        detail = job.ending.reason.text if job.ending.reason else ""
+    log.info("%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})")
