@@ -147,6 +147,7 @@ class Outside:
 
 @dataclass(frozen=True)
 class Limits:
+    max_gpus: int | None = _setting(None, _whole)
     waiting_jobs: int = _setting(20_000, _whole)
     cardless_jobs: int = _setting(16, _whole)
     connections: int = _setting(128, _whole)
@@ -160,6 +161,7 @@ class Cluster:
 @dataclass(frozen=True)
 class UserSettings:
     weight: float = _setting(1.0, _positive)
+    max_gpus: int | None = _setting(None, _whole)
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,8 @@ class Config:
     def policy(self) -> Policy:
         return Policy(
             weights={name: user.weight for name, user in self.users.items()},
+            caps={name: user.max_gpus for name, user in self.users.items() if user.max_gpus},
+            default_cap=self.limits.max_gpus,
             cardless_jobs=self.limits.cardless_jobs,
             waiting_jobs=self.limits.waiting_jobs,
             outside=OutsidePolicy(**vars(self.outside)),

@@ -1,6 +1,7 @@
 """The latest reading of every card: taken on a timer, and afresh whenever a card changes hands."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -92,8 +93,11 @@ class Telemetry:
             else:
                 self._inventory.drain(card.uuid, drain)
         self._poll_at = 0.0
-        await self._save()
         self.doubt(uuids := [card.uuid for card in chosen])
+        try:
+            await self._save()
+        except StorageError as error:
+            raise StorageError(f"done for now, but a restart may undo it: {error}") from None
         await self._pulse.until(lambda: self.unconfirmed.isdisjoint(uuids), _REPLACEMENT)
         return [card.index for card in chosen]
 
@@ -120,7 +124,8 @@ class Telemetry:
         self._reading = set()
         self._pulse.fire()
         self._wake()
-        await self._save()
+        with contextlib.suppress(StorageError):  # It is tried again at the next poll.
+            await self._save()
         return sample
 
     async def _sample(self, only: Collection[str] | None) -> Sample:
@@ -140,11 +145,8 @@ class Telemetry:
 
     async def _save(self) -> None:
         if (records := dict(self._inventory.records)) != self._saved:
-            try:
-                await self._books.save_cards(list(records.values()))
-                self._saved = records
-            except StorageError as error:
-                log.debug("the cards' records will be saved at the next poll: %s", error)
+            await self._books.save_cards(list(records.values()))
+            self._saved = records
 
     def _log_changes(self) -> None:
         for card in self._inventory.cards:

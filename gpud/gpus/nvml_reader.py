@@ -23,7 +23,7 @@ _HARDWARE_THERMAL_SLOWDOWN = 0x40
 _MOST_EVENTS = 256
 
 
-def optional(call: Callable[..., Any], *arguments: Any) -> Any:
+def _optional(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except nv.NVMLError as error:
@@ -32,9 +32,17 @@ def optional(call: Callable[..., Any], *arguments: Any) -> Any:
         raise
 
 
+def _sensor(call: Callable[..., Any], *arguments: Any) -> Any:
+    """A broken sensor answers UNKNOWN. So may a dead card, but its process list gives that away."""
+    try:
+        return _optional(call, *arguments)
+    except nv.NVMLError_Unknown:
+        return None
+
+
 def _first(*attempts: Callable[[], Any]) -> Any:
     """The answer of the newest call that this driver has."""
-    return next((value for call in attempts if (value := optional(call)) is not None), None)
+    return next((value for call in attempts if (value := _sensor(call)) is not None), None)
 
 
 def _scaled(value: int | None, divisor: int) -> float | None:
@@ -45,7 +53,7 @@ class Reader:
     def __init__(self) -> None:
         nv.nvmlInit()
         self.driver: str = nv.nvmlSystemGetDriverVersion()
-        self._events = optional(nv.nvmlEventSetCreate)
+        self._events = _optional(nv.nvmlEventSetCreate)
         self._identities: dict[str, Json] = {}
         self._uuid_of_handle: dict[int | None, str] = {}
         self._read_at: dict[str, int] = {}
@@ -59,8 +67,8 @@ class Reader:
         uuid = nv.nvmlDeviceGetUUID(handle)
         if uuid not in self._identities:
             self._identities[uuid] = self._meet(handle, uuid)
-        memory = optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
-        mode = optional(nv.nvmlDeviceGetMigMode, handle)
+        memory = _optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
+        mode = _optional(nv.nvmlDeviceGetMigMode, handle)
         mig_mode = mode is not None and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
         slices, processes = [], []
         if mig_mode:
@@ -93,17 +101,17 @@ class Reader:
         return found
 
     def _meet(self, handle: Any, uuid: str) -> Json:
-        supported = optional(nv.nvmlDeviceGetSupportedEventTypes, handle) or 0
+        supported = _optional(nv.nvmlDeviceGetSupportedEventTypes, handle) or 0
         if self._events is not None and supported & nv.nvmlEventTypeXidCriticalError:
-            optional(
+            _optional(
                 nv.nvmlDeviceRegisterEvents, handle, nv.nvmlEventTypeXidCriticalError, self._events
             )
             self._uuid_of_handle[_address(handle)] = uuid
-        pci = optional(nv.nvmlDeviceGetPciInfo, handle)
+        pci = _optional(nv.nvmlDeviceGetPciInfo, handle)
         return {
             "uuid": uuid,
             "name": nv.nvmlDeviceGetName(handle),
-            "minor": optional(nv.nvmlDeviceGetMinorNumber, handle),
+            "minor": _optional(nv.nvmlDeviceGetMinorNumber, handle),
             "pci_bus_id": pci and pci.busId,
         }
 
@@ -126,22 +134,22 @@ def _address(handle: Any) -> int | None:
 
 
 def _readings(handle: Any) -> Json:
-    rates = optional(nv.nvmlDeviceGetUtilizationRates, handle)
+    rates = _sensor(nv.nvmlDeviceGetUtilizationRates, handle)
     slowdown = _first(
         lambda: nv.nvmlDeviceGetCurrentClocksEventReasons(handle),
         lambda: nv.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
     )
-    persistence = optional(nv.nvmlDeviceGetPersistenceMode, handle)
+    persistence = _sensor(nv.nvmlDeviceGetPersistenceMode, handle)
     return {
         "utilization": rates and rates.gpu / 100,
         "temperature": _first(
             lambda: nv.nvmlDeviceGetTemperatureV(handle, nv.NVML_TEMPERATURE_GPU),
             lambda: nv.nvmlDeviceGetTemperature(handle, nv.NVML_TEMPERATURE_GPU),
         ),
-        "power": _scaled(optional(nv.nvmlDeviceGetPowerUsage, handle), 1000),
-        "power_limit": _scaled(optional(nv.nvmlDeviceGetEnforcedPowerLimit, handle), 1000),
-        "energy": _scaled(optional(nv.nvmlDeviceGetTotalEnergyConsumption, handle), 1000),
-        "ecc_errors": optional(
+        "power": _scaled(_sensor(nv.nvmlDeviceGetPowerUsage, handle), 1000),
+        "power_limit": _scaled(_sensor(nv.nvmlDeviceGetEnforcedPowerLimit, handle), 1000),
+        "energy": _scaled(_sensor(nv.nvmlDeviceGetTotalEnergyConsumption, handle), 1000),
+        "ecc_errors": _sensor(
             nv.nvmlDeviceGetTotalEccErrors,
             handle,
             nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
@@ -156,11 +164,11 @@ def _slices(card: Any) -> Iterator[tuple[Any, Json]]:
     # Also the number of compute slices in the whole card: 7, or 4 on an A30.
     most = nv.nvmlDeviceGetMaxMigDeviceCount(card)
     for index in range(most):
-        handle = optional(nv.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
+        handle = _optional(nv.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
         if handle is None:
             continue
         attributes = nv.nvmlDeviceGetAttributes(handle)
-        memory = optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
+        memory = _optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
         yield (
             handle,
             {
@@ -177,7 +185,7 @@ def _slices(card: Any) -> Iterator[tuple[Any, Json]]:
 
 def _profile(handle: Any, attributes: Any) -> str:
     """A slice is named like `NVIDIA A100-SXM4-40GB MIG 1g.5gb`; failing that, work it out."""
-    _, found, profile = (optional(nv.nvmlDeviceGetName, handle) or "").rpartition("MIG ")
+    _, found, profile = (_optional(nv.nvmlDeviceGetName, handle) or "").rpartition("MIG ")
     if found:
         return profile.strip().lower()
     whole, own = attributes.gpuInstanceSliceCount, attributes.computeInstanceSliceCount
@@ -188,8 +196,8 @@ def _profile(handle: Any, attributes: Any) -> str:
 def _processes(handle: Any, uuid: str) -> list[Json]:
     found: dict[int, Json] = {}
     for compute, entries in (
-        (False, optional(nv.nvmlDeviceGetGraphicsRunningProcesses, handle)),
-        (True, optional(nv.nvmlDeviceGetMPSComputeRunningProcesses, handle)),
+        (False, _optional(nv.nvmlDeviceGetGraphicsRunningProcesses, handle)),
+        (True, _optional(nv.nvmlDeviceGetMPSComputeRunningProcesses, handle)),
         # Not optional: a card whose processes cannot be listed must not pass for an idle one.
         (True, nv.nvmlDeviceGetComputeRunningProcesses(handle)),
     ):

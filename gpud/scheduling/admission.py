@@ -21,6 +21,7 @@ def admit(snapshot: Snapshot, user: User, request: Request, parent: Job | None) 
     _check_box(snapshot.box, request)
     if parent is None:
         _check_cards(snapshot.cards, request)
+        _check_cap(snapshot.policy.cap(user.name), request)
     else:
         _check_parent(user, parent)
         _check_inside(snapshot.cards, request, parent)
@@ -61,6 +62,11 @@ def _check_cards(cards: Sequence[Card], request: Request) -> None:
         + (", as the cards of one job are of one model" if mixed else "")
         + f"\nThis box has {_offer(devices)}"
     )
+
+
+def _check_cap(cap: int | None, request: Request) -> None:
+    if cap is not None and request.gpus > cap:
+        raise Refused(f"you may hold {count(cap, 'card')} at a time: an admin can raise max_gpus")
 
 
 def _check_parent(user: User, parent: Job) -> None:

@@ -54,6 +54,13 @@ async def test_a_geforce_is_read_in_base_units_without_what_it_lacks(plug, backe
     )
 
 
+async def test_a_broken_sensor_costs_one_reading_and_not_the_card(plug, backend):
+    plug(geforce(power_mw="broken"), a100(mig_mode="broken"))
+    sample = await backend.read()
+    assert (sample.cards[0].readings.power, sample.cards[0].readings.temperature) == (None, 35)
+    assert list(sample.card_faults) == [1]
+
+
 async def test_sparse_slices_are_found_with_their_own_memory_and_processes(plug, backend):
     driver = plug(sliced_a100())
     driver.set_card(0, **{"5.name": None})

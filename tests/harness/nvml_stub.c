@@ -55,7 +55,8 @@ static nvmlReturn_t trouble(int card) {
 
 static nvmlReturn_t fetch(nvmlDevice_t device, const char *name) {
     TRY(trouble(device->card));
-    if (lookup_of(device->card, device->slice, name)) return NVML_SUCCESS;
+    if (lookup_of(device->card, device->slice, name))
+        return strcmp(value, "broken") ? NVML_SUCCESS : NVML_ERROR_UNKNOWN;
     return device->slice ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_NOT_SUPPORTED;
 }
 

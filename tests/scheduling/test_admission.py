@@ -32,6 +32,11 @@ def test_what_could_never_start_is_refused_with_what_the_box_has(request_, messa
         admit(snapshot(BOX), A, Request(**request_), None)
 
 
+def test_more_cards_than_ones_cap_are_refused():
+    with pytest.raises(Refused, match="you may hold 1 card at a time"):
+        admit(snapshot(BOX, config=Config(limits=Limits(max_gpus=1))), A, Request(gpus=2), None)
+
+
 def test_a_card_that_is_only_down_for_now_can_be_queued_for():
     assert admit(snapshot([card(0, fault=Reason("hung", ""))]), A, Request(), None) is None
 

@@ -160,6 +160,19 @@ def test_a_job_inside_a_reservation_draws_on_its_cpus():
     assert starts(box, parent, job(2, parent=1, cpus=9), job(3, parent=1, cpus=9)) == [(2, [0])]
 
 
+def test_a_cap_counts_cards_slices_and_adoptions_but_not_jobs_inside_a_reservation():
+    config = Config(limits=Limits(max_gpus=1), users={"b": UserSettings(max_gpus=2)})
+    jobs = [job(i, user) for i, user in enumerate("aabbb", start=1)]
+    assert sorted(i for i, _ in starts(cards(5), *jobs, config=config)) == [1, 3, 4]
+    sevenths = [job(i, mig="1g.5gb") for i in range(8)]
+    assert len(starts([sliced(i, *["1g.5gb"] * 7) for i in (0, 1)], *sevenths, config=config)) == 7
+
+    box = [card(0), occupied(card(1), "a")]
+    held = running(reservation(1), box[0])
+    assert why(reservation(2, cards=(1,)), box, held, config=config).code == "user_cap"
+    assert starts(box, held, job(2, parent=1), config=config) == [(2, [0])]
+
+
 def test_jobs_with_no_card_are_capped_for_each_user():
     jobs = [job(i, user, gpus=0) for i, user in enumerate("aaab", start=1)]
     config = Config(limits=Limits(cardless_jobs=2))
