@@ -20,8 +20,9 @@ from typing import Any, Literal
 from urllib.parse import urlencode
 
 from gpud.model import locations
-from gpud.model.errors import Forbidden, GpudError, Unreachable, error_for
+from gpud.model.errors import BadInput, Forbidden, GpudError, Unreachable, error_for
 from gpud.model.peer import Peer
+from gpud.model.quantities import LONGEST_DURATION
 from gpud.model.request import Request
 from gpud.model.state import State
 from gpud.model.text import printable, to_wire
@@ -66,6 +67,8 @@ class Client:
         kind: Literal["job", "run"] = "job",
     ) -> Json:
         """Queue a command, by default in this process's directory, environment and umask."""
+        if isinstance(command, str | bytes):
+            raise BadInput('the command is a list of words, like ["python", "train.py"]')
         directory = os.path.abspath(to_wire(os.getcwdb() if cwd is None else cwd))
         variables = os.environb if env is None else env
         return self._submit(
@@ -130,6 +133,8 @@ class Client:
 
     def extend(self, job_id: int, seconds: float) -> Json:
         total = (self.show(job_id)["request"]["time_limit"] or 0) + seconds
+        if seconds <= 0 or total > LONGEST_DURATION:
+            raise BadInput("an extension must be above 0, and leave the total within ten years")
         return dict(self._call("PUT", f"/v1/jobs/{job_id}/time", {"time_limit": total}))
 
     def release(self, job_id: int) -> Json:
@@ -213,9 +218,13 @@ class Client:
         return answer
 
     def _not_running(self) -> Unreachable:
+        way_out = "Start it with `sudo gpud install` or `gpud serve`, or try `gpud demo`"
+        if self.socket_path == os.environ.get("GPUD_SOCKET"):
+            way_out = "That path comes from $GPUD_SOCKET: unset it, or start `gpud serve` there"
+        elif os.path.exists("/etc/systemd/system/gpud.socket"):
+            way_out = "Start it with `sudo systemctl start gpud`"
         return Unreachable(
-            f"the daemon is not running: nothing answers at {self.socket_path}\n"
-            "Start it with `sudo gpud install`, or try gpud without a GPU: `gpud demo`"
+            f"the daemon is not running: nothing answers at {self.socket_path}\n{way_out}"
         )
 
 

@@ -41,6 +41,8 @@ class Call:
             # msgspec's own decoder refuses the lone surrogates that stand for non-UTF-8 bytes.
             return msgspec.convert(json.loads(self.data), kind)
         except (ValueError, RecursionError) as error:
+            if isinstance(error.__cause__, BadInput):
+                raise error.__cause__ from None
             raise BadInput(f"bad request: {str(error)[:300]}") from None
 
     def options(self, kind: type[T]) -> T:

@@ -7,7 +7,7 @@ from typing import TextIO
 
 import typer
 
-from gpud.client import Client
+from gpud.client import Client, Json
 from gpud.model.text import printable
 
 
@@ -31,6 +31,15 @@ def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_id(job: Json) -> None:
+    try:
+        print(job["id"], flush=True)
+    except OSError as failure:
+        raise OSError(
+            f"{job['id']} was queued, but its id could not be printed: {failure}"
+        ) from None
 
 
 def note_simulation(client: Client) -> None:

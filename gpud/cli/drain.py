@@ -46,9 +46,8 @@ def undrain(cards: _Cards = None) -> None:
     """
     client = Client()
     undrained = client.undrain(options.card_indices(cards))
-    for card in client.status()["cards"]:
-        if card["index"] in undrained:
-            state = (
-                f"is still out of service: {card['reason']}" if card["reason"] else "is in service"
-            )
-            console.say(f"Card {card['index']} {state}.")
+    now = [card for card in client.status()["cards"] if card["index"] in undrained]
+    for card in now:
+        state = f"is still out of service: {card['reason']}" if card["reason"] else "is in service"
+        console.say(f"Card {card['index']} {state}.")
+    raise typer.Exit(int(any(card["reason"] for card in now)))

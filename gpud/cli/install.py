@@ -35,7 +35,6 @@ def install(
 
     layout, address = Layout(), options.parsed("--listen", config.parse_address, listen)
     _require_root("install", dry_run=dry_run)
-    planned = steps.install(layout, address)
     settings = config.load(layout.config, required=False)
     if dry_run or not layout.current.exists():
         sample = survey.read_cards(settings.gpus.timeout)
@@ -47,7 +46,7 @@ def install(
         )
         for occupant in occupants:
             console.say(f"  {occupant}")
-    _carry_out(planned, dry_run=dry_run)
+    _carry_out(steps.install(layout, address), dry_run=dry_run)
     if not dry_run:
         console.say("gpud is running: try `gpud status` and `gpud doctor`. For Prometheus:")
         print(steps.scrape_stanza(address or settings.server.listen))

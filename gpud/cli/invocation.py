@@ -1,12 +1,14 @@
 """From the words after `submit` or `run` to a program and its environment, checked as the user."""
 
+import contextlib
 import os
 import re
 import shlex
 from typing import NamedTuple
 
 from gpud.cli import console
-from gpud.model.errors import BadInput, Refused
+from gpud.client import Client, Json
+from gpud.model.errors import BadInput, GpudError, Refused
 
 _ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
 _SHELL_WORDS = ("cd", "source", ".", "export", "for", "if", "while")
@@ -34,9 +36,13 @@ def prepare(words: list[str] | None, shell_line: str | None) -> Invocation:
     if shell_line is not None:
         if command:
             raise BadInput("-c takes the whole line as one argument: put it in quotes")
+        if not shell_line.strip():
+            raise BadInput("-c was given an empty line")
         command = [_shell(env), "-c", shell_line]
     if not command:
-        raise BadInput("no command was given: try `gpud submit python train.py`")
+        raise BadInput("no command was given: put one after the options, like `python train.py`")
+    if command[0].startswith("-"):
+        raise BadInput(f"{command[0]} is no program: options go before any NAME=value")
     _check_directory()
     _check_program(command, os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
     return Invocation(command, env)
@@ -46,10 +52,24 @@ def check_output(path: str) -> None:
     folder = os.path.dirname(path) or "."
     if not path or os.path.isdir(path):
         raise Refused(f"--output {path!r} is a folder: name a file")
+    if re.match(r"/dev/(std|fd/|tty$)|/proc/(thread-)?self/", os.path.abspath(path)):
+        raise Refused(f"--output {path} would not be your terminal: use `gpud run` or `logs -f`")
     if not os.path.isdir(folder):
         raise Refused(f"--output: the folder {folder!r} does not exist: make it first")
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise Refused(f"--output: you cannot write to {path!r}")
+
+
+def point_out_reservation(client: Client, job: Json) -> None:
+    """After `gpud env` people expect their jobs to use the reservation, but that takes --in."""
+    named = os.environ.get("GPUD_JOB_ID", "")
+    if job["reservation"] is None and job["request"]["gpus"] and re.fullmatch("[0-9]{1,15}", named):
+        with contextlib.suppress(GpudError):
+            held = client.show(int(named))
+            if (held["kind"], held["state"]) == ("reservation", "running"):
+                console.say(
+                    f"It is outside reservation {named}: to use those cards, add --in {named}."
+                )
 
 
 def _environment() -> dict[bytes, bytes]:
@@ -79,7 +99,8 @@ def _check_program(command: list[str], search_path: str) -> None:
     program = command[0]
     folders = [""] if "/" in program else search_path.split(":")
     found = [path for f in folders if os.path.isfile(path := os.path.join(f, program))]
-    if any(os.access(path, os.X_OK) for path in found):
+    if runnable := next((path for path in found if os.access(path, os.X_OK)), None):
+        _check_interpreter(runnable)
         return
     if "/" in program and os.path.isdir(program):
         raise CannotExecute(f"{program!r} is a folder, not a program", 126)
@@ -89,8 +110,24 @@ def _check_program(command: list[str], search_path: str) -> None:
     if os.path.isfile(program):
         message += f": {_how_to_run(f'./{program}')}"
     elif program in _SHELL_WORDS or re.search(r"[\s|&;<>$*]", program):
-        message += f"\nFor a shell line, use -c: gpud submit -c {shlex.quote(' '.join(command))}"
+        message += f"\nFor a shell line, use -c {shlex.quote(' '.join(command))}"
     raise CannotExecute(message, 127)
+
+
+def _check_interpreter(path: str) -> None:
+    """The kernel reports a missing interpreter as if the script itself were missing."""
+    try:
+        with open(path, "rb") as file:
+            first = file.readline(256)
+    except OSError:
+        return
+    if not first.startswith(b"#!") or not (words := first[2:].split()):
+        return
+    if first.endswith(b"\r\n"):
+        fix = f"sed -i 's/\\r$//' {shlex.quote(path)}"
+        raise CannotExecute(f"{path!r} has Windows line ends: mend it with {fix}", 126)
+    if not os.path.exists(words[0]):
+        raise CannotExecute(f"{path!r} is run by {os.fsdecode(words[0])}, which is missing", 127)
 
 
 def _how_to_run(path: str) -> str:

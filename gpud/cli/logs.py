@@ -78,7 +78,10 @@ def _open(job: Json) -> BinaryIO | None:
         return None
     except OSError as error:
         raise Refused(f"cannot read {job['log']}: {error.strerror}") from None
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    found = os.fstat(descriptor)
+    if stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(sys.stdout.fileno())):
+        raise Refused(f"{job['log']} cannot be printed into itself")
+    if not stat.S_ISREG(found.st_mode) and not os.path.samestat(found, os.stat(os.devnull)):
         raise Refused(f"the output goes to {job['log']}, which is not a file")
     return open(descriptor, "rb", buffering=0)
 

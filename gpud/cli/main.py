@@ -43,6 +43,7 @@ _TAKE_A_COMMAND = ("submit", "run")
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """A fair-share queue for the GPUs of a shared box. On its own, shows the status.
 
@@ -56,7 +57,7 @@ def _root(
         print(f"gpud {__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        importlib.import_module("gpud.cli.status").status()
+        importlib.import_module("gpud.cli.status").status(as_json)
 
 
 def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
@@ -74,6 +75,7 @@ def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
 
 
 def main() -> NoReturn:
+    _open_standard_streams()
     arguments = sys.argv[1:]
     verb = arguments[0] if arguments and arguments[0] in VERBS else None
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -95,7 +97,22 @@ def main() -> NoReturn:
             status = getattr(error, "status", GPUD_STATUS)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        console.error(str(error))
+        # Not sys.exit, which would flush a stdout that may be what failed.
+        os._exit(GPUD_STATUS if _reports_a_job(arguments) else 1)
     sys.exit(status or 0)
+
+
+def _open_standard_streams() -> None:
+    """If one is closed, the next socket would take its number and be treated as that stream."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(
+                sys,
+                name,
+                os.fdopen(os.open(os.devnull, os.O_RDWR), "r" if name == "stdin" else "w"),
+            )
 
 
 def _reports_a_job(arguments: list[str]) -> bool:

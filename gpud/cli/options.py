@@ -39,7 +39,7 @@ Model = Annotated[
     str | None, _option("--model", metavar="NAME", help="A model, like 3090 or A100.")
 ]
 Cards = Annotated[
-    list[str] | None, _option("--card", metavar="INDEX", help="These very cards, like 2 or 0,1.")
+    list[str] | None, _option("--card", metavar="INDEX", help="Only these cards, like 2 or 0,1.")
 ]
 Cpus = Annotated[int | None, _option("--cpus", metavar="N", help="Set aside and limit to N CPUs.")]
 Mem = Annotated[

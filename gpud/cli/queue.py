@@ -5,6 +5,7 @@ import typer
 from gpud.cli import console, options, words
 from gpud.cli.table import Cell, print_table
 from gpud.client import Client, Json, is_final
+from gpud.model.errors import BadInput
 from gpud.model.quantities import MOST_IDS, format_ids
 
 
@@ -22,11 +23,16 @@ def queue(
 ) -> None:
     """List running and waiting jobs.
 
+    CARDS gives the cards that a job has or, in brackets, how many it wants. `gpud show` has the
+    whole of a reason that is cut short.
+
     \b
     Examples:
       gpud queue --mine
       gpud queue --state failed,lost --json
     """
+    if mine and user is not None:
+        raise BadInput("give either --mine or --user")
     client = Client()
     states = [name.lower() for name in state or (["all"] if everything else [])]
     jobs = client.queue(states=states, user=user, mine=mine, limit=limit)
@@ -43,7 +49,9 @@ def queue(
             shrink=("USER", "NAME", "CARDS", "REASON"),
         )
     else:
-        console.say("No jobs match." if states else "Nothing is running or waiting.")
+        console.say(
+            "No jobs match." if states or mine or user else "Nothing is running or waiting."
+        )
     if sum(map(is_final, jobs)) == limit:
         console.say(f"These are the newest {limit:,} finished jobs: --limit shows more.")
     console.note_simulation(client)

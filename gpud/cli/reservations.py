@@ -38,7 +38,7 @@ def reserve(
     job = client.reserve(
         options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time), name=name
     )
-    print(job["id"], flush=True)
+    console.print_id(job)
     console.say(words.progress(job))
     console.say(f'Use it with: eval "$(gpud env --wait {job["id"]})"')
     console.note_simulation(client)

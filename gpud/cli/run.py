@@ -56,6 +56,7 @@ def run(
             key=key,
             kind="run",
         )
+        invocation.point_out_reservation(client, job)
         console.note_simulation(client)
         supervisor = _await_supervisor(listener, client.socket_path, job)
     with supervisor:

@@ -74,14 +74,14 @@ def _notes(box: Json) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for card in box["cards"]:
         if card["reason"]:
-            by_reason.setdefault(card["reason"], []).append(str(card["index"]))
+            by_reason.setdefault(words.card_trouble(card), []).append(str(card["index"]))
     for reason, indices in by_reason.items():
         yield f"Card{'s' * (len(indices) > 1)} {','.join(indices)}: {reason}."
     for card in box["cards"]:
         for device in (card, *card["slices"]):
             outside = (process for process in device["processes"] if process["role"] == "outside")
             yield from (f"Card {card['index']}: {_outsider(process)}." for process in outside)
-    if not box["fenced"] and not box["simulated"]:
+    if not box["fenced"]:
         yield "Cards are not fenced: a job can open cards that it was not given."
 
 

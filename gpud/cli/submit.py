@@ -43,6 +43,7 @@ def submit(
     job = client.submit(
         program.command, request, name=name, output=output, reservation=inside, env=program.env
     )
-    print(job["id"], flush=True)
+    console.print_id(job)
     console.say(words.progress(job))
+    invocation.point_out_reservation(client, job)
     console.note_simulation(client)

@@ -42,6 +42,11 @@ def cards(job: Json) -> str:
     return f"cards {indices}" if len(job["gpus"]) > 1 else f"card {indices}"
 
 
+def card_trouble(card: Json) -> str:
+    latched = card["reason_code"] in ("xid", "ecc")
+    return str(card["reason"]) + (", until `sudo gpud undrain` or a reboot" if latched else "")
+
+
 def title(job: Json) -> str:
     return f"{'Reservation' if job['kind'] == 'reservation' else 'Job'} {job['id']}"
 
@@ -51,6 +56,8 @@ def progress(job: Json) -> str:
         state = {"stopping": "is stopping", "timeout": "timed out", "lost": "was lost"}
         state["cancelled"] = "was cancelled"
         ending = f"{title(job)} {state.get(job['state'], job['state'])}"
+        if job["reason_code"] == "cancelled":
+            return f"{title(job)} was {job['reason']}."
         return f"{ending}: {job['reason']}." if job["reason"] else f"{ending}."
     if job["started_at"] is None:
         return f"{title(job)} is queued: {job['reason']}."

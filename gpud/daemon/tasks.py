@@ -1,6 +1,9 @@
 import asyncio
+import logging
 from collections.abc import Coroutine
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 
 class Tasks:
@@ -36,4 +39,5 @@ class Tasks:
     def _done(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            log.error("stopping on a fault in gpud; running jobs go on", exc_info=error)
             self._failure.set_exception(error)

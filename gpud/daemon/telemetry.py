@@ -15,6 +15,7 @@ from gpud.gpus.inventory import Inventory, down
 from gpud.model.card import Card, Drain, Sample
 from gpud.model.errors import NotFound, StorageError
 from gpud.model.process import ProcessId
+from gpud.model.quantities import format_ids
 from gpud.model.reason import Reason
 from gpud.runner.attribution import Attribution
 from gpud.runner.processes import boot_id
@@ -22,7 +23,6 @@ from gpud.runner.processes import boot_id
 log = logging.getLogger(__name__)
 
 _STALE = Reason("hung", "the driver has stopped answering")
-_RELEASED = Reason("driver_released", "gpud has let go of the driver until `gpud undrain`")
 # Time to replace a worker that hung on one card, before the other cards' readings count as stale.
 _REPLACEMENT = 5.0
 _CONFIRM_PATIENCE = 1.0
@@ -129,9 +129,12 @@ class Telemetry:
         return sample
 
     async def _sample(self, only: Collection[str] | None) -> Sample:
-        if any(card.drain and card.drain.release_driver for card in self._inventory.cards):
+        if released := [
+            c.index for c in self._inventory.cards if c.drain and c.drain.release_driver
+        ]:
             await self.backend.close()
-            return Sample(fault=_RELEASED)
+            text = f"gpud has let go of the driver until `gpud undrain {format_ids(released)}`"
+            return Sample(fault=Reason("driver_released", text))
         sample = await self.backend.read(only)
         job_of = self._job_of()
 

@@ -16,7 +16,7 @@ _LONGEST_PATH = 4096
 
 _INTERPRETER = (
     r"(i?python|pypy)[\d.]*|(ba|z|da)?sh|torchrun|accelerate|deepspeed|mpirun|mpiexec"
-    r"|uv|poetry|pixi|conda|mamba|micromamba|env|nice|time|julia|Rscript"
+    r"|uv|poetry|pixi|conda|mamba|micromamba|env|nice|nohup|time|julia|Rscript"
 )
 _SCRIPT = r"[^\s=-][^\s=]*\.(py|sh|bash|jl|R|ipynb)"
 

@@ -31,7 +31,9 @@ def job_variables(
         added["PYTHONUNBUFFERED"] = "1"
     if (port := job.attempt.port) is not None:
         added["GPUD_PORT"] = str(port)
-        added |= {name: str(port + 1) for name in _RENDEZVOUS if not _user_set(submitted, name)}
+        chosen = {name: submitted[name] for name in _RENDEZVOUS if _user_set(submitted, name)}
+        rendezvous = next(iter(chosen.values()), str(port + 1))
+        added |= {name: rendezvous for name in _RENDEZVOUS if name not in chosen}
     return added
 
 

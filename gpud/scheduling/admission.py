@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpud.model.card import Card, Device, sold_as
 from gpud.model.errors import Forbidden, OverLimit, Refused
 from gpud.model.job import Job, Kind, User
-from gpud.model.quantities import count, format_size
+from gpud.model.quantities import count, format_ids, format_size
 from gpud.model.request import Request
 from gpud.model.snapshot import Box, Line, Snapshot
 from gpud.model.state import State
@@ -56,6 +57,13 @@ def _check_cards(cards: Sequence[Card], request: Request) -> None:
     devices = [device for card in cards for device in card.devices]
     if request.gpus == 0 or candidates(devices, request):
         return
+    whole = (device for card in cards for device in replace(card, mig_mode=False).devices)
+    if request.mig is None and candidates(whole, request):
+        sliced = format_ids(card.index for card in cards if card.mig_mode)
+        raise Refused(
+            f"{request.describe()} cannot be granted while card {sliced} is in MIG mode\n"
+            f"This box has {_offer(devices)}"
+        )
     mixed = sum(suits(device, request) for device in devices) >= request.gpus
     raise Refused(
         f"{request.describe()} can never be granted here"

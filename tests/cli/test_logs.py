@@ -50,6 +50,18 @@ def test_following_starts_before_the_job_does_and_exits_as_it_did(lab):
     assert (follower.stdout.read(), follower.wait(30)) == (b"two\n", 4)
 
 
+def test_following_discarded_output_still_exits_as_the_job_did(lab):
+    job = lab.gpud("submit", "--output", "/dev/null", "sh", "-c", "exit 3").stdout.strip()
+    lab.gpud("logs", "-f", job, status=3)
+
+
+def test_a_log_is_not_printed_into_itself(lab):
+    job = lab.finished(lab.submit("echo once"))
+    with open(job["log"], "ab") as log:
+        assert lab.spawn(*lab.command, "logs", "1", stdout=log).wait(30) == 1
+    assert lab.output(1) == "once\n"
+
+
 def test_where_there_is_no_log_it_says_why(lab):
     deleted = lab.finished(lab.submit())
     os.unlink(deleted["log"])

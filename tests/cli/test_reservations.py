@@ -54,6 +54,12 @@ def test_a_reserved_slice_and_its_time_survive_a_restart(box):
     assert box.output(job) == "MIG-simulated-0-0\n"
 
 
+def test_a_job_that_forgets_the_shells_reservation_is_told(lab):
+    env = lab.client.env(lab.reserve())
+    assert "add --in 1" in lab.gpud("submit", "true", env=env).stderr
+    assert "add --in" not in lab.gpud("submit", "--in", "1", "true", env=env).stderr
+
+
 def test_misuse_names_the_cause(lab):
     job = str(lab.hold("a"))
     assert "add --time" in lab.gpud("reserve", status=2).stderr
@@ -62,4 +68,5 @@ def test_misuse_names_the_cause(lab):
     )
     assert "not a reservation" in lab.gpud("release", job, status=1).stderr
     assert "not a reservation" in lab.gpud("extend", job, "1h", status=1).stderr
+    assert "above 0" in lab.gpud("extend", str(lab.reserve()), "0s", status=2).stderr
     assert lab.state_of(1) == "running"

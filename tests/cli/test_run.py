@@ -142,7 +142,7 @@ def test_exit_statuses(lab):
         (["--time", "0.2s", "sleep", "99"], 124, "time limit"),
         (["./data"], 126, "not executable"),
         (["nothing"], 127, "no program"),
-        (["./script"], 127, "cannot run its program"),
+        (["./script"], 127, "/no/such/shell, which is missing"),
         (["--gpus", "9", "true"], 125, "never be granted"),
         (["--nonsense", "true"], 125, "No such option"),
     ]:

@@ -99,27 +99,46 @@ def test_request_flags_reach_the_daemon(box):
 
 def test_bad_input_names_the_cause_and_queues_nothing(lab):
     (lab.work / "train.py").touch()
+    (lab.work / "crlf.sh").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (lab.work / "crlf.sh").chmod(0o755)
     for arguments, status, cause in [
         (["--gpus", "5", "true"], 1, "5 cards can never be granted here\nThis box has 2 x"),
         (["--gpus", "2", "--mig", "1g.5gb", "true"], 2, "one slice"),
         (["--gpus", "two", "true"], 2, "--gpus"),
         (["--gpu", "1", "true"], 2, "No such option"),
         (["--time", "90", "true"], 2, "--time: '90' is ambiguous"),
-        (["--name", "x" * 201, "true"], 2, "1 to 200 characters"),
+        (["--name", "x" * 201, "true"], 2, "gpud: a name is 1 to 200 characters\n"),
         (["--output", "missing/out", "true"], 1, "'missing' does not exist"),
         (["--in", "9", "true"], 1, "there is no job 9"),
         (["pyhton", "train.py"], 1, "no program 'pyhton' on your PATH"),
-        (["python train.py | tee x"], 1, "use -c: gpud submit -c 'python train.py | tee x'"),
+        (["python train.py | tee x"], 1, "use -c 'python train.py | tee x'"),
         (["train.py"], 1, "write `python ./train.py`"),
         (["./train.py"], 1, "not executable"),
         (["-c", "python", "train.py"], 2, "put it in quotes"),
         (["A=1"], 2, "no command"),
+        (["A=1", "-c", "true"], 2, "options go before"),
+        (["-c", " "], 2, "empty line"),
+        (["./crlf.sh"], 1, "Windows line ends"),
+        (["--output", "/dev/stdout", "true"], 1, "use `gpud run`"),
     ]:
         done = lab.gpud("submit", *arguments, status=status)
         assert cause in done.stderr
         assert (done.stdout, done.stderr.count("\n") <= 2) == ("", True)
     assert json.loads(lab.gpud("queue", "--all", "--json").stdout) == []
     assert list((lab.state / "spool").iterdir()) == []
+
+
+def test_closed_or_full_streams_give_no_traceback(lab):
+    def shell(line):
+        command = ("sh", "-c", f'"$@" {line}', "sh", *lab.command)
+        process = lab.spawn(*command, stderr=subprocess.PIPE, text=True)
+        return process.communicate(timeout=60)[1].splitlines()[-1], process.returncode
+
+    assert shell("submit true >&-")[1] == shell("run cat <&-")[1] == 0
+    full = "[Errno 28] No space left on device"
+    assert shell("queue --all >/dev/full") == (f"gpud: {full}", 1)
+    said = f"gpud: 3 was queued, but its id could not be printed: {full}"
+    assert shell("submit true >/dev/full") == (said, 1)
 
 
 @pytest.mark.parametrize(("verb", "status"), [("submit", 1), ("run", 125)])

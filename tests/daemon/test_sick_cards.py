@@ -53,7 +53,10 @@ def test_a_hardware_xid_holds_until_undrain(lab):
     lab.driver.raise_xid(1, 31)
     lab.driver.raise_xid(0, 48)
     until(lambda: "card 0 is out of service: Xid 48" in lab.logged())
-    assert "Card 0: Xid 48, a double-bit ECC error." in lab.gpud("status").stdout
+    assert (
+        "Card 0: Xid 48, a double-bit ECC error, until `sudo gpud undrain`"
+        in lab.gpud("status").stdout
+    )
     assert lab.card(1)["state"] == "free"
     lab.kill()
     job = lab.start().submit(cards=(0,))
@@ -118,6 +121,7 @@ def test_drain_can_release_the_driver_for_a_change_of_mig_mode(lab):
     assert holding_nvml()
     lab.gpud("drain", "1", "--release-driver")
     assert holding_nvml() == []
+    assert "until `gpud undrain 1`" in lab.gpud("undrain", "0", status=1).stderr
     lab.driver.set_card(1, **stub.sliced_a100())
     lab.gpud("undrain", "1")
     assert lab.finished(lab.submit(mig="2g.10gb"))["gpus"][0]["mig"]["uuid"] == "MIG-2g.10gb-2"

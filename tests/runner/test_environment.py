@@ -38,4 +38,4 @@ def test_a_port_is_kept_only_if_the_user_chose_it(submitted, port):
     holder = replace(WHOLE, attempt=replace(WHOLE.attempt, port=20000))
     submitted = submitted | {"PYTHONUNBUFFERED": ""}
     env = submitted | job_variables(holder, submitted, cards(4), fenced=False)
-    assert (env["MASTER_PORT"], env["PYTHONUNBUFFERED"]) == (port, "")
+    assert (env["MASTER_PORT"], env["PET_MASTER_PORT"], env["PYTHONUNBUFFERED"]) == (port, port, "")

@@ -22,7 +22,7 @@ A, B = User("a", UIDS["a"]), User("b", UIDS["b"])
         ({"gpu_mem": 49 * GIB}, "with 49G can never"),
         ({"model": "H100"}, "of model H100 can never"),
         ({"cards": (7,)}, "no card 7: this box has 0, 1, 2, 3"),
-        ({"cards": (3,)}, "at index 3 can never"),
+        ({"cards": (3,)}, "at index 3 cannot be granted while card 3 is in MIG mode"),
         ({"cpus": 17}, "this box has 16"),
         ({"mem": 65 * GIB}, "this box has 64G"),
     ],

@@ -1,0 +1,29 @@
+import socket
+import threading
+
+import pytest
+
+from gpud.client import Client
+from gpud.model.errors import BadInput
+
+
+def test_a_command_given_as_one_string_is_refused(box):
+    with pytest.raises(BadInput, match="list of words"):
+        box.client.submit("python train.py")
+
+
+def test_a_submit_whose_answer_is_lost_is_retried_and_queued_once(lab):
+    def drop_the_first_answer(listener):
+        for answer in (False, True):
+            with listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far:
+                far.connect(str(lab.socket))
+                far.sendall(near.recv(65536))
+                reply = far.makefile("rb").read()
+                near.sendall(reply if answer else reply[:-5])
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path := str(lab.folder / "flaky.sock"))
+        listener.listen()
+        threading.Thread(target=drop_the_first_answer, args=[listener], daemon=True).start()
+        job = Client(path).submit(["true"], cwd=lab.work, env=lab.env)
+    assert [listed["id"] for listed in lab.client.queue(states=["all"])] == [job["id"]]
