@@ -153,7 +153,7 @@ def test_cpus_are_limited(vm):
     assert vm.sh(f"gpud logs -f {job}", user="alice") == "100000 100000"
 
 
-def test_jobs_and_fences_outlast_a_restart_a_kill_and_an_upgrade(vm):
+def test_jobs_outlast_a_restart_a_kill_and_an_upgrade(vm):
     job = hold(vm, "alice", "b", "--gpus 2", then="exit 7")
     waiting = submit(vm, "bob", "true")
     old = vm.sh("readlink /opt/gpud/current")
