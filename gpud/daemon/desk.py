@@ -8,19 +8,15 @@ from pathlib import Path
 from gpud.daemon.loop import Daemon
 from gpud.model import lifecycle, locations
 from gpud.model.card import Drain
-from gpud.model.errors import BadInput, Forbidden, GpudError, OverLimit, Refused, StorageError
+from gpud.model.errors import BadInput, Forbidden, GpudError, Refused, StorageError
 from gpud.model.job import Ending, Job, Kind, User
 from gpud.model.process import ProcessId
-from gpud.model.quantities import MIB, format_size
 from gpud.model.reason import Reason
 from gpud.model.state import State
 from gpud.model.submission import Submission, default_name
 from gpud.model.text import printable
 from gpud.runner.environment import card_variables
-from gpud.scheduling.admission import admit
-
-# Live jobs are held in memory, and listed in one answer.
-MOST_COMMAND_BYTES = 64 * MIB
+from gpud.scheduling.admission import admit, admit_command
 
 
 class Desk:
@@ -98,11 +94,7 @@ class Desk:
 
     def _admit(self, user: User, ask: Submission, parent: Job | None) -> None:
         ledger = self._books.ledger
-        if ledger.command_bytes[user.name] + sum(map(len, ask.command)) > MOST_COMMAND_BYTES:
-            raise OverLimit(
-                f"your unfinished jobs' commands add up to {format_size(MOST_COMMAND_BYTES)}, "
-                "which is the limit: pass long lists in a file"
-            )
+        admit_command(ask.command, ledger.command_bytes[user.name])
         if parent is not None:
             parent = ledger.jobs.get(parent.id) or replace(parent, state=State.SUCCEEDED)
         admit(self._daemon.snapshot(self._books.now()), user, ask.request, parent)

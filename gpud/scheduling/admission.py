@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpud.model.card import Card, Device, sold_as
 from gpud.model.errors import Forbidden, OverLimit, Refused
 from gpud.model.job import Job, Kind, User
-from gpud.model.quantities import count, format_ids, format_size
+from gpud.model.quantities import MIB, count, format_ids, format_size
 from gpud.model.request import Request
 from gpud.model.snapshot import Box, Line, Snapshot
 from gpud.model.state import State
@@ -15,6 +15,8 @@ from gpud.scheduling.matching import candidates, suits
 
 # Every plan visits every line, so one user must not be able to make thousands.
 MOST_LINES = 200
+# Live jobs are held in memory, and listed in one answer.
+MOST_COMMAND_BYTES = 64 * MIB
 
 
 def admit(snapshot: Snapshot, user: User, request: Request, parent: Job | None) -> None:
@@ -26,6 +28,15 @@ def admit(snapshot: Snapshot, user: User, request: Request, parent: Job | None) 
     else:
         _check_parent(user, parent)
         _check_inside(snapshot.cards, request, parent)
+
+
+def admit_command(command: Sequence[str], queued: int) -> None:
+    """`queued` is the size of the commands of the user's unfinished jobs."""
+    if queued + sum(map(len, command)) > MOST_COMMAND_BYTES:
+        raise OverLimit(
+            f"your unfinished jobs' commands add up to {format_size(MOST_COMMAND_BYTES)}, "
+            "which is the limit: pass long lists in a file"
+        )
 
 
 def _check_backlog(snapshot: Snapshot, line: Line) -> None:

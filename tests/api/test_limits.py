@@ -72,6 +72,19 @@ def test_waiting_jobs_are_limited(box):
     assert box.submit() == 4
 
 
+def test_the_commands_of_unfinished_jobs_are_limited_together(lab):
+    lab.hold("a", gpus=2)
+
+    def submit_3_mib():
+        return lab.client.submit(["true", "x" * 3 * 2**20], env=lab.env)["id"]
+
+    waiting = [submit_3_mib() for _ in range(21)]
+    with pytest.raises(OverLimit, match="add up to 64M"):
+        submit_3_mib()
+    lab.client.cancel(waiting[:1])
+    assert submit_3_mib() == waiting[-1] + 1
+
+
 def test_stalled_connections_use_up_only_their_own_users_limit(box, people):
     box.configure(limits={"connections": 5})
     box.start()
