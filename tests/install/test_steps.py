@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpud import config
-from gpud.install import interpreter, programs, release, steps, survey
+from gpud.install import interpreter, programs, release, steps
 from gpud.install.layout import Layout
 from gpud.model.errors import GpudError, Refused
 from tests.harness.driver import geforce
@@ -90,12 +90,12 @@ def test_the_copy_stands_alone_with_its_data(public_gpud):
     assert (home / "grafana/gpud.json").is_file()
 
 
-def test_a_dry_run_lists_what_is_on_the_cards(plug_in, box, monkeypatch):
+def test_a_dry_run_lists_what_is_on_the_cards(plug_in, box):
     driver = plug_in(geforce(), geforce())
     driver.add_process(1, pid := box.spawn("sleep", "99").pid, mib=2048)
-    for name, value in driver.env.items():
-        monkeypatch.setenv(name, value)
-    (line,) = survey.occupants(survey.read_cards(timeout=10))
+    # The status depends on whether this machine runs systemd. The list comes first either way.
+    said = box.gpud("install", "--dry-run", env=driver.env, status=None).stderr
+    (line,) = (line.strip() for line in said.splitlines() if ": pid " in line)
     assert line.startswith(f"card 1: pid {pid}, sleep of ")
     assert line.endswith(", 2G")
 

@@ -106,6 +106,13 @@ def test_a_stop_leaves_jobs_running_and_nothing_else(box, plug_in, number):
     assert (is_alive(pid), len(box.processes()), box.socket.exists()) == (True, 2, False)
 
 
+def test_lines_for_the_journal_carry_a_priority_and_no_time(box):
+    box.configure(server={"admin_group": '"sudoo"'})
+    box.log.touch()
+    box.start(env={"JOURNAL_STREAM": f"{box.log.stat().st_dev}:{box.log.stat().st_ino}"})
+    assert [line[:8] for line in box.logged().splitlines()] == ["<4>serve", "<6>gpud ", "<6>comma"]
+
+
 def test_it_tells_systemd_that_it_is_ready_and_alive(box):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(path := os.fspath(box.folder / "notify"))
