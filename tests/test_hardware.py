@@ -1,6 +1,7 @@
 """On a real card. These use only cards that are free, and change none of their settings."""
 
 import csv
+import getpass
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ pytestmark = [
     pytest.mark.hardware,
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA card"),
 ]
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
 TRAINING = """
 import os, time, torch
@@ -35,6 +37,15 @@ print(torch.cuda.device_count(), torch.cuda.get_device_properties(0).uuid, losse
 def real(box):
     box.cards = None
     return box.start()
+
+
+@pytest.fixture
+def index(real):
+    return max(card["index"] for card in real.client.status()["cards"] if card["state"] == "free")
+
+
+def python(box, index, script):
+    return int(box.gpud("submit", "--card", str(index), sys.executable, "-c", script).stdout)
 
 
 def test_readings_agree_with_nvidia_smi(real):
@@ -61,12 +72,50 @@ def test_readings_agree_with_nvidia_smi(real):
                 assert ours / unit == pytest.approx(float(theirs), abs=slack)
 
 
-@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
-def test_pytorch_trains_on_the_card_that_it_was_given(real):
-    index = max(card["index"] for card in real.client.status()["cards"] if card["state"] == "free")
-    job = int(real.gpud("submit", "--card", str(index), sys.executable, "-c", TRAINING).stdout)
+@needs_torch
+def test_pytorch_trains_on_the_card_that_it_was_given(real, index):
+    job = python(real, index, TRAINING)
     until(lambda: real.card(index)["processes"] or real.show(job)["finished_at"], timeout=120)
     (real.work / "go").touch()
     count, uuid, first, last = real.output(job).splitlines()[-1].split()
     assert (count, f"GPU-{uuid}") == ("1", real.card(index)["uuid"])
     assert float(last) < float(first) / 100
+
+
+@needs_torch
+def test_a_process_started_by_hand_is_named_and_seen_to_go_idle(real, index):
+    script = "import os, time, torch; x = torch.ones(2**28, device='cuda')\n"
+    script += "while not os.path.exists('go'): (x * 2).sum().item()\ntime.sleep(600)"
+    uuid = real.card(index)["uuid"]
+    process = real.spawn(sys.executable, "-c", script, env={"CUDA_VISIBLE_DEVICES": uuid})
+    until(lambda: (real.card(index)["utilization"] or 0) > 0.2, timeout=120)
+    (seen,) = real.card(index)["processes"]
+    assert (seen["pid"], seen["role"], seen["user"]) == (process.pid, "outside", getpass.getuser())
+    assert seen["memory"] > 1024 * MIB
+    queued = real.submit(cards=(index,))
+    assert real.show(queued)["reason_code"] == "outside_use"
+    (real.work / "go").touch()
+    until(lambda: (real.card(index)["processes"][0]["idle_seconds"] or 0) > 2)
+    process.kill()
+    assert real.finished(queued)["state"] == "succeeded"
+
+
+@needs_torch
+def test_a_cancelled_jobs_memory_is_back_before_the_next_job_starts(real, index):
+    script = "import torch; free, _ = torch.cuda.mem_get_info()\n"
+    script += "x = torch.ones(int(free * 0.9), dtype=torch.uint8, device='cuda')\n"
+    script += "print('full', file=open('full', 'w'), flush=True)\nwhile True: x.add_(1)[0].item()"
+    first = python(real, index, script)
+    used = f"nvidia-smi -i {index} --query-gpu=memory.used --format=csv,noheader,nounits"
+    second = real.submit(used, cards=(index,))
+    until(lambda: (real.work / "full").exists(), timeout=120)
+    real.client.cancel([first])
+    assert int(real.output(second)) * MIB < real.card(index)["memory_total"] / 10
+
+
+@needs_torch
+def test_a_bug_in_a_kernel_fails_the_job_and_not_the_card(real, index):
+    script = "import torch; x = torch.ones(4, device='cuda'); print(x[torch.tensor([9]).cuda()])"
+    job = python(real, index, script)
+    assert "device-side assert" in real.output(job)
+    assert real.finished(real.submit(cards=(index,)))["state"] == "succeeded"

@@ -46,6 +46,13 @@ def _profiles(shapes: Sequence[Shape], *gb: int) -> dict[str, tuple[Shape, int]]
     return {f"{s.compute}g.{n}gb": (s, n * 992) for s, n in zip(shapes, gb, strict=True)}
 
 
+# As driver 580 gives them for the real card.
+_H100_PROFILES = {
+    name: (shape, {"10gb": 9984, "20gb": 20096, "40gb": 40448, "80gb": 81152}[name[3:]])
+    for name, (shape, _) in _profiles(_SHAPES, 10, 20, 20, 40, 40, 80).items()
+}
+
+
 MODELS = {
     "RTX2080TI": Model("GeForce RTX 2080 Ti", 11264, 250),
     "RTX3090": Model("GeForce RTX 3090", 24576, 350),
@@ -56,7 +63,7 @@ MODELS = {
     "A30": Model("A30", 24576, 165, _profiles(_A30_SHAPES, 6, 12, 24)),
     "A100": Model("A100-SXM4-40GB", 40960, 400, _profiles(_SHAPES, 5, 10, 10, 20, 20, 40)),
     "A100-80": Model("A100-SXM4-80GB", 81920, 400, _profiles(_SHAPES, 10, 20, 20, 40, 40, 80)),
-    "H100": Model("H100 80GB HBM3", 81559, 700, _profiles(_SHAPES, 10, 20, 20, 40, 40, 80)),
+    "H100": Model("H100 80GB HBM3", 81559, 700, _H100_PROFILES),
     "H200": Model("H200", 143771, 700, _profiles(_SHAPES, 18, 35, 35, 71, 71, 141)),
 }
 
