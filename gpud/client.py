@@ -21,14 +21,17 @@ from urllib.parse import urlencode
 
 from gpud.model import locations
 from gpud.model.errors import BadInput, Forbidden, GpudError, Unreachable, error_for
+from gpud.model.options import Options
 from gpud.model.peer import Peer
 from gpud.model.quantities import LONGEST_DURATION
 from gpud.model.request import Request
 from gpud.model.state import State
+from gpud.model.sweep import Spread
 from gpud.model.text import printable, to_wire
 
 Json = dict[str, Any]
 Word = str | bytes | os.PathLike[str]
+Env = Mapping[str, str] | Mapping[bytes, bytes]
 
 _ANSWER_PATIENCE = 120.0
 _RETRY_PATIENCE = 30.0
@@ -51,6 +54,8 @@ class Client:
         self.socket_path = socket_path or locations.find_socket()
         self.simulated = False
         """Whether the last answer came from a daemon with simulated cards."""
+        self.has_notices = False
+        """Whether the last answer said that notices wait for this user."""
         self._has_answered = False
 
     def submit(
@@ -61,35 +66,65 @@ class Client:
         name: str | None = None,
         output: Word | None = None,
         reservation: int | None = None,
+        options: Options | None = None,
+        sweep: Spread | None = None,
         cwd: Word | None = None,
-        env: Mapping[str, str] | Mapping[bytes, bytes] | None = None,
+        env: Env | None = None,
         key: str | None = None,
         kind: Literal["job", "run"] = "job",
+        dry_run: bool = False,
     ) -> Json:
-        """Queue a command, by default in this process's directory, environment and umask."""
+        """Queue a command, by default in this process's directory, environment and umask.
+
+        For a sweep it returns the first job, whose `sweep` gives the range of ids.
+        """
         if isinstance(command, str | bytes):
             raise BadInput('the command is a list of words, like ["python", "train.py"]')
-        directory = os.path.abspath(to_wire(os.getcwdb() if cwd is None else cwd))
-        variables = os.environb if env is None else env
+        context = _context(cwd, env)
+        if sweep is not None:
+            grid = {n: tuple(to_wire(str(v)) for v in values) for n, values in sweep.grid.items()}
+            sweep = Spread(tuple(sweep.array), grid, sweep.at_once)
         return self._submit(
+            dry_run,
             key=key or new_key(),
             kind=kind,
             request=asdict(request or Request()),
             command=[to_wire(word) for word in command],
-            context={
-                "cwd": directory,
-                "env": {to_wire(name): to_wire(value) for name, value in variables.items()},
-                "umask": _umask(),
-            },
+            context=context,
             name=name,
-            output=None if output is None else os.path.join(directory, to_wire(output)),
+            output=None if output is None else os.path.join(context["cwd"], to_wire(output)),
             parent=reservation,
+            options=asdict(options or Options()),
+            sweep=sweep and asdict(sweep),
         )
 
-    def reserve(self, request: Request, *, name: str | None = None, key: str | None = None) -> Json:
-        return self._submit(
-            key=key or new_key(), kind="reservation", request=asdict(request), name=name
-        )
+    def reserve(
+        self,
+        request: Request,
+        *,
+        start: float | None = None,
+        name: str | None = None,
+        key: str | None = None,
+        dry_run: bool = False,
+    ) -> Json:
+        """`start`, in seconds since 1970, makes it a booking."""
+        asked = {"request": asdict(request), "start": start, "name": name}
+        return self._submit(dry_run, key=key or new_key(), kind="reservation", **asked)
+
+    def rerun(
+        self,
+        ids: Iterable[int],
+        *,
+        failed: bool = False,
+        env: Env | None = None,
+        key: str | None = None,
+    ) -> Json:
+        """Queue ended jobs again as new ones, each in its own directory. Returns the first."""
+        body = {"key": key or new_key(), "ids": list(ids), "failed": failed}
+        return dict(self._call("POST", "/v1/rerun", body | {"context": _context("/", env)}))
+
+    def why(self, job_id: int) -> Json:
+        return dict(self._call("GET", f"/v1/jobs/{job_id}/why"))
 
     def show(self, job_id: int) -> Json:
         return dict(self._call("GET", f"/v1/jobs/{job_id}"))
@@ -131,6 +166,20 @@ class Client:
         """All of one's own."""
         return list(self._call("POST", "/v1/cancel", {"all": True}))
 
+    def hold(self, ids: Iterable[int] | None) -> list[Json]:
+        """None means all of one's own."""
+        return list(self._call("POST", "/v1/hold", _which(ids)))
+
+    def unhold(self, ids: Iterable[int] | None) -> list[Json]:
+        return list(self._call("POST", "/v1/unhold", _which(ids)))
+
+    def notices(self) -> list[Json]:
+        return list(self._call("GET", "/v1/notices"))
+
+    def mark_read(self, notice: Json) -> None:
+        """That one and all before it."""
+        self._call("POST", "/v1/notices/read", {"through": notice["cursor"]})
+
     def extend(self, job_id: int, seconds: float) -> Json:
         total = (self.show(job_id)["request"]["time_limit"] or 0) + seconds
         if seconds <= 0 or total > LONGEST_DURATION:
@@ -158,8 +207,8 @@ class Client:
     def undrain(self, cards: Iterable[int] = ()) -> list[int]:
         return list(self._call("POST", "/v1/undrain", {"cards": list(cards)}))
 
-    def _submit(self, **submission: Any) -> Json:
-        return dict(self._call("POST", "/v1/jobs", submission))
+    def _submit(self, dry_run: bool, **submission: Any) -> Json:
+        return dict(self._call("POST", "/v1/dry-run" if dry_run else "/v1/jobs", submission))
 
     def _call(
         self, method: str, path: str, body: object = None, patience: float = _RETRY_PATIENCE
@@ -206,6 +255,7 @@ class Client:
     def _answer(self, head: bytes, body: bytes) -> Any:
         self._has_answered = True
         self.simulated = b"\r\ngpud-simulated:" in head
+        self.has_notices = b"\r\ngpud-notices:" in head
         try:
             answer = json.loads(body)
         except ValueError:
@@ -226,6 +276,19 @@ class Client:
         return Unreachable(
             f"the daemon is not running: nothing answers at {self.socket_path}\n{way_out}"
         )
+
+
+def _context(cwd: Word | None, env: Env | None) -> Json:
+    variables = os.environb if env is None else env
+    return {
+        "cwd": os.path.abspath(to_wire(os.getcwdb() if cwd is None else cwd)),
+        "env": {to_wire(name): to_wire(value) for name, value in variables.items()},
+        "umask": _umask(),
+    }
+
+
+def _which(ids: Iterable[int] | None) -> Json:
+    return {"all": True} if ids is None else {"ids": list(ids)}
 
 
 def _exchange(connection: socket.socket, request: bytes) -> tuple[bytes, bytes]:

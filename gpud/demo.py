@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpud.config import Address, Config, Gpus, Jobs, Scheduler, Server, UserSettings
+from gpud.config import Address
+from gpud.config.sections import Config, Gpus, Idle, Jobs, Scheduler, Server, UserSettings
 from gpud.model import locations
 from gpud.model.errors import GpudError
 from gpud.model.job import Kind, User
@@ -25,6 +26,7 @@ _CONFIG = Config(
     gpus=Gpus(poll_interval=1),
     scheduler=Scheduler(half_life=10 * MINUTE),
     jobs=Jobs(kill_grace=3, launcher="plain"),
+    idle=Idle(terminals=False),
     users={"sim-nlp": UserSettings(weight=2)},
 )
 # Who submits what, and how many jobs they keep in the queue.
@@ -47,6 +49,7 @@ Try these in a second terminal:
   gpud status
   gpud submit --gpus 1 sh -c 'echo I got card $CUDA_VISIBLE_DEVICES'
   gpud queue
+  gpud submit --gpus 4 --dry-run true
   gpud fairshare
   gpud run bash
   curl http://{address}/metrics
@@ -88,7 +91,7 @@ async def _work(
             continue
         command = ("sh", "-c", _TRAINING, script, str(random.randint(6, 20)))
         job = Submission(secrets.token_hex(8), Kind.JOB, request, command, context, script)
-        await asyncio.shield(server.desk.submit(user, job))
+        await asyncio.shield(server.intake.submit(user, job))
 
 
 async def _wind_down(server: assemble.Server, people: list[asyncio.Task[None]]) -> None:

@@ -1,13 +1,12 @@
 """Card-seconds by user: closed intervals as running totals, and open ones worked out on demand."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from gpud.model.job import Job
 from gpud.model.quantities import MINUTE
-from gpud.model.usage import Account, Interval
+from gpud.model.usage import Account, Interval, decay, decayed_length
 
 # Outside use has no row until its interval closes, so this is the most that a crash forgets.
 OUTSIDE_INTERVAL = 5 * MINUTE
@@ -28,7 +27,7 @@ class Usage:
         as_of = max(account.as_of, interval.end)
         self.accounts[interval.user] = Account(
             total=account.total + interval.cards * (interval.end - interval.start),
-            decayed=account.decayed * _decay(as_of - account.as_of, half_life)
+            decayed=account.decayed * decay(as_of - account.as_of, half_life)
             + _decayed(interval, as_of, half_life),
             as_of=as_of,
         )
@@ -51,7 +50,7 @@ class Usage:
     def decayed(self, active: Iterable[Job], now: float, half_life: float) -> dict[str, float]:
         usage: defaultdict[str, float] = defaultdict(float)
         for user, account in self.accounts.items():
-            usage[user] = account.decayed * _decay(now - account.as_of, half_life)
+            usage[user] = account.decayed * decay(now - account.as_of, half_life)
         outside = (replace(i, end=max(now, i.start)) for i in self._outside.values())
         for interval in (*_open_intervals(active, now), *outside):
             usage[interval.user] += _decayed(interval, now, half_life)
@@ -76,12 +75,6 @@ def _open_intervals(active: Iterable[Job], now: float) -> Iterator[Interval]:
     return filter(None, (interval_of(job, now) for job in active))
 
 
-def _decay(age: float, half_life: float) -> float:
-    return math.exp2(-max(age, 0.0) / half_life)
-
-
 def _decayed(interval: Interval, now: float, half_life: float) -> float:
-    """The integral of the decay over the interval, since each of its seconds has its own age."""
-    rate = math.log(2) / half_life
-    at_end = -math.expm1(-rate * (interval.end - interval.start)) / rate
-    return interval.cards * at_end * _decay(now - interval.end, half_life)
+    at_end = decayed_length(interval.end - interval.start, half_life)
+    return interval.cards * at_end * decay(now - interval.end, half_life)

@@ -68,22 +68,29 @@ class Switchboard:
         """A route that `waits` changes nothing, and gives up its turn before it is called."""
 
         async def handle(request: web.Request) -> web.Response:
+            user = None
             try:
-                answer, status = await self._serve(request, route, waits=waits), 200
+                (answer, user), status = await self._serve(request, route, waits=waits), 200
             except GpudError as error:
                 answer = {"error": {"code": error.code, "message": str(error)}}
                 status = _STATUS.get(type(error), 409)
-            simulated = any(card.simulated for card in self._daemon.telemetry.cards)
             return web.Response(
                 body=answer if isinstance(answer, bytes) else json.dumps(answer).encode(),
                 status=status,
                 content_type="application/json",
-                headers={"Gpud-Simulated": "true"} if simulated else {},
+                headers=self._headers(user),
             )
 
         return handle
 
-    async def _serve(self, request: web.Request, route: Route, *, waits: bool) -> Any:
+    def _headers(self, user: User | None) -> dict[str, str]:
+        flags = {
+            "Gpud-Simulated": any(card.simulated for card in self._daemon.telemetry.cards),
+            "Gpud-Notices": user and self._daemon.actors.messenger.inbox.of(user.name),
+        }
+        return {name: "true" for name, value in flags.items() if value}
+
+    async def _serve(self, request: web.Request, route: Route, *, waits: bool) -> tuple[Any, User]:
         if (connection := request.get_extra_info("socket")) is None:
             raise BadInput("the connection was closed")
         peer, data = Peer.of(connection), await _read(request)
@@ -93,9 +100,9 @@ class Switchboard:
             user = await asyncio.to_thread(user_of, peer.uid, group, serve_all=self._serve_all)
             return Call(user, peer.pid, request.match_info, request.query, data)
 
-        async def take_turn() -> Any:
+        async def take_turn() -> tuple[Call, Any]:
             call = await identify()
-            return call if waits else await route(call)
+            return call, None if waits else await route(call)
 
         turn = self._turns[peer.uid]
         await turn.acquire()
@@ -103,8 +110,8 @@ class Switchboard:
         work = asyncio.create_task(take_turn())
         work.add_done_callback(lambda _: turn.release())
         work.add_done_callback(_heard)
-        result = await asyncio.shield(work)
-        return await route(result) if waits else result
+        call, result = await asyncio.shield(work)
+        return (await route(call) if waits else result), call.user
 
 
 def _heard(work: asyncio.Task[Any]) -> None:

@@ -1,21 +1,28 @@
 """The JSON that the API returns and `--json` prints. Fields are added, never changed or removed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from gpud import __version__
 from gpud.model.card import Card, Device, Readings
 from gpud.model.job import Job, User
+from gpud.model.notice import Notice
+from gpud.model.outlook import Estimate, Explanation
+from gpud.model.quantities import format_ranges
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Role, Use
-from gpud.model.view import View
+from gpud.model.state import State
+from gpud.model.view import Standing, View
 
 Json = dict[str, Any]
 
+_SAMPLE_COMMANDS = 10
 
-def job(it: Job, reader: User, host: str, reason: Reason | None) -> Json:
-    private = it.is_open_to(reader)
+
+def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate | None) -> Json:
+    private, preemption = it.is_open_to(reader), it.options.preemption
     return {
         "id": it.id,
         "kind": it.kind,
@@ -24,17 +31,19 @@ def job(it: Job, reader: User, host: str, reason: Reason | None) -> Json:
         "command": it.command if private else None,
         "state": it.state,
         "host": host,
-        "request": {
-            "gpus": it.request.gpus,
-            "mig": it.request.mig,
-            "gpu_mem": it.request.gpu_mem,
-            "model": it.request.model,
-            "cards": it.request.cards,
-            "cpus": it.request.cpus,
-            "mem": it.request.mem,
-            "time_limit": it.request.time_limit,
-        },
+        "request": _request(it),
         "reservation": it.parent,
+        "booked_start": _time(it.booking.start if it.booking else None),
+        "sweep": it.sweep
+        and {"first": it.sweep.first, "last": it.sweep.last, "at_once": it.sweep.at_once},
+        "task": it.task
+        and {"index": it.task.index, "values": dict(it.task.values) if private else None},
+        "priority": it.options.priority,
+        "after": format_ranges(it.options.after) or None,
+        "retries": it.options.retries,
+        "restarts": it.restarts,
+        "restart_reason": it.setback and it.setback.text,
+        "preemptible": preemption and {"signal": preemption.signal, "grace": preemption.grace},
         "gpus": [_gpu(grant.device) for grant in it.grants],
         "exit_code": it.exit_code,
         "signal": it.signal,
@@ -44,9 +53,53 @@ def job(it: Job, reader: User, host: str, reason: Reason | None) -> Json:
         "started_at": _time(it.attempt.started_at if it.attempt else None),
         "finished_at": _time(it.finished_at),
         "deadline": _time(it.deadline),
-        "estimated_start": None,
+        **_start(start),
+        "cwd": it.cwd if private else None,
         "log": it.log if private else None,
     }
+
+
+def dry_run(
+    jobs: Sequence[Job], reason: Reason | None, starts: Mapping[int, Estimate | None]
+) -> Json:
+    last = starts.get(jobs[-1].id)
+    return {
+        "jobs": len(jobs),
+        "commands": [it.command for it in jobs[:_SAMPLE_COMMANDS]],
+        "request": _request(jobs[0]),
+        "reason": reason and reason.text,
+        "reason_code": reason and reason.code,
+        **_start(starts.get(jobs[0].id)),
+        "estimated_last_start": _time(last.at if last else None),
+    }
+
+
+def explanation(found: Explanation | None) -> Json:
+    if found is None:
+        return {"explanation": None}
+    holders = [
+        _holder(it.job) | {"estimated_end": _time(it.end.at), "estimate_is_guess": it.end.guessed}
+        for it in found.holders
+    ]
+    ahead = [_standing(it.standing) | {"basis": it.basis, "ids": it.job_ids} for it in found.rivals]
+    sooner = [
+        {"change": it.change, "now": it.start is None} | _start(it.start)
+        for it in found.alternatives
+    ]
+    return {
+        "explanation": {
+            "owner": _standing(found.standing),
+            "holders": holders,
+            "ahead": ahead,
+            "ahead_is_complete": found.rivals_complete,
+            "protected_at": _time(found.protected_at),
+            "sooner": sooner,
+        }
+    }
+
+
+def notice(it: Notice) -> Json:
+    return {"at": _time(it.at), "cursor": it.at, "job": it.job_id, "text": it.text}
 
 
 def status(view: View, reader: User) -> Json:
@@ -57,6 +110,7 @@ def status(view: View, reader: User) -> Json:
     uses: defaultdict[str, list[Use]] = defaultdict(list)
     for use in view.snapshot.uses:
         uses[use.device.uuid].append(use)
+    waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
     return {
         "host": view.host,
         "version": __version__,
@@ -67,28 +121,81 @@ def status(view: View, reader: User) -> Json:
         "storage_error": view.storage_error,
         "cards": [_card(card, holders, uses) for card in view.snapshot.cards],
         "running": len(view.snapshot.active),
-        "waiting": {s.user: view.waiting[s.user] for s in view.standings if s.user in view.waiting},
+        "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
+        "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],
     }
 
 
 def fairshare(view: View) -> list[Json]:
     weights = sum(standing.weight for standing in view.standings)
     usage = sum(standing.usage for standing in view.standings)
+    waiting = _waiting(view)
     return [
         {
             "rank": rank,
-            "user": standing.user,
-            "weight": standing.weight,
+            **_standing(standing),
             "fair_share": standing.weight / weights,
             "used_share": standing.usage / usage if usage else 0.0,
-            "usage_seconds": standing.usage,
             "total_seconds": view.card_seconds.get(standing.user, 0.0),
-            "cards_held": standing.cards_held,
-            "waiting": view.waiting.get(standing.user, 0),
-            "score": standing.score,
+            "waiting": waiting[standing.user],
         }
         for rank, standing in enumerate(view.standings, start=1)
     ]
+
+
+def _waiting(view: View) -> Counter[str]:
+    """By user, their pending jobs. A booking is not waiting: its time has not come."""
+    backlog = view.snapshot.backlog
+    pending = Counter(
+        {user: n for (user, state), n in backlog.counts.items() if state is State.PENDING}
+    )
+    return pending - Counter(it.user for it in backlog.bookings.values())
+
+
+def _standing(it: Standing) -> Json:
+    return {
+        "user": it.user,
+        "weight": it.weight,
+        "usage_seconds": it.usage,
+        "cards_held": it.cards_held,
+        "score": it.score,
+    }
+
+
+def _request(it: Job) -> Json:
+    return {
+        "gpus": it.request.gpus,
+        "mig": it.request.mig,
+        "gpu_mem": it.request.gpu_mem,
+        "model": it.request.model,
+        "cards": it.request.cards,
+        "cpus": it.request.cpus,
+        "mem": it.request.mem,
+        "time_limit": it.request.time_limit,
+    }
+
+
+def _start(estimate: Estimate | None) -> Json:
+    return {
+        "estimated_start": _time(estimate.at if estimate else None),
+        "estimate_is_guess": estimate.guessed if estimate else None,
+    }
+
+
+def _booked_start(it: Job) -> float:
+    return it.booking.start if it.booking else 0
+
+
+def _booking(it: Job, view: View) -> Json:
+    return {
+        "id": it.id,
+        "user": it.user,
+        "name": it.name,
+        "request": _request(it),
+        "booked_start": _time(_booked_start(it)),
+        "deadline": _time(it.deadline),
+        "firm": it.id in view.firm_bookings,
+    }
 
 
 def _time(moment: float | None) -> str | None:
@@ -111,6 +218,7 @@ def _holder(it: Job) -> Json:
         "state": it.state,
         "started_at": _time(it.attempt.started_at if it.attempt else None),
         "deadline": _time(it.deadline),
+        "preemptible": it.preemptible,
     }
 
 

@@ -13,13 +13,14 @@ from gpud.api import documents
 from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
 from gpud.api.documents import Json
 from gpud.daemon.desk import Desk
+from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
 from gpud.model.card import Drain
 from gpud.model.errors import BadInput
 from gpud.model.job import Job
 from gpud.model.quantities import LARGEST_ID, MOST_IDS
 from gpud.model.state import State
-from gpud.model.submission import LONGEST_NAME, Submission
+from gpud.model.submission import LONGEST_NAME, Rerun, Submission
 from gpud.model.text import printable
 from gpud.runner import processes
 
@@ -42,9 +43,18 @@ class _Wait:
 
 
 @dataclass(frozen=True)
-class _Cancel:
+class _Which:
     ids: _Ids | None = None
     all: bool = False
+
+    def __post_init__(self) -> None:
+        if self.all == (self.ids is not None):
+            raise BadInput("give either `ids` or `all`")
+
+
+@dataclass(frozen=True)
+class _Read:
+    through: float
 
 
 @dataclass(frozen=True)
@@ -60,15 +70,32 @@ class _Cards:
 
 
 class _Routes:
-    def __init__(self, daemon: Daemon, desk: Desk) -> None:
+    def __init__(self, daemon: Daemon, intake: Intake, desk: Desk) -> None:
         self._daemon = daemon
         self._books = daemon.books
+        self._intake = intake
         self._desk = desk
 
     async def submit(self, call: Call) -> Json:
         caller = processes.stat(call.pid)
-        job = await self._desk.submit(call.user, call.body(Submission), caller and caller.identity)
-        return self._job(call, job)
+        job = await self._intake.submit(
+            call.user, call.body(Submission), caller and caller.identity
+        )
+        return await self._job(call, job)
+
+    async def dry_run(self, call: Call) -> Json:
+        jobs = await self._intake.rehearse(call.user, call.body(Submission))
+        if jobs[0].ending is not None:
+            return documents.dry_run(jobs, jobs[0].ending.reason, {})
+        return documents.dry_run(jobs, *await self._daemon.forecasts.suppose(jobs))
+
+    async def rerun(self, call: Call) -> Json:
+        return await self._job(call, await self._intake.rerun(call.user, call.body(Rerun)))
+
+    async def why(self, call: Call) -> Json:
+        (job,) = await self._books.find([call.job_id])
+        explanation = await self._daemon.forecasts.explain(job)
+        return {"job": await self._job(call, job)} | documents.explanation(explanation)
 
     async def queue(self, call: Call) -> bytes:
         wanted = call.options(_Filter)
@@ -78,7 +105,7 @@ class _Routes:
         )
 
     async def show(self, call: Call) -> Json:
-        return self._job(call, (await self._books.find([call.job_id]))[0])
+        return await self._job(call, (await self._books.find([call.job_id]))[0])
 
     async def wait(self, call: Call) -> Json:
         wait = call.options(_Wait)
@@ -86,20 +113,30 @@ class _Routes:
         def reached(state: State) -> bool:
             return state.final or (state.active and wait.until == "started")
 
-        return self._job(call, await self._books.wait(call.job_id, reached, wait.timeout))
+        return await self._job(call, await self._books.wait(call.job_id, reached, wait.timeout))
 
     async def cancel(self, call: Call) -> bytes:
-        which = call.body(_Cancel)
-        if which.all == (which.ids is not None):
-            raise BadInput("give either `ids` or `all`")
-        return await self._jobs(call, await self._desk.cancel(call.user, which.ids))
+        return await self._jobs(call, await self._desk.cancel(call.user, call.body(_Which).ids))
+
+    async def hold(self, call: Call) -> bytes:
+        return await self._jobs(call, await self._desk.hold(call.user, call.body(_Which).ids))
+
+    async def unhold(self, call: Call) -> bytes:
+        return await self._jobs(call, await self._desk.unhold(call.user, call.body(_Which).ids))
+
+    async def notices(self, call: Call) -> list[Json]:
+        return list(map(documents.notice, self._daemon.actors.messenger.inbox.of(call.user.name)))
+
+    async def mark_read(self, call: Call) -> list[Json]:
+        await self._daemon.actors.messenger.mark_read(call.user.name, call.body(_Read).through)
+        return await self.notices(call)
 
     async def set_time(self, call: Call) -> Json:
         total = call.body(_Time).time_limit
-        return self._job(call, await self._desk.set_time(call.user, call.job_id, total))
+        return await self._job(call, await self._desk.set_time(call.user, call.job_id, total))
 
     async def release(self, call: Call) -> Json:
-        return self._job(call, await self._desk.release(call.user, call.job_id))
+        return await self._job(call, await self._desk.release(call.user, call.job_id))
 
     async def environment(self, call: Call) -> dict[str, str]:
         return await self._desk.environment(call.user, call.job_id)
@@ -118,16 +155,21 @@ class _Routes:
     async def undrain(self, call: Call) -> list[int]:
         return await self._desk.drain(call.user, call.body(_Cards).cards, None)
 
-    def _job(self, call: Call, job: Job) -> Json:
-        return documents.job(job, call.user, self._daemon.host, self._daemon.reason(job))
+    async def _job(self, call: Call, job: Job) -> Json:
+        reason = self._daemon.reason(job)
+        start = (await self._daemon.forecasts.starts([job])).get(job.id)
+        return documents.job(job, call.user, self._daemon.host, reason, start)
 
     async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
         """A chunk at a time, so that a long listing holds up no hand-over."""
-        chunks = []
-        for start in range(0, len(jobs), _CHUNK):
-            chunks.append(
-                json.dumps([self._job(call, job) for job in jobs[start : start + _CHUNK]])
-            )
+        daemon, chunks = self._daemon, []
+        starts = await daemon.forecasts.starts(jobs)
+        for first in range(0, len(jobs), _CHUNK):
+            described = [
+                documents.job(job, call.user, daemon.host, daemon.reason(job), starts.get(job.id))
+                for job in jobs[first : first + _CHUNK]
+            ]
+            chunks.append(json.dumps(described))
             await asyncio.sleep(0)
         return f"[{', '.join(chunk[1:-1] for chunk in chunks)}]".encode()
 
@@ -143,8 +185,9 @@ def _states(wanted: _Filter) -> set[State]:
         raise BadInput(f"{wanted.state!r} is not a state: use {', '.join(State)}") from None
 
 
-def application(daemon: Daemon, desk: Desk, *, serve_all: bool) -> web.Application:
-    routes, handler = _Routes(daemon, desk), Switchboard(daemon, serve_all=serve_all).handler
+def application(daemon: Daemon, intake: Intake, desk: Desk, *, serve_all: bool) -> web.Application:
+    routes = _Routes(daemon, intake, desk)
+    handler = Switchboard(daemon, serve_all=serve_all).handler
     one = "/v1/jobs/{id:[0-9]{1,15}}"
     app = web.Application(client_max_size=LARGEST_REQUEST + 1)
     app.add_routes(
@@ -153,10 +196,17 @@ def application(daemon: Daemon, desk: Desk, *, serve_all: bool) -> web.Applicati
             web.get("/v1/jobs", handler(routes.queue)),
             web.get(one, handler(routes.show)),
             web.get(f"{one}/wait", handler(routes.wait, waits=True)),
+            web.get(f"{one}/why", handler(routes.why)),
             web.get(f"{one}/env", handler(routes.environment)),
             web.put(f"{one}/time", handler(routes.set_time)),
             web.post(f"{one}/release", handler(routes.release)),
+            web.post("/v1/dry-run", handler(routes.dry_run)),
+            web.post("/v1/rerun", handler(routes.rerun)),
             web.post("/v1/cancel", handler(routes.cancel)),
+            web.post("/v1/hold", handler(routes.hold)),
+            web.post("/v1/unhold", handler(routes.unhold)),
+            web.get("/v1/notices", handler(routes.notices)),
+            web.post("/v1/notices/read", handler(routes.mark_read)),
             web.get("/v1/status", handler(routes.status)),
             web.get("/v1/fairshare", handler(routes.fairshare)),
             web.post("/v1/drain", handler(routes.drain)),

@@ -1,17 +1,13 @@
 from collections import defaultdict
-from typing import Annotated
-
-import typer
 
 from gpud.cli import console, options
-from gpud.client import Client, is_final
-from gpud.model.errors import BadInput
-from gpud.model.quantities import format_ids, parse_ids
+from gpud.client import is_final
+from gpud.model.quantities import format_ids
 
 
 def cancel(
     ids: options.Ids = None,
-    everything: Annotated[bool, typer.Option("--all", help="All of your own.")] = False,
+    everything: options.AllOwn = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Cancel jobs or reservations.
@@ -23,10 +19,9 @@ def cancel(
       gpud cancel 12 20-29
       gpud cancel --all
     """
-    if everything == bool(ids):
-        raise BadInput("give either ids, as in `gpud cancel 12`, or --all")
-    client = Client()
-    jobs = client.cancel_all() if everything else client.cancel(parse_ids(ids or ()))
+    which = options.ids_or_all("cancel", ids, everything)
+    client = console.connect()
+    jobs = client.cancel_all() if which is None else client.cancel(which)
     if as_json:
         console.print_json(jobs)
     groups = defaultdict(list)

@@ -1,5 +1,7 @@
 """Words for people go to stderr, results to stdout. Other people's text is made inert here."""
 
+import contextlib
+import functools
 import json
 import os
 import sys
@@ -7,8 +9,33 @@ from typing import TextIO
 
 import typer
 
+from gpud.cli import words
 from gpud.client import Client, Json
+from gpud.model.errors import GpudError
 from gpud.model.text import printable
+
+
+@functools.cache
+def connect() -> Client:
+    """One client for the whole command, so that its end can see what the daemon last said."""
+    return Client()
+
+
+def reconnect() -> Client:
+    """A new client does not wait for a daemon that is away."""
+    connect.cache_clear()
+    return connect()
+
+
+def deliver_notices() -> None:
+    if connect.cache_info().currsize and connect().has_notices:
+        with contextlib.suppress(GpudError, OSError):
+            notices = connect().notices()
+            for notice in notices:
+                label = paint(f"gpud, {words.clock(notice['at'])}:", "yellow", sys.stderr)
+                print(label, printable(notice["text"]), file=sys.stderr, flush=True)
+            if notices:
+                connect().mark_read(notices[-1])
 
 
 def say(message: str) -> None:
@@ -35,10 +62,10 @@ def print_json(value: object) -> None:
 
 def print_id(job: Json) -> None:
     try:
-        print(job["id"], flush=True)
+        print(words.ids(job), flush=True)
     except OSError as failure:
         raise OSError(
-            f"{job['id']} was queued, but its id could not be printed: {failure}"
+            f"{words.ids(job)} was queued, but its id could not be printed: {failure}"
         ) from None
 
 

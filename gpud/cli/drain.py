@@ -3,7 +3,6 @@ from typing import Annotated
 import typer
 
 from gpud.cli import console, options
-from gpud.client import Client
 from gpud.model.quantities import format_ids
 
 _Cards = Annotated[list[str] | None, typer.Argument(metavar="[CARD]...", hidden=True)]
@@ -26,7 +25,7 @@ def drain(
       sudo gpud drain 2 --note 'fan is rattling'
       sudo gpud drain 2 --release-driver && sudo nvidia-smi -r -i 2
     """
-    client = Client()
+    client = console.connect()
     drained = client.drain(options.card_indices(cards), note=note, release_driver=release_driver)
     console.say(f"Drained: {format_ids(drained)}. `gpud undrain` puts cards back.")
     if busy := {
@@ -44,7 +43,7 @@ def undrain(cards: _Cards = None) -> None:
     Example:
       sudo gpud undrain 2
     """
-    client = Client()
+    client = console.connect()
     undrained = client.undrain(options.card_indices(cards))
     now = [card for card in client.status()["cards"] if card["index"] in undrained]
     for card in now:

@@ -1,6 +1,6 @@
 from gpud.cli import console, options
 from gpud.cli.table import Cell, print_table
-from gpud.client import Client, Json
+from gpud.client import Json
 from gpud.model.quantities import format_duration
 
 _HEADERS = ("TURN", "USER", "WEIGHT", "SHARE", "USED", "CARD TIME", "HOLDS", "WAITING")
@@ -16,7 +16,7 @@ def fairshare(as_json: options.AsJson = False) -> None:
     Example:
       gpud fairshare
     """
-    client = Client()
+    client = console.connect()
     standings = client.fairshare()
     if as_json:
         console.print_json(standings)

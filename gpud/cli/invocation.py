@@ -4,11 +4,13 @@ import contextlib
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpud.cli import console
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
+from gpud.model.sweep import Spread, placeholders
 
 _ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
 _SHELL_WORDS = ("cd", "source", ".", "export", "for", "if", "while")
@@ -24,15 +26,21 @@ class CannotExecute(Refused):
 class Invocation(NamedTuple):
     command: list[str]
     env: dict[bytes, bytes]
+    variables: tuple[str, ...]
+    """The names that were set before the command."""
 
 
-def prepare(words: list[str] | None, shell_line: str | None) -> Invocation:
-    command, env = list(words or ()), _environment()
+def prepare(
+    words: list[str] | None, shell_line: str | None, sweep: Spread | None = None
+) -> Invocation:
+    command, env, typed = list(words or ()), environment(), []
     while command and re.match(_ASSIGNMENT, command[0]):
         name, _, value = os.fsencode(command.pop(0)).partition(b"=")
         env[name] = value
         if name == b"CUDA_VISIBLE_DEVICES":
             console.say("gpud sets CUDA_VISIBLE_DEVICES itself: to choose a card, use --card.")
+        else:
+            typed.append(name.decode())
     if shell_line is not None:
         if command:
             raise BadInput("-c takes the whole line as one argument: put it in quotes")
@@ -44,11 +52,23 @@ def prepare(words: list[str] | None, shell_line: str | None) -> Invocation:
     if command[0].startswith("-"):
         raise BadInput(f"{command[0]} is no program: options go before any NAME=value")
     _check_directory()
-    _check_program(command, os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
-    return Invocation(command, env)
+    for program in _variants(command[0], sweep):
+        _check_program([program, *command[1:]], os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
+    return Invocation(command, env, tuple(dict.fromkeys(typed)))
 
 
-def check_output(path: str) -> None:
+def check_output(template: str, sweep: Spread | None) -> None:
+    for path in _variants(template, sweep):
+        _check_output(path)
+
+
+def _variants(template: str, sweep: Spread | None) -> Iterable[str]:
+    if sweep is None or not placeholders(template):
+        return [template]
+    return dict.fromkeys(task.fill(template) for task in sweep.tasks())
+
+
+def _check_output(path: str) -> None:
     folder = os.path.dirname(path) or "."
     if not path or os.path.isdir(path):
         raise Refused(f"--output {path!r} is a folder: name a file")
@@ -72,7 +92,7 @@ def point_out_reservation(client: Client, job: Json) -> None:
                 )
 
 
-def _environment() -> dict[bytes, bytes]:
+def environment() -> dict[bytes, bytes]:
     """As this process was given it: Python adds LC_CTYPE to os.environ in the C locale."""
     try:
         with open("/proc/self/environ", "rb") as file:

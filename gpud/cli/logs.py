@@ -32,17 +32,17 @@ def logs(
       gpud logs 12 -n 20
       gpud logs -f 12
     """
-    client = Client()
+    client = console.connect()
     job = client.show(options.one_id(job_id))
     if job["kind"] != "job":
         raise Refused(f"{job['id']} is a {job['kind']}, and only a submitted job has a log")
     if job["log"] is None:
         raise Forbidden(f"job {job['id']} belongs to {job['user']}, and its log is private")
-    if job["state"] == "pending":
+    if waiting := job["state"] in ("pending", "held"):
         console.say(words.progress(job))
     while (log := _open(job)) is None and follow and not is_final(job):
         job = client.wait(job["id"], timeout=_FOLLOW_POLL)
-    if log is None and job["state"] != "pending":
+    if log is None and not waiting:
         _explain_absence(job, follow=follow)
     if log is not None:
         with log:

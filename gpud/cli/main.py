@@ -21,14 +21,19 @@ VERBS = {
     "status": "status",
     "queue": "queue",
     "show": "show",
+    "why": "why",
     "logs": "logs",
     "wait": "wait",
     "cancel": "cancel",
+    "hold": "hold",
+    "unhold": "hold",
+    "rerun": "rerun",
     "reserve": "reservations",
     "env": "reservations",
     "extend": "reservations",
     "release": "reservations",
     "fairshare": "fairshare",
+    "replay": "replay",
     "demo": "serve",
     "serve": "serve",
     "install": "install",
@@ -101,6 +106,7 @@ def main() -> NoReturn:
         console.error(str(error))
         # Not sys.exit, which would flush a stdout that may be what failed.
         os._exit(GPUD_STATUS if _reports_a_job(arguments) else 1)
+    console.deliver_notices()
     sys.exit(status or 0)
 
 

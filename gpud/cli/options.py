@@ -24,39 +24,39 @@ def _unfinished_jobs(incomplete: str) -> Iterator[tuple[str, str]]:
             yield str(job["id"]), f"{job['kind']}, {job['state']}"
 
 
-def _option(*names: str, metavar: str, help: str) -> object:
+def option(*names: str, metavar: str, help: str) -> object:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-Gpus = Annotated[
-    int | None, _option("--gpus", metavar="N", help="Cards: 1 by default, 0 for none.")
-]
-Mig = Annotated[str | None, _option("--mig", metavar="PROFILE", help="A slice, like 1g.10gb.")]
+Gpus = Annotated[int | None, option("--gpus", metavar="N", help="Cards: 1 by default, 0 for none.")]
+Mig = Annotated[str | None, option("--mig", metavar="PROFILE", help="A slice, like 1g.10gb.")]
 GpuMem = Annotated[
-    str | None, _option("--gpu-mem", metavar="SIZE", help="At least this much on each card.")
+    str | None, option("--gpu-mem", metavar="SIZE", help="At least this much on each card.")
 ]
-Model = Annotated[
-    str | None, _option("--model", metavar="NAME", help="A model, like 3090 or A100.")
-]
+Model = Annotated[str | None, option("--model", metavar="NAME", help="A model, like 3090 or A100.")]
 Cards = Annotated[
-    list[str] | None, _option("--card", metavar="INDEX", help="Only these cards, like 2 or 0,1.")
+    list[str] | None, option("--card", metavar="INDEX", help="Only these cards, like 2 or 0,1.")
 ]
-Cpus = Annotated[int | None, _option("--cpus", metavar="N", help="Set aside and limit to N CPUs.")]
+Cpus = Annotated[int | None, option("--cpus", metavar="N", help="Set aside and limit to N CPUs.")]
 Mem = Annotated[
-    str | None, _option("--mem", metavar="SIZE", help="Set aside and limit host memory.")
+    str | None, option("--mem", metavar="SIZE", help="Set aside and limit host memory.")
 ]
 Time = Annotated[
-    str | None, _option("--time", metavar="DURATION", help="End after this long, like 90m or 2d.")
+    str | None, option("--time", metavar="DURATION", help="End after this long, like 90m or 2d.")
 ]
 Name = Annotated[
-    str | None, _option("--name", metavar="NAME", help="Shown to everyone in listings.")
+    str | None, option("--name", metavar="NAME", help="Shown to everyone in listings.")
 ]
-Inside = Annotated[int | None, _option("--in", metavar="ID", help="Use this reservation's cards.")]
-ShellLine = Annotated[str | None, _option("-c", metavar="LINE", help="Run a line with your shell.")]
+Inside = Annotated[int | None, option("--in", metavar="ID", help="Use this reservation's cards.")]
+ShellLine = Annotated[str | None, option("-c", metavar="LINE", help="Run a line with your shell.")]
 Command = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME=value]... COMMAND [ARG]...", hidden=True)
 ]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Say when it would start, and queue nothing.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AllOwn = Annotated[bool, typer.Option("--all", help="All of your own.")]
 Id = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]
 Ids = Annotated[
     list[str] | None, typer.Argument(metavar="ID...", hidden=True, autocompletion=_unfinished_jobs)
@@ -68,6 +68,13 @@ def one_id(word: str) -> int:
     if len(ids) != 1:
         raise BadInput(f"this command takes one id, not {word}")
     return ids[0]
+
+
+def ids_or_all(verb: str, ids: list[str] | None, everything: bool) -> list[int] | None:
+    """None stands for all of one's own."""
+    if everything == bool(ids):
+        raise BadInput(f"give either ids, as in `gpud {verb} 12`, or --all")
+    return None if everything else parse_ids(ids or ())
 
 
 def card_indices(words: list[str] | None) -> list[int]:

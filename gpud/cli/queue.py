@@ -1,12 +1,21 @@
+import time
+from collections import Counter, defaultdict
 from typing import Annotated
 
 import typer
 
 from gpud.cli import console, options, words
 from gpud.cli.table import Cell, print_table
-from gpud.client import Client, Json, is_final
+from gpud.client import Json, is_final
 from gpud.model.errors import BadInput
 from gpud.model.quantities import MOST_IDS, format_ids
+
+_TELLING = {
+    state: place
+    for place, state in enumerate(
+        ("running", "stopping", "pending", "held", "failed", "lost", "timeout", "cancelled")
+    )
+}
 
 
 def queue(
@@ -19,12 +28,15 @@ def queue(
     limit: Annotated[
         int, typer.Option(metavar="N", min=1, max=MOST_IDS, help="The most finished jobs to list.")
     ] = 1000,
+    expand: Annotated[
+        bool, typer.Option("--expand", help="A row for each job of a sweep.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List running and waiting jobs.
 
-    CARDS gives the cards that a job has or, in brackets, how many it wants. `gpud show` has the
-    whole of a reason that is cut short.
+    CARDS gives the cards that a job has or, in brackets, how many it wants. STARTS is the time
+    until it should start, with ~ for a guess. `gpud why` has the whole of a reason, and more.
 
     \b
     Examples:
@@ -33,21 +45,13 @@ def queue(
     """
     if mine and user is not None:
         raise BadInput("give either --mine or --user")
-    client = Client()
+    client = console.connect()
     states = [name.lower() for name in state or (["all"] if everything else [])]
     jobs = client.queue(states=states, user=user, mine=mine, limit=limit)
     if as_json:
         console.print_json(jobs)
     elif jobs:
-        jobs.sort(
-            key=lambda job: (not is_final(job), job["started_at"] is None and not is_final(job))
-        )
-        print_table(
-            ("ID", "USER", "NAME", "STATE", "CARDS", "TIME", "REASON"),
-            [_row(job) for job in jobs],
-            right=("ID", "TIME"),
-            shrink=("USER", "NAME", "CARDS", "REASON"),
-        )
+        _print(jobs, expand=expand)
     else:
         console.say(
             "No jobs match." if states or mine or user else "Nothing is running or waiting."
@@ -57,20 +61,55 @@ def queue(
     console.note_simulation(client)
 
 
+def _print(jobs: list[Json], *, expand: bool) -> None:
+    sweeps: defaultdict[str, list[Json]] = defaultdict(list)
+    for job in jobs:
+        sweeps[str(job["id"]) if expand else words.ids(job)].append(job)
+    groups = sorted(sweeps.values(), key=_place)
+    print_table(
+        ("ID", "USER", "NAME", "STATE", "CARDS", "TIME", "STARTS", "REASON"),
+        [_row(group[0]) if len(group) == 1 else _sweep_row(group) for group in groups],
+        right=("ID", "TIME", "STARTS"),
+        shrink=("USER", "NAME", "CARDS", "REASON"),
+    )
+
+
+def _place(jobs: list[Json]) -> tuple[int, str]:
+    """What has ended, then what runs, then what waits in the order in which it should start."""
+    live = [job for job in jobs if not is_final(job)]
+    if not live or any(job["started_at"] for job in live):
+        return bool(live), ""
+    return 2, min(job["estimated_start"] or "never" for job in live)
+
+
 def _row(job: Json) -> list[Cell]:
     state = (job["state"], words.STATE_COLOURS.get(job["state"]))
     reason = job["reason"] or ""
     if not reason and job["deadline"] and not is_final(job):
         reason = f"until {words.clock(job['deadline'])}"
-    return [
-        str(job["id"]),
-        job["user"],
-        job["name"],
-        state,
-        _cards(job),
-        words.elapsed(job),
-        reason,
-    ]
+    described = [str(job["id"]), job["user"], job["name"]]
+    return [*described, state, _cards(job), words.elapsed(job), _starts(job), reason]
+
+
+def _sweep_row(jobs: list[Json]) -> list[Cell]:
+    """It shows the member that says most about the whole, and when the next is to start."""
+    states = Counter(job["state"] for job in jobs)
+    shown = min(jobs, key=lambda job: _TELLING.get(job["state"], len(_TELLING)))
+    waiting = next((job for job in jobs if job["state"] == "pending"), None)
+    if shown["gpus"] and not is_final(shown):
+        held = [gpu for job in jobs if not is_final(job) for gpu in job["gpus"]]
+        shown = shown | {"gpus": held}
+    tally = ", ".join(f"{number:,} {state}" for state, number in states.items())
+    _, user, name, state, cards, elapsed, *_ = _row(shown)
+    starts, reason = (_starts(waiting), f"{tally}: {waiting['reason']}") if waiting else ("", tally)
+    return [words.ids(shown), user, name, state, cards, elapsed, starts, reason]
+
+
+def _starts(job: Json) -> str:
+    if job["estimated_start"] is None:
+        return ""
+    left = words.rough(words.moment(job["estimated_start"]) - time.time())
+    return f"~{left}" if job["estimate_is_guess"] else left
 
 
 def _cards(job: Json) -> str:

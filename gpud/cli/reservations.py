@@ -1,13 +1,19 @@
 import os
 import shlex
+from time import time as now
 from typing import Annotated
 
 import typer
 
-from gpud.cli import console, options, words
-from gpud.client import Client
+from gpud.cli import console, options, receipt, words
 from gpud.model.errors import BadInput
 from gpud.model.quantities import format_duration, parse_duration
+from gpud.model.times import parse_when
+
+_BOOKING_NOTES = {
+    "booking_firm": "Until then, only jobs with a --time that ends first can use those cards.",
+    "booking_tentative": "Something with no time limit may still be on the cards then.",
+}
 
 
 def reserve(
@@ -19,28 +25,41 @@ def reserve(
     cpus: options.Cpus = None,
     mem: options.Mem = None,
     time: options.Time = None,
+    start: Annotated[
+        str | None,
+        options.option(
+            "--start", metavar="WHEN", help='Book them for later, like "tomorrow 9:00".'
+        ),
+    ] = None,
     name: options.Name = None,
+    dry_run: options.DryRun = False,
 ) -> None:
     """Hold cards for a time and print the id.
 
-    A reservation waits its turn like a job, and is charged whether it is used or not.
+    A reservation waits its turn like a job, and is charged whether it is used or not. With
+    --start it is a booking, which begins at that time instead.
 
     \b
     Examples:
       id=$(gpud reserve --gpus 2 --time 4h)
       eval "$(gpud env --wait $id)"      use the cards in this shell
       gpud submit --in $id python a.py   or queue jobs on them
+      gpud reserve --gpus 4 --start "tomorrow 9:00" --time 6h
       gpud reserve --card 1 --time 8h    keep the card that your process is on
     """
     if time is None:
         raise BadInput("a reservation needs a length: add --time, as in --time 4h")
-    client = Client()
-    job = client.reserve(
-        options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time), name=name
-    )
-    console.print_id(job)
-    console.say(words.progress(job))
-    console.say(f'Use it with: eval "$(gpud env --wait {job["id"]})"')
+    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    begins = options.parsed("--start", lambda text: parse_when(text, now()), start)
+    client = console.connect()
+    job = client.reserve(request, start=begins, name=name, dry_run=dry_run)
+    if dry_run:
+        receipt.rehearsed(job)
+    else:
+        receipt.queued(job)
+        if note := _BOOKING_NOTES.get(job["reason_code"]):
+            console.say(note)
+        console.say(f'Use it with: eval "$(gpud env --wait {job["id"]})"')
     console.note_simulation(client)
 
 
@@ -55,7 +74,7 @@ def env(
     Example:
       eval "$(gpud env --wait 12)"
     """
-    client, job_id = Client(), options.one_id(reservation)
+    client, job_id = console.connect(), options.one_id(reservation)
     if wait:
         if (job := client.show(job_id))["state"] == "pending":
             console.say(words.progress(job))
@@ -79,7 +98,7 @@ def extend(
     Example:
       gpud extend 12 2h
     """
-    job = Client().extend(options.one_id(reservation), parse_duration(duration))
+    job = console.connect().extend(options.one_id(reservation), parse_duration(duration))
     total = format_duration(job["request"]["time_limit"])
     console.say(f"{words.progress(job)} It is now {total} long.")
 
@@ -91,6 +110,6 @@ def release(reservation: options.Id) -> None:
     Example:
       gpud release 12
     """
-    job = Client().release(options.one_id(reservation))
+    job = console.connect().release(options.one_id(reservation))
     released = job["state"] == "succeeded"
     console.say(f"{words.title(job)} is released." if released else words.progress(job))

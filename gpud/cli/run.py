@@ -6,9 +6,9 @@ import socket
 
 import typer
 
-from gpud.cli import console, invocation, options, words
+from gpud.cli import console, invocation, options, receipt, words
 from gpud.cli.terminal import relay, share_interrupt
-from gpud.client import Client, Json, is_final, new_key
+from gpud.client import Json, is_final, new_key
 from gpud.model.errors import GpudError, Unreachable
 from gpud.model.locations import run_address
 from gpud.model.outcome import exit_status
@@ -43,7 +43,7 @@ def run(
     """
     request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
     program = invocation.prepare(command, shell_line)
-    client, key = Client(), new_key()
+    client, key = console.connect(), new_key()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(run_address(key))
         listener.listen()
@@ -56,24 +56,25 @@ def run(
             key=key,
             kind="run",
         )
+        receipt.point_out_default_time(job, request.time_limit)
         invocation.point_out_reservation(client, job)
         console.note_simulation(client)
-        supervisor = _await_supervisor(listener, client.socket_path, job)
+        supervisor = _await_supervisor(listener, job)
     with supervisor:
         record, interrupt_typed = relay(supervisor)
-    status = _conclude(client.socket_path, job, record)
+    status = _conclude(job, record)
     if record and record.get("signal") == signal.SIGINT:
         share_interrupt(typed=interrupt_typed)
     raise typer.Exit(status)
 
 
-def _await_supervisor(listener: socket.socket, socket_path: str, job: Json) -> socket.socket:
+def _await_supervisor(listener: socket.socket, job: Json) -> socket.socket:
     """The supervisor calls us, so the daemon may restart at any point without harm."""
     told = None
     while True:
-        if job["started_at"] is None and not is_final(job) and job["reason"] != told:
+        if job["started_at"] is None and not is_final(job) and job["reason_code"] != told:
             console.say(words.progress(job) + ("" if told else " Ctrl-C gives up."))
-            told = job["reason"]
+            told = job["reason_code"]
         if select.select([listener], [], [], _CHECK_EVERY)[0]:
             connection, _ = listener.accept()
             if Peer.of(connection).uid in (0, os.geteuid()):
@@ -82,15 +83,15 @@ def _await_supervisor(listener: socket.socket, socket_path: str, job: Json) -> s
                 return connection
             connection.close()
         with contextlib.suppress(Unreachable):
-            job = Client(socket_path).show(job["id"])
+            job = console.reconnect().show(job["id"])
         if is_final(job):
             raise GpudError(words.progress(job))
 
 
-def _conclude(socket_path: str, job: Json, record: Json | None) -> int:
+def _conclude(job: Json, record: Json | None) -> int:
     """Waiting for the daemon means that the next command sees this job ended and its cards free."""
     with contextlib.suppress(GpudError):
-        job = Client(socket_path).wait(job["id"], timeout=2)
+        job = console.reconnect().wait(job["id"], timeout=2)
     record = record or {"cause": "terminated", "detail": "lost contact with the job's supervisor"}
     if cause := record["cause"]:
         console.error(words.progress(job) if is_final(job) else record.get("detail") or cause)

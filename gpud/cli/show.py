@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from gpud.cli import console, options, words
-from gpud.client import Client, Json
+from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
 
@@ -15,7 +15,7 @@ def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
     Example:
       gpud show 12 --json | jq -r .state
     """
-    client = Client()
+    client = console.connect()
     job = client.show(options.one_id(job_id))
     if as_json:
         console.print_json(job)
@@ -31,11 +31,19 @@ def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
 def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     yield "state", job["state"]
     yield "reason", job["reason"]
+    yield (
+        "restarts",
+        f"{job['restarts']}; the last: {job['restart_reason']}" if job["restarts"] else None,
+    )
+    yield "sweep", _sweep(job)
     yield "user", job["user"]
     yield "command", job["command"] and shlex.join(job["command"])
+    yield "directory", job["cwd"]
     yield "asked for", ", ".join(_asked(job))
     yield "given", f"{words.cards(job)} on {job['host']}" if job["gpus"] else None
     yield "submitted", _time(job["submitted_at"])
+    yield "booked for", _time(job["booked_start"])
+    yield "to start", words.expected_start(job)
     yield "started", _time(job["started_at"])
     yield "finished", _time(job["finished_at"])
     yield "ends by", None if job["finished_at"] else _time(job["deadline"])
@@ -46,7 +54,7 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
 
 def _asked(job: Json) -> Iterator[str]:
     request = job["request"]
-    yield f"a {request['mig']} slice" if request["mig"] else count(request["gpus"], "card")
+    yield words.wanted(request)
     for value, form in (
         (request["model"], "model {}".format),
         (request["gpu_mem"], lambda size: f"{format_size(size)} of card memory"),
@@ -55,9 +63,26 @@ def _asked(job: Json) -> Iterator[str]:
         (request["mem"], lambda size: f"{format_size(size)} of host memory"),
         (request["time_limit"], lambda limit: f"for {format_duration(limit)}"),
         (job["reservation"], "in reservation {}".format),
+        (job["after"], "after {}".format),
+        (job["priority"], "priority {}".format),
+        (job["retries"], "retries {}".format),
+        (
+            job["preemptible"],
+            lambda how: (
+                f"preemptible by SIG{how['signal']} with {format_duration(how['grace'])} of grace"
+            ),
+        ),
     ):
         if value:
             yield form(value)
+
+
+def _sweep(job: Json) -> str | None:
+    facts = [words.ids(job)] if job["sweep"] else []
+    if job["task"]:
+        values = {"task": job["task"]["index"]} | (job["task"]["values"] or {})
+        facts += [f"{name}={value}" for name, value in values.items()]
+    return ", ".join(facts)
 
 
 def _time(stamp: str | None) -> str | None:

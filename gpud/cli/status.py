@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gpud.cli import console, options, words
 from gpud.cli.table import Cell, print_table, wrap
-from gpud.client import Client, Json
+from gpud.client import Json
 from gpud.model.quantities import GIB, count, format_duration, format_size
 from gpud.model.text import printable
 
@@ -17,7 +17,7 @@ def status(as_json: options.AsJson = False) -> None:
     Example:
       gpud status --json | jq '.cards[] | select(.state == "free") | .index'
     """
-    box = Client().status()
+    box = console.connect().status()
     if as_json:
         console.print_json(box)
         return
@@ -58,6 +58,7 @@ def _held_by(device: Json) -> Cell:
             text = f"{holder['user']}  #{holder['id']} until {words.clock(holder['deadline'])}"
         else:
             text = f"{holder['user']}  #{holder['id']} {words.elapsed(holder)} {holder['name']}"
+            text += " (preemptible)" * holder["preemptible"]
         return (text if state == "granted" else f"{state}; {text}"), colour
     if state == "outside":
         users = {p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"}
@@ -69,6 +70,8 @@ def _notes(box: Json) -> Iterator[str]:
     waiting = ", ".join(f"{user} {number:,}" for user, number in box["waiting"].items())
     total = count(sum(box["waiting"].values()), "job")
     yield f"{total} waiting, next in turn first: {waiting}." if waiting else "Nothing is waiting."
+    for it in box["bookings"]:
+        yield f"Booked by {it['user']}, #{it['id']}: {words.booking(it, firm=it['firm'])}."
     if box["storage_error"]:
         yield f"Nothing can start or end: {box['storage_error']}."
     by_reason: dict[str, list[str]] = {}

@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from gpud.cli import console, invocation, options, words
-from gpud.client import Client
+from gpud.cli import batch, console, invocation, options, receipt
 
 
 def submit(
@@ -22,6 +21,16 @@ def submit(
     ] = None,
     shell_line: options.ShellLine = None,
     inside: options.Inside = None,
+    array: batch.Array = None,
+    grid: batch.Grid = None,
+    at_once: batch.AtOnce = None,
+    after: batch.After = None,
+    retries: batch.Retries = 0,
+    priority: batch.Priority = 0,
+    preemptible: batch.Preemptible = False,
+    signal: batch.Signal = None,
+    grace: batch.Grace = None,
+    dry_run: options.DryRun = False,
 ) -> None:
     """Queue a job and print its id.
 
@@ -33,17 +42,33 @@ def submit(
       gpud submit --gpus 2 --time 12h torchrun --nproc-per-node 2 train.py
       gpud submit --mig 1g.10gb WANDB_MODE=offline python eval.py
       gpud submit -c 'python prepare.py && python train.py'
+      gpud submit --grid lr=0.1,0.01 --at-once 2 python train.py --lr {lr}
+      gpud submit --after 12-13 python plot.py
       gpud logs -f "$(gpud submit python train.py)"
     """
     request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
-    program = invocation.prepare(command, shell_line)
+    sweep = batch.spread(array, grid, at_once)
+    preemption = batch.preemption(preemptible, signal, grace)
+    program = invocation.prepare(command, shell_line, sweep)
     if output is not None:
-        invocation.check_output(output)
-    client = Client()
-    job = client.submit(
-        program.command, request, name=name, output=output, reservation=inside, env=program.env
+        invocation.check_output(output, sweep)
+    client = console.connect()
+    answer = client.submit(
+        program.command,
+        request,
+        name=name,
+        output=output,
+        reservation=inside,
+        options=batch.options(program, after, retries, priority, preemption),
+        sweep=sweep,
+        env=program.env,
+        dry_run=dry_run,
     )
-    console.print_id(job)
-    console.say(words.progress(job))
-    invocation.point_out_reservation(client, job)
+    if dry_run:
+        receipt.rehearsed(answer)
+    else:
+        receipt.queued(answer)
+        invocation.point_out_reservation(client, answer)
+    receipt.point_out_default_time(answer, request.time_limit)
+    batch.point_out_unused(sweep, program)
     console.note_simulation(client)

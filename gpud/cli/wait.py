@@ -1,7 +1,6 @@
 import typer
 
 from gpud.cli import console, options, words
-from gpud.client import Client
 from gpud.model.errors import BadInput
 from gpud.model.quantities import parse_ids
 
@@ -19,7 +18,7 @@ def wait(ids: options.Ids = None, as_json: options.AsJson = False) -> None:
     wanted = parse_ids(ids or ())
     if not wanted:
         raise BadInput("name the jobs to wait for, as in `gpud wait 12` or `gpud wait 12-61`")
-    client = Client()
+    client = console.connect()
     # Ids only grow, so this finds a range that runs past the last job now and not in a week.
     client.show(max(wanted))
     jobs = []

@@ -5,11 +5,12 @@ from datetime import datetime
 
 from gpud.client import Json, is_final
 from gpud.model.outcome import exit_status
-from gpud.model.quantities import DAY, format_duration
+from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges
 
 STATE_COLOURS = {
     "running": "green",
     "pending": "yellow",
+    "held": "yellow",
     "stopping": "yellow",
     **dict.fromkeys(("failed", "timeout", "lost"), "red"),
 }
@@ -31,6 +32,33 @@ def elapsed(job: Json) -> str:
     """How long it has run, or else waited."""
     end = moment(job["finished_at"]) if job.get("finished_at") else time.time()
     return format_duration(end - moment(job["started_at"] or job["submitted_at"]))
+
+
+def ids(job: Json) -> str:
+    """Its id, or the range of its sweep."""
+    sweep = job["sweep"]
+    return format_ranges(((sweep["first"], sweep["last"]),)) if sweep else str(job["id"])
+
+
+def wanted(request: Json) -> str:
+    return f"a {request['mig']} slice" if request["mig"] else count(request["gpus"], "card")
+
+
+def rough(seconds: float) -> str:
+    """To the minute, which is all that an estimate is good for."""
+    return format_duration(
+        max(seconds, 1) if seconds < MINUTE else round(seconds / MINUTE) * MINUTE
+    )
+
+
+def when(stamp: str, *, guess: bool) -> str:
+    left = rough(moment(stamp) - time.time())
+    return f"in about {left} ({clock(stamp)}, a guess)" if guess else f"in {left} ({clock(stamp)})"
+
+
+def expected_start(job: Json) -> str | None:
+    stamp = job["estimated_start"]
+    return stamp and when(stamp, guess=job["estimate_is_guess"])
 
 
 def cards(job: Json) -> str:
@@ -56,14 +84,28 @@ def progress(job: Json) -> str:
         state = {"stopping": "is stopping", "timeout": "timed out", "lost": "was lost"}
         state["cancelled"] = "was cancelled"
         ending = f"{title(job)} {state.get(job['state'], job['state'])}"
+        if job["reason_code"] == "displaced":
+            return f"{title(job)} was {job['reason']}, and will be queued again."
         if job["reason_code"] == "cancelled":
             return f"{title(job)} was {job['reason']}."
         return f"{ending}: {job['reason']}." if job["reason"] else f"{ending}."
+    if job["state"] == "held":
+        return f"{title(job)} is {job['reason']}: `gpud unhold {job['id']}` lets it start."
+    if job["started_at"] is None and job["reason_code"] in ("booking_firm", "booking_tentative"):
+        return f"{title(job)} books {booking(job, firm=job['reason_code'] == 'booking_firm')}."
     if job["started_at"] is None:
-        return f"{title(job)} is queued: {job['reason']}."
+        start = expected_start(job)
+        return f"{title(job)} is queued: {job['reason']}." + (
+            f" It should start {start}." if start else ""
+        )
     if job["kind"] == "reservation":
         return f"{title(job)} holds {cards(job)} until {clock(job['deadline'])}."
     return f"{title(job)} is running {'on' if job['gpus'] else 'with'} {cards(job)}."
+
+
+def booking(job: Json, *, firm: bool) -> str:
+    span = f"from {clock(job['booked_start'])} to {clock(job['deadline'])}"
+    return f"{wanted(job['request'])} {span} ({'firm' if firm else 'tentative'})"
 
 
 def status_of(job: Json) -> int:

@@ -5,13 +5,17 @@ import logging
 from collections.abc import Callable, Sequence
 
 from gpud.daemon.attempts import Attempts
+from gpud.daemon.books import Books
 from gpud.daemon.callers import Callers
 from gpud.daemon.evictions import Evictions
+from gpud.daemon.messenger import Messenger
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
 from gpud.metrics.events import Events
+from gpud.model.action import Evict, Plan, Warn
 from gpud.model.job import Change, Job, Kind
+from gpud.model.state import State
 from gpud.runner.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -20,6 +24,7 @@ log = logging.getLogger(__name__)
 class Actors:
     def __init__(
         self,
+        books: Books,
         runner: Runner,
         telemetry: Telemetry,
         settings: Settings,
@@ -29,7 +34,9 @@ class Actors:
         self.attempts = Attempts(runner, telemetry, settings, tasks, wake)
         self.callers = Callers(tasks, wake)
         self.evictions = Evictions(settings, tasks)
+        self.messenger = Messenger(books, settings, tasks)
         self.events = Events()
+        self._ledger = books.ledger
         self._spool = runner.spool
         self._telemetry = telemetry
         self._tasks = tasks
@@ -40,6 +47,15 @@ class Actors:
             self.callers.follow(job)
         await self.attempts.resume(job for job in live if job.state.active)
 
+    def carry_out(self, plan: Plan, now: float) -> None:
+        """The parts of a plan that change no row."""
+        self.messenger.keep_warnings(plan.idlers)
+        for action in plan.actions:
+            if isinstance(action, Evict):
+                self.evictions.evict(action.process)
+            elif isinstance(action, Warn):
+                self.messenger.warn(action, now)
+
     def reconcile(self, changes: Sequence[Change]) -> None:
         for change in changes:
             before, job = change.before, change.after
@@ -48,16 +64,22 @@ class Actors:
             self.attempts.reconcile(change)
             if job.state is not before.state:
                 _log(job)
+                self.messenger.observe(change)
                 if job.kind is Kind.RESERVATION:
                     # Its holder may have started something since the last poll.
                     self._telemetry.doubt([grant.device.card_uuid for grant in before.grants])
                     self._wake()
-        if spooled := [c.after.spool for c in changes if c.after.spool and c.after.state.final]:
+            elif before.blocked and not job.blocked:
+                self._wake()
+        used = {change.after.spool for change in changes if change.after.state.final}
+        if spooled := [name for name in used if name and name not in self._ledger.spools]:
             self._tasks.spawn(asyncio.to_thread(self._spool.remove, *spooled))
 
 
 def _log(job: Job) -> None:
     detail = ", ".join(grant.device.describe() for grant in job.grants)
-    if job.ending is not None:
+    if job.state is State.PENDING and job.setback is not None:
+        detail = job.setback.text
+    elif job.ending is not None:
         detail = job.ending.reason.text if job.ending.reason else ""
     log.info("%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})")

@@ -10,6 +10,7 @@ from gpud.model.job import Attempt, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
 from gpud.runner.environment import pick_ports
+from gpud.scheduling import chains
 
 
 def outcomes(
@@ -27,6 +28,17 @@ def departures(ledger: Ledger, ids: Collection[int], now: float) -> None:
     for job in [ledger.jobs[job_id] for job_id in ids if job_id in ledger.jobs]:
         if job.state is State.PENDING:
             ledger.put(lifecycle.stop(job, lifecycle.CALLER_GONE, now))
+
+
+def consequences(ledger: Ledger, now: float) -> None:
+    """Unblock or cancel the jobs that came after those which this transaction has ended."""
+    for planned in chains.follow(ledger.backlog.blocked, ledger.take_ended(), ledger.jobs):
+        job = ledger.jobs[planned.job_id]
+        if isinstance(planned, Stop):
+            ledger.put(lifecycle.stop(job, planned.ending, now))
+        else:
+            ledger.put(lifecycle.unblock(job, now))
+    ledger.take_ended()
 
 
 def action(ledger: Ledger, planned: Action, now: float, half_life: float) -> None:

@@ -11,7 +11,7 @@ from gpud.model.job import Attempt, Change, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
 from gpud.runner.processes import boot_id
-from gpud.runner.runner import Runner, Terms
+from gpud.runner.runner import Runner, StopRequest, Terms
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Attempts:
         self._settings = settings
         self._tasks = tasks
         self._wake = wake
-        self._stops: dict[int, asyncio.Event] = {}
+        self._stops: dict[int, StopRequest] = {}
         self._retry_after: dict[int, float] = {}
         self.outcomes: dict[int, Outcome] = {}
         """Kept until they are committed."""
@@ -66,9 +66,10 @@ class Attempts:
             return None
         task = None
         if job.id not in self._stops:
-            stop = self._stops[job.id] = asyncio.Event()
+            stop = self._stops[job.id] = StopRequest()
             task = self._tasks.spawn(self._see_through(job, job.attempt, stop))
         if job.state is State.STOPPING:
+            self._stops[job.id].displacing = job.displaced
             self._stops[job.id].set()
         return task
 
@@ -88,7 +89,7 @@ class Attempts:
         self.stalled.pop(job_id, None)
         self._wake()
 
-    async def _see_through(self, job: Job, attempt: Attempt, stop: asyncio.Event) -> None:
+    async def _see_through(self, job: Job, attempt: Attempt, stop: StopRequest) -> None:
         outcome = None
         while outcome is None:
             terms = Terms(self._telemetry.cards, self._settings.current.jobs.kill_grace, stop)

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from gpud.daemon import apply
 from gpud.daemon.ledger import Ledger
 from gpud.daemon.pulse import Pulse
 from gpud.model.card import CardRecord
 from gpud.model.errors import NotFound
 from gpud.model.job import Change, Job
+from gpud.model.notice import Notice
 from gpud.model.quantities import format_ids
 from gpud.model.state import State
 from gpud.runner.processes import current_boot
@@ -30,6 +33,7 @@ class Books:
         saved = self._store.load(current_boot())
         self.install_id = saved.install_id
         self.card_records = saved.cards
+        self.unread_notices = saved.notices
         self.ledger = Ledger(saved)
         self.on_commit: Callable[[Sequence[Change]], None] = lambda changes: None
         self._committed = Pulse()
@@ -52,12 +56,14 @@ class Books:
             try:
                 step = self.ledger.follow_clock(current_boot())
                 yield self.ledger
+                apply.consequences(self.ledger, self.now())
                 if entry := self.ledger.entry():
                     await self._write(lambda: self._store.commit(entry))
             except BaseException:
                 self.ledger.roll_back()
                 raise
             self.ledger.settle()
+            self.ledger.learn(entry.changes)
             if step:
                 log.warning("the clock was stepped by %+.0f s", step)
                 self._stepped += step
@@ -65,13 +71,21 @@ class Books:
                 self.on_commit(entry.changes)
                 self._committed.fire()
 
-    async def add(self, make: Callable[[int], Job], check: Callable[[], None]) -> Job:
-        """Store a new job, if `check` passes with nothing changing in between."""
+    async def add(
+        self,
+        admit: Callable[[], Awaitable[list[Job]]],
+        number: Callable[[list[Job], int], list[Job]],
+    ) -> list[Job]:
+        """Store the drafts that `admit` gives, all or none, with nothing changing in between."""
         async with self._lock:
-            check()
-            job = await self._write(lambda: self._store.add(make))
-            self.ledger.add(job)
-            return job
+            drafts = await admit()
+            jobs = await self._write(lambda: self._store.add(len(drafts), partial(number, drafts)))
+            for job in jobs:
+                self.ledger.add(job)
+            return jobs
+
+    async def save_notices(self, user: str, unread: Sequence[Notice]) -> None:
+        await self._write(lambda: self._store.save_notices(user, unread))
 
     async def save_cards(self, records: Sequence[CardRecord]) -> None:
         await self._write(lambda: self._store.save_cards(records))

@@ -1,49 +1,24 @@
-"""What people ask of the daemon. Each answer comes after the change is on disk and planned for."""
+"""Changes to jobs and cards. Each answer comes after the change is on disk and planned for."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gpud.daemon.loop import Daemon
-from gpud.model import lifecycle, locations
+from gpud.model import lifecycle
 from gpud.model.card import Drain
-from gpud.model.errors import BadInput, Forbidden, GpudError, Refused, StorageError
+from gpud.model.errors import Forbidden, Refused, StorageError
 from gpud.model.job import Ending, Job, Kind, User
-from gpud.model.process import ProcessId
 from gpud.model.reason import Reason
 from gpud.model.state import State
-from gpud.model.submission import Submission, default_name
-from gpud.model.text import printable
 from gpud.runner.environment import card_variables
-from gpud.scheduling.admission import admit, admit_command
+from gpud.scheduling.admission import check_time
+from gpud.scheduling.bookings import check_extension
 
 
 class Desk:
-    def __init__(self, daemon: Daemon, log_folder: Path | None = None) -> None:
+    def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._books = daemon.books
-        self._log_folder = log_folder
-
-    async def submit(self, user: User, ask: Submission, caller: ProcessId | None = None) -> Job:
-        if earlier := await self._books.by_key(user.name, ask.key):
-            return earlier
-        if ask.kind is Kind.RUN and caller is None:
-            raise Refused("the daemon cannot see this process, so it cannot run a job beside it")
-        parent = None if ask.parent is None else (await self._books.find([ask.parent]))[0]
-        self._admit(user, ask, parent)
-        spool = self._daemon.runner.spool
-        spooled = await asyncio.to_thread(spool.write, ask.context)
-        try:
-            job = await self._books.add(
-                lambda job_id: self._job(job_id, user, ask, spooled, caller),
-                check=lambda: self._admit(user, ask, parent),
-            )
-        except GpudError as error:
-            spool.remove(*filter(None, [spooled]))
-            raise type(error)(f"nothing was queued: {error}") from None
-        self._daemon.actors.callers.follow(job)
-        return (await self._after_planning([job.id]))[0]
 
     async def cancel(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """None means all of one's own."""
@@ -56,9 +31,25 @@ class Desk:
         except StorageError:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
             self._daemon.actors.attempts.stop(ids)
-            if any(j.state is State.PENDING or j.kind is Kind.RESERVATION for j in jobs):
+            if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in jobs):
                 raise
         return await self._after_planning(ids)
+
+    async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
+        """Those that are not waiting are left as they are. None means all of one's own."""
+        jobs = await self._batch_jobs(user, ids)
+        await self._change(jobs, lambda job: lifecycle.hold(job, user.name))
+        return await self._after_planning([job.id for job in jobs])
+
+    async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
+        def checked(job: Job) -> Job:
+            if not user.admin and job.held_by not in (None, user.name):
+                raise Forbidden(f"job {job.id} was held by {job.held_by}: only an admin may unhold")
+            return lifecycle.unhold(job, self._books.now())
+
+        jobs = await self._batch_jobs(user, ids)
+        await self._change(jobs, checked)
+        return await self._after_planning([job.id for job in jobs])
 
     async def release(self, user: User, job_id: int) -> Job:
         job = await self._reservation(user, job_id, "`gpud cancel` ends it")
@@ -73,7 +64,11 @@ class Desk:
             job = ledger.jobs.get(job_id)
             if job is None or job.state is State.STOPPING:
                 raise Refused(f"reservation {job_id} has ended: make another with `gpud reserve`")
-            ledger.put(replace(job, request=replace(job.request, time_limit=time_limit)))
+            longer = replace(job, request=replace(job.request, time_limit=time_limit))
+            snapshot = self._daemon.snapshot(now := self._books.now())
+            check_time(snapshot.policy.quota(job.user), time_limit)
+            check_extension(snapshot, longer, now)
+            ledger.put(longer)
         return (await self._after_planning([job_id]))[0]
 
     async def environment(self, user: User, job_id: int) -> dict[str, str]:
@@ -92,50 +87,22 @@ class Desk:
         await self._daemon.plan_now()
         return changed
 
-    def _admit(self, user: User, ask: Submission, parent: Job | None) -> None:
-        ledger = self._books.ledger
-        admit_command(ask.command, ledger.command_bytes[user.name])
-        if parent is not None:
-            parent = ledger.jobs.get(parent.id) or replace(parent, state=State.SUCCEEDED)
-        admit(self._daemon.snapshot(self._books.now()), user, ask.request, parent)
-
-    def _job(
-        self, job_id: int, user: User, ask: Submission, spool: str | None, caller: ProcessId | None
-    ) -> Job:
-        name = ask.name or (default_name(ask.command) if ask.command else None) or str(ask.kind)
-        log = None
-        if ask.kind is Kind.JOB:
-            log = ask.output or f"{self._logs_of(user, ask)}/{job_id}.log"
-        return Job(
-            id=job_id,
-            kind=ask.kind,
-            user=user.name,
-            uid=user.uid,
-            name=printable(name),
-            request=ask.request,
-            submitted_at=self._books.now(),
-            key=ask.key,
-            command=ask.command,
-            log=log,
-            private_log=ask.output is None,
-            spool=spool,
-            parent=ask.parent,
-            caller=caller if ask.kind is Kind.RUN else None,
-        )
-
-    def _logs_of(self, user: User, ask: Submission) -> str:
-        if self._log_folder is not None:
-            return str(self._log_folder)
-        state = locations.user_state(ask.context.env if ask.context else {}, user.home)
-        if not state.startswith("/"):
-            raise BadInput("you have no home for the log: set HOME, or add --output")
-        # Homes are shared between boxes and outlive installs, and each of those counts from 1.
-        return f"{state}/logs/{self._daemon.host}-{self._books.install_id}"
-
     async def _stop(self, jobs: Sequence[Job], ending: Ending) -> None:
+        await self._change(jobs, lambda job: lifecycle.stop(job, ending, self._books.now()))
+
+    async def _change(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:
         async with self._books.transaction() as ledger:
             for job in [ledger.jobs[job.id] for job in jobs if job.id in ledger.jobs]:
-                ledger.put(lifecycle.stop(job, ending, self._books.now()))
+                ledger.put(change(job))
+
+    async def _batch_jobs(self, user: User, ids: Sequence[int] | None) -> list[Job]:
+        if ids is None:
+            own = (job for job in self._books.ledger.all_committed() if job.user == user.name)
+            return [job for job in own if job.kind is Kind.JOB and job.state.waiting]
+        jobs = await self._own(user, ids)
+        if other := next((job for job in jobs if job.kind is not Kind.JOB), None):
+            raise Refused(f"{other.id} is a {other.kind}, and only a submitted job can be held")
+        return jobs
 
     async def _own(self, user: User, ids: Sequence[int]) -> list[Job]:
         jobs = await self._books.find(ids)

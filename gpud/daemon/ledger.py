@@ -1,15 +1,15 @@
 """The live jobs and the usage totals, in memory, with an undo for a commit that fails."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from gpud.accounting.usage import Usage, interval_of
 from gpud.model import lifecycle
+from gpud.model.backlog import Backlog
 from gpud.model.books import Entry, Saved
 from gpud.model.grant import misfits
+from gpud.model.history import History
 from gpud.model.job import Change, Job
-from gpud.model.snapshot import Line
-from gpud.model.state import State
 from gpud.model.usage import Boot, Interval
 
 # Smaller differences between the wall clock and the uptime are noise from reading the two.
@@ -23,18 +23,14 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.active: dict[int, Job] = {}
         self.command_bytes: Counter[str] = Counter()
-        self._lines: dict[Line, dict[int, Job]] = {}
-        self._unsorted: set[Line] = set()
+        self.spools: Counter[str | None] = Counter()
+        """How many live jobs need each file of the spool."""
+        self.backlog = Backlog()
+        self._ended: list[Job] = []
+        self.history = History([*saved.recent, *saved.live])
         for job in saved.live:
             self.add(job)
         self.settle()
-
-    @property
-    def lines(self) -> Mapping[Line, Mapping[int, Job]]:
-        for line in self._unsorted & self._lines.keys():
-            self._lines[line] = dict(sorted(self._lines[line].items()))
-        self._unsorted.clear()
-        return self._lines
 
     def committed(self, job_id: int) -> Job | None:
         """A live job as it is on disk, even while a change to it is being written."""
@@ -52,13 +48,11 @@ class Ledger:
             return
         self.jobs[job.id] = job
         self.command_bytes[job.user] += sum(map(len, job.command))
+        self.spools[job.spool] += 1
         if job.state.active:
             self.active[job.id] = job
-        elif job.state is State.PENDING:
-            waiting = self._lines.setdefault(line := Line.of(job), {})
-            if waiting and job.id < next(reversed(waiting)):
-                self._unsorted.add(line)
-            waiting[job.id] = job
+        else:
+            self.backlog.add(job)
 
     def put(self, job: Job) -> None:
         """Replace a live job, as part of the open transaction."""
@@ -67,6 +61,13 @@ class Ledger:
         self._changes[job.id] = Change(before, job)
         self._remove(job.id)
         self.add(job)
+        if job.state.final:
+            self._ended.append(job)
+
+    def take_ended(self) -> list[Job]:
+        """The jobs that the open transaction has ended since this was last called."""
+        ended, self._ended = self._ended, []
+        return ended
 
     def release(self, job: Job, after: Job, until: float, half_life: float) -> None:
         """Put in a job that has given up its grants, and charge for them."""
@@ -102,7 +103,15 @@ class Ledger:
             boot=None if self.boot == self._settled_boot else self.boot,
         )
 
+    def learn(self, changes: Sequence[Change]) -> None:
+        """From changes that are on disk, as the history has no undo."""
+        for change in changes:
+            if change.before.state.waiting:
+                self.history.note_start(change.after)
+            self.history.note_end(change.after)
+
     def settle(self) -> None:
+        self._ended = []
         self._changes: dict[int, Change] = {}
         self._intervals: list[Interval] = []
         self._settled_usage = self.usage.copy()
@@ -119,8 +128,8 @@ class Ledger:
         if (job := self.jobs.pop(job_id, None)) is None:
             return
         self.command_bytes[job.user] -= sum(map(len, job.command))
-        self.active.pop(job_id, None)
-        if job.state is State.PENDING:
-            del self._lines[line := Line.of(job)][job_id]
-            if not self._lines[line]:
-                del self._lines[line]
+        self.spools[job.spool] -= 1
+        if not self.spools[job.spool]:
+            del self.spools[job.spool]
+        if self.active.pop(job_id, None) is None:
+            self.backlog.remove(job_id)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 
 import psutil
@@ -12,12 +11,13 @@ import psutil
 from gpud.daemon import apply
 from gpud.daemon.actors import Actors
 from gpud.daemon.books import Books
+from gpud.daemon.forecasts import Forecasts
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
 from gpud.gpus.backend import Backend
-from gpud.model.action import Evict, Plan
+from gpud.model.action import Plan
 from gpud.model.errors import GpudError, StorageError
 from gpud.model.job import Job, Kind
 from gpud.model.reason import Reason
@@ -25,6 +25,8 @@ from gpud.model.snapshot import Box, Snapshot
 from gpud.model.view import View
 from gpud.runner.runner import HEARTBEAT, Runner
 from gpud.scheduling import outside, planner, ranking
+from gpud.scheduling.calendar import Calendar
+from gpud.scheduling.guesses import Guesses
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,8 @@ class Daemon:
         self.telemetry = Telemetry(
             backend(self._busy_devices), books, settings, runner.job_of, self.wake
         )
-        self.actors = Actors(runner, self.telemetry, settings, self.tasks, self.wake)
+        self.actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
+        self.forecasts = Forecasts(self.snapshot, books.now)
         self.ready = False
         self._box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
         self._plan = Plan()
@@ -76,6 +79,7 @@ class Daemon:
                 now = self.books.now()
                 apply.outcomes(ledger, actors.attempts.outcomes, self._up_since, now, half_life)
                 apply.departures(ledger, actors.callers.gone, now)
+                apply.consequences(ledger, now)
                 snapshot = self.snapshot(now)
                 plan = planner.plan(snapshot, now)
                 for action in plan.actions:
@@ -87,9 +91,8 @@ class Daemon:
         else:
             self._note_storage(None)
             self._plan = plan
-            for action in plan.actions:
-                if isinstance(action, Evict):
-                    actors.evictions.evict(action.process)
+            actors.carry_out(plan, now)
+        self.forecasts.expire()
         self._wakes_served = wakes
         self._pulse.fire()
 
@@ -107,6 +110,7 @@ class Daemon:
                 f"{cause}\nTo try gpud without a GPU, add --simulate 4xRTX3090, or run `gpud demo`"
             )
         self.tasks.spawn(self.telemetry.run())
+        await self.refresh_groups()
         await self.actors.resume(list(ledger.jobs.values()))
         await self._turn()
         self.tasks.spawn(self._run())
@@ -130,27 +134,26 @@ class Daemon:
         await self._pulse.until(lambda: self._wakes_served >= asked)
 
     def snapshot(self, now: float) -> Snapshot:
-        config, ledger, cards = self.settings.current, self.books.ledger, self.telemetry.cards
-        policy = config.policy
+        policy, ledger, cards = self.settings.policy, self.books.ledger, self.telemetry.cards
         return Snapshot(
             policy=policy,
             box=self._box,
             cards=cards,
             active=ledger.active,
-            lines=ledger.lines,
-            usage=ledger.usage.decayed(ledger.active.values(), now, config.scheduler.half_life),
+            backlog=ledger.backlog,
+            history=ledger.history,
+            usage=ledger.usage.decayed(ledger.active.values(), now, policy.half_life),
             uses=outside.classify(cards, ledger.active, policy.outside),
             unconfirmed=self.telemetry.unconfirmed,
             stalled=self.actors.attempts.stalled,
+            idle=self.telemetry.idle,
+            warned=self.actors.messenger.warned,
             shutting_down=self.actors.attempts.shutting_down,
         )
 
     def view(self) -> View:
         now = self.books.now()
         snapshot = self.snapshot(now)
-        waiting: Counter[str] = Counter()
-        for line, jobs in snapshot.lines.items():
-            waiting[line.user] += len(jobs)
         return View(
             snapshot=snapshot,
             host=self.host,
@@ -158,7 +161,7 @@ class Daemon:
             sample_age=self.telemetry.age,
             fenced=self.runner.launcher.fenced,
             standings=ranking.standings(snapshot),
-            waiting=waiting,
+            firm_bookings=Calendar.of(snapshot, Guesses(snapshot, now), now).firm,
             card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
             storage_error=self._storage_error,
         )
@@ -173,6 +176,12 @@ class Daemon:
             return Reason("storage", self._storage_error)
         return self._plan.reason(job)
 
+    async def refresh_groups(self) -> None:
+        ledger = self.books.ledger
+        active = (job.user for job in ledger.active.values())
+        await self.settings.look_up_groups({*ledger.usage.accounts, *ledger.backlog.kinds, *active})
+        self.wake()
+
     async def _keep_house(self) -> None:
         while True:
             self.runner.beat()
@@ -182,6 +191,7 @@ class Daemon:
             except StorageError as error:
                 log.warning("old jobs were not pruned: %s", error)
             await asyncio.sleep(min(HEARTBEAT, keep_for))
+            await self.refresh_groups()
 
     def _busy_devices(self) -> set[str]:
         jobs = (

@@ -1,10 +1,29 @@
-from dataclasses import dataclass
+import asyncio
+import contextlib
+from collections.abc import Collection
 
 from gpud.config import Config
+from gpud.config.policy import look_up_groups, policy_of
+
+# After this the last known groups stand, so that a directory service that hangs holds nothing up.
+_LOOK_UP_PATIENCE = 5.0
 
 
-@dataclass
 class Settings:
     """The config in force. Each part reads it at need, so a reload reaches them all."""
 
-    current: Config
+    def __init__(self, config: Config) -> None:
+        self._groups: dict[str, frozenset[str]] = {}
+        self.replace(config)
+
+    def replace(self, config: Config) -> None:
+        self.current = config
+        self.policy = policy_of(config, self._groups)
+
+    async def look_up_groups(self, users: Collection[str]) -> None:
+        if not self.current.groups:
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_UP_PATIENCE):
+                self._groups |= await asyncio.to_thread(look_up_groups, self.current, users)
+        self.replace(self.current)

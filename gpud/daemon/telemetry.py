@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpud.daemon.books import Books
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.settings import Settings
+from gpud.gpus.activity import Activity
 from gpud.gpus.backend import Backend
 from gpud.gpus.inventory import Inventory, down
 from gpud.model.card import Card, Drain, Sample
@@ -45,6 +46,7 @@ class Telemetry:
         self._inventory = Inventory(books.card_records, boot_id())
         self._saved = dict(self._inventory.records)
         self._attribution = Attribution()
+        self._activity = Activity()
         self._read_at = time.monotonic()
         self._asked: set[str] = set()
         self._reading: set[str] = set()
@@ -66,6 +68,10 @@ class Telemetry:
     @property
     def age(self) -> float:
         return time.monotonic() - self._read_at
+
+    @property
+    def idle(self) -> Mapping[str, float]:
+        return self._activity.idle_for(self.cards)
 
     @property
     def unconfirmed(self) -> set[str]:
@@ -119,6 +125,7 @@ class Telemetry:
             self._poll_at = time.monotonic() + gpus.poll_interval
         sample = await self._sample(only)
         self._inventory.update(sample, gpus.max_temperature, only)
+        self._activity.update(self._inventory.cards, time.monotonic(), only)
         if only is None and sample.fault is None:
             self._read_at = time.monotonic()
         self._reading = set()

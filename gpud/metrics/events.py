@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import Metric
 
-from gpud.model.job import Change
+from gpud.model.job import Change, Job
 from gpud.model.quantities import DAY, HOUR, MINUTE
 from gpud.model.state import State
 
@@ -27,7 +27,10 @@ _BUCKETS = (
 class Events:
     def __init__(self) -> None:
         self._waits = Histogram(
-            "gpud_job_wait_seconds", "Time from submit to start.", buckets=_BUCKETS, registry=None
+            "gpud_job_wait_seconds",
+            "Time from joining the queue to starting.",
+            buckets=_BUCKETS,
+            registry=None,
         )
         self._finished = Counter(
             "gpud_jobs_finished_total", "Jobs that ended.", ["user", "state"], registry=None
@@ -42,9 +45,13 @@ class Events:
         elif job.state is State.PENDING and before.state.active:
             self._relaunching.add(job.id)
         elif job.attempt and before.state is State.PENDING and job.id not in self._relaunching:
-            self._waits.observe(max(job.attempt.started_at - job.submitted_at, 0))
+            self._waits.observe(max(job.attempt.started_at - _due(job), 0))
 
     def collect(self) -> Iterator[Metric]:
         for family in (*self._waits.collect(), *self._finished.collect()):
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
             yield family
+
+
+def _due(job: Job) -> float:
+    return job.booking.start if job.booking else job.queued_at

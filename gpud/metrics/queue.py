@@ -15,9 +15,9 @@ def collect(view: View) -> Iterator[Metric]:
         "gpud_user_gpu_seconds_total", "Card-seconds charged, with no decay.", labels=["user"]
     )
     counts = Counter((job.user, job.state) for job in view.snapshot.active.values())
-    counts.update({(user, State.PENDING): number for user, number in view.waiting.items()})
+    counts.update(view.snapshot.backlog.counts)
     for user in sorted(standing.user for standing in view.standings):
         seconds.add_metric([user], view.card_seconds.get(user, 0.0))
-        for state in (State.PENDING, State.RUNNING, State.STOPPING):
+        for state in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING):
             jobs.add_metric([user, state.value], counts[user, state])
     yield from (jobs, seconds)

@@ -1,27 +1,48 @@
 """A plan is data: what should change, and why the rest must wait."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
+from gpud.model.backlog import Line
 from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job
 from gpud.model.process import ProcessId
+from gpud.model.quantities import format_ranges
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Line
+from gpud.model.state import State
 
 _NOT_YET_PLANNED = Reason("cards_busy", "waiting for its turn")
+
+
+class Basis(StrEnum):
+    """The rule by which a job starts when it does."""
+
+    BOOKED = "booked"
+    LONG_WAIT = "long_wait"
+    TURN = "turn"
+    GAP = "gap"
+    SPARE = "spare"
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
     job_id: int
     grants: tuple[Grant, ...]
+    basis: Basis = Basis.TURN
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
     job_id: int
     ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class Unblock:
+    """Let a job join its line, now that all it came after have succeeded."""
+
+    job_id: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +59,16 @@ class Evict:
     process: ProcessId
 
 
-Action = Start | Stop | Close | Evict
+@dataclass(frozen=True, slots=True)
+class Warn:
+    """Tell the owner that its cards are idle and wanted."""
+
+    job_id: int
+    idle_for: float
+    ends_in: float | None
+
+
+Action = Start | Stop | Unblock | Close | Evict | Warn
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +77,18 @@ class Plan:
     waits: Mapping[Line, Reason] = field(default_factory=dict)
     passed_over: Mapping[int, Reason] = field(default_factory=dict)
     """Jobs that wait for a reason of their own, which holds up no other."""
+    idlers: Collection[int] = ()
+    """Jobs whose idle warning, given now or earlier, stands."""
     next_deadline: float | None = None
     """When to plan again even if nothing happens."""
 
+    @property
+    def starting(self) -> set[int]:
+        return {action.job_id for action in self.actions if isinstance(action, Start)}
+
     def reason(self, job: Job) -> Reason:
+        if job.state is State.HELD:
+            return Reason("held", f"held by {job.held_by}")
+        if job.blocked:
+            return Reason("after", f"waiting for job {format_ranges(job.options.after)} to succeed")
         return self.passed_over.get(job.id) or self.waits.get(Line.of(job), _NOT_YET_PLANNED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpud.model.card import CardRecord
 from gpud.model.job import Change, Job
+from gpud.model.notice import Notice
 from gpud.model.usage import Account, Boot, Interval
 
 
@@ -17,6 +18,9 @@ class Saved:
     live: Sequence[Job]
     accounts: Mapping[str, Account]
     cards: Sequence[CardRecord]
+    recent: Sequence[Job] = ()
+    """Each user's latest finished jobs, to learn from."""
+    notices: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True, slots=True)

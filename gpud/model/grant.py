@@ -13,11 +13,13 @@ class Grant:
     memory: int
     parent: int | None = None
     """The reservation whose grant on the same device this one is carved from."""
+    rate: float = 1.0
+    """The part of the usual charge that is due."""
 
     @property
     def charge(self) -> float:
         """In cards. A child is free, because its parent pays."""
-        return self.device.fraction if self.parent is None else 0.0
+        return self.device.fraction * self.rate if self.parent is None else 0.0
 
 
 def misfits(grants_by_holder: Mapping[int, Sequence[Grant]]) -> list[str]:

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from gpud.model.grant import Grant
+from gpud.model.options import Options
 from gpud.model.process import ProcessId
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.state import State
+from gpud.model.sweep import Sweep, Task
+
+_NO_OPTIONS = Options()
 
 
 class Kind(StrEnum):
@@ -38,8 +42,18 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Booking:
+    """What makes a reservation one for later."""
+
+    start: float
+    pool: tuple[str, ...] = ()
+    """The equal devices from which it will get its own, by UUID. Chosen at admission."""
+
+
+@dataclass(frozen=True, slots=True)
 class Ending:
     state: State
+    """`pending` for a job that is stopped only to be queued again."""
     reason: Reason | None = None
 
 
@@ -55,6 +69,7 @@ class Job:
     key: str
     """Chosen by the client, so that a repeated submit finds this job instead of making another."""
     command: tuple[str, ...] = ()
+    cwd: str | None = None
     log: str | None = None
     private_log: bool = False
     """True for a log in gpud's own folder; an --output file follows the umask."""
@@ -62,8 +77,21 @@ class Job:
     parent: int | None = None
     caller: ProcessId | None = None
     """The `gpud run` that waits for this job."""
+    options: Options = _NO_OPTIONS
+    sweep: Sweep | None = None
+    task: Task | None = None
+    booking: Booking | None = None
 
     state: State = State.PENDING
+    queued_at: float = 0.0
+    """When it last joined its line, which a hold, an --after or a restart puts off."""
+    blocked: bool = False
+    """Whether a job that it comes after has yet to end."""
+    held_by: str | None = None
+    restarts: int = 0
+    retries_used: int = 0
+    setback: Reason | None = None
+    """Why it was last queued again."""
     attempt: Attempt | None = None
     ending: Ending | None = None
     """How it ended or, while it is stopping, how it will."""
@@ -82,9 +110,27 @@ class Job:
 
     @property
     def deadline(self) -> float | None:
-        if self.attempt is None or self.request.time_limit is None:
+        """A booking ends when it was booked to, however late it got its cards."""
+        if self.request.time_limit is None:
             return None
-        return self.attempt.started_at + self.request.time_limit
+        if self.booking is not None:
+            return self.booking.start + self.request.time_limit
+        return None if self.attempt is None else self.attempt.started_at + self.request.time_limit
+
+    @property
+    def preemptible(self) -> bool:
+        return self.options.preemption is not None
+
+    @property
+    def displaced(self) -> bool:
+        """Whether it is stopping in order to be queued again."""
+        return self.ending is not None and self.ending.state is State.PENDING
+
+    @property
+    def wide(self) -> bool:
+        """Whether it must gather several of the box's cards, against jobs that need only one."""
+        ordinary = self.parent is None and self.booking is None and not self.preemptible
+        return ordinary and self.request.gpus > 1
 
     def is_open_to(self, user: User) -> bool:
         return user.admin or user.uid == self.uid

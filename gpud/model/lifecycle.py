@@ -20,6 +20,22 @@ _ENDINGS = {
         State.LOST, Reason("supervisor_died", "its supervisor died, so the exit status is unknown")
     ),
 }
+# A job that was lost in any other way may have done its work, or was stopped on purpose.
+_WORTH_A_RETRY = ("exit_code", "signal", "out_of_memory", "reboot")
+
+
+def hold(job: Job, by: str) -> Job:
+    return replace(job, state=State.HELD, held_by=by) if job.state is State.PENDING else job
+
+
+def unhold(job: Job, now: float) -> Job:
+    if job.state is not State.HELD:
+        return job
+    return replace(job, state=State.PENDING, held_by=None, queued_at=now)
+
+
+def unblock(job: Job, now: float) -> Job:
+    return replace(job, blocked=False, queued_at=now)
 
 
 def start(job: Job, attempt: Attempt) -> Job:
@@ -28,7 +44,7 @@ def start(job: Job, attempt: Attempt) -> Job:
 
 def stop(job: Job, ending: Ending, now: float) -> Job:
     """A waiting job ends here and now. A running one keeps its grants until its processes end."""
-    if job.state is State.RUNNING:
+    if job.state is State.RUNNING or job.displaced:
         return replace(job, state=State.STOPPING, ending=ending)
     if job.state is State.STOPPING or job.state.final:
         return job
@@ -40,6 +56,10 @@ def finish(job: Job, outcome: Outcome) -> Job:
         # The fault is the box's and nothing ran, so the job keeps its place in the queue.
         return replace(job, state=State.PENDING, attempt=None)
     ending = _ending(job, outcome)
+    if ending.state is State.PENDING:
+        return _requeue(job, ending, outcome)
+    if _deserves_retry(job, ending):
+        return _requeue(replace(job, retries_used=job.retries_used + 1), ending, outcome)
     return replace(
         job,
         state=ending.state,
@@ -57,13 +77,36 @@ def shift_clock(job: Job, step: float) -> Job:
     return replace(
         job,
         submitted_at=job.submitted_at + step,
+        queued_at=job.queued_at + step,
+        booking=job.booking and replace(job.booking, start=job.booking.start + step),
         attempt=replace(job.attempt, started_at=job.attempt.started_at + step),
+    )
+
+
+def _deserves_retry(job: Job, ending: Ending) -> bool:
+    return (
+        job.retries_used < job.options.retries
+        and (job.ending is None or job.displaced)
+        and ending.reason is not None
+        and ending.reason.code in _WORTH_A_RETRY
+    )
+
+
+def _requeue(job: Job, ending: Ending, outcome: Outcome) -> Job:
+    return replace(
+        job,
+        state=State.PENDING,
+        attempt=None,
+        ending=None,
+        queued_at=outcome.ended_at,
+        restarts=job.restarts + 1,
+        setback=ending.reason,
     )
 
 
 def _ending(job: Job, outcome: Outcome) -> Ending:
     match outcome.cause:
-        case "stop" | "not_launched" if job.ending is not None:
+        case "stop" | "displaced" | "not_launched" if job.ending is not None:
             return job.ending
         case "time_limit":
             limit = format_duration(job.request.time_limit or 0)

@@ -5,6 +5,18 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
+class Quota:
+    """What applies to one user, once their own settings and their groups' are put together."""
+
+    weight: float
+    max_gpus: int | None
+    default_time: float | None
+    max_time: float | None
+    group_caps: tuple[tuple[str, int], ...] = ()
+    """Each is a Unix group, and the most cards that its members may hold together."""
+
+
+@dataclass(frozen=True, slots=True)
 class OutsidePolicy:
     ignore: frozenset[str]
     ignore_users: frozenset[str]
@@ -14,17 +26,41 @@ class OutsidePolicy:
 
 
 @dataclass(frozen=True, slots=True)
+class IdlePolicy:
+    after: float
+    grace: float
+    interactive: str
+    batch: str
+
+
+@dataclass(frozen=True, slots=True)
+class BookingPolicy:
+    per_user: int
+    horizon: float
+    max_gpus: int | None
+    max_time: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class PreemptiblePolicy:
+    charge: float
+    max_grace: float
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
-    weights: Mapping[str, float]
-    caps: Mapping[str, int]
-    default_cap: int | None
+    quotas: Mapping[str, Quota]
+    default_quota: Quota
+    half_life: float
+    protect_after: float
+    protect_every: float
+    kill_grace: float
     cardless_jobs: int
     waiting_jobs: int
     outside: OutsidePolicy
+    idle: IdlePolicy
+    bookings: BookingPolicy
+    preemptible: PreemptiblePolicy
 
-    def weight(self, user: str) -> float:
-        return self.weights.get(user, 1.0)
-
-    def cap(self, user: str) -> int | None:
-        """The most cards that the user may hold at once."""
-        return self.caps.get(user, self.default_cap)
+    def quota(self, user: str) -> Quota:
+        return self.quotas.get(user, self.default_quota)

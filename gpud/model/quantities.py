@@ -12,6 +12,9 @@ LARGEST_SIZE = 1024 * TIB
 LARGEST_ID = 2**53
 MOST_IDS = 100_000
 
+Ranges = tuple[tuple[int, int], ...]
+"""Ids as pairs of first and last, in ascending order."""
+
 _NUMBER = r"(?:[0-9]{1,18}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _SECONDS_IN = {
     "ms": 0.001,
@@ -90,14 +93,26 @@ def parse_ids(words: Iterable[str]) -> list[int]:
     return list(ids)
 
 
-def format_ids(ids: Iterable[int]) -> str:
+def to_ranges(ids: Iterable[int]) -> Ranges:
     runs: list[list[int]] = []
-    for number in sorted(ids):
+    for number in sorted(set(ids)):
         if runs and runs[-1][1] == number - 1:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return tuple((first, last) for first, last in runs)
+
+
+def from_ranges(ranges: Ranges) -> list[int]:
+    return [number for first, last in ranges for number in range(first, last + 1)]
+
+
+def format_ranges(ranges: Ranges) -> str:
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+
+
+def format_ids(ids: Iterable[int]) -> str:
+    return format_ranges(to_ranges(ids))
 
 
 def format_duration(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from gpud.model.errors import BadInput
 from gpud.model.quantities import LARGEST_SIZE, LONGEST_DURATION, MIB, count, format_size
@@ -57,7 +58,7 @@ class Request:
     @property
     def shape(self) -> "Request":
         """Requests of one shape fit the same places, so only the oldest needs to be tried."""
-        return self if self.time_limit is None else replace(self, time_limit=None)
+        return self if self.time_limit is None else _without_limit(self)
 
     def describe(self) -> str:
         words = f"a {self.mig} slice" if self.mig else count(self.gpus, "card")
@@ -68,3 +69,8 @@ class Request:
         if self.cards:
             words += f" at index {','.join(map(str, self.cards))}"
         return words
+
+
+@lru_cache(maxsize=4096)
+def _without_limit(request: Request) -> Request:
+    return replace(request, time_limit=None)

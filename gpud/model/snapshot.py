@@ -3,25 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
 
+from gpud.model.backlog import Backlog
 from gpud.model.card import Card, Device
+from gpud.model.history import History
 from gpud.model.job import Job
 from gpud.model.policy import Policy
 from gpud.model.process import Process
-from gpud.model.request import Request
-
-
-class Line(NamedTuple):
-    """One user's waiting jobs of one shape. They start oldest first."""
-
-    user: str
-    parent: int | None
-    shape: Request
-
-    @classmethod
-    def of(cls, job: Job) -> "Line":
-        return cls(job.user, job.parent, job.request.shape)
 
 
 class Role(StrEnum):
@@ -56,8 +44,8 @@ class Snapshot:
     box: Box
     cards: Sequence[Card]
     active: Mapping[int, Job] = field(default_factory=dict)
-    lines: Mapping[Line, Mapping[int, Job]] = field(default_factory=dict)
-    """Each by id, oldest first."""
+    backlog: Backlog = field(default_factory=Backlog)
+    history: History = field(default_factory=History)
     usage: Mapping[str, float] = field(default_factory=dict)
     """Decayed card-seconds by user, running jobs included."""
     uses: Sequence[Use] = ()
@@ -65,4 +53,8 @@ class Snapshot:
     """Cards that have not been read since their last holder left."""
     stalled: Mapping[int, str] = field(default_factory=dict)
     """Jobs that the launcher has just failed to start, with its error."""
+    idle: Mapping[str, float] = field(default_factory=dict)
+    """For how long each device has been seen to do no work."""
+    warned: Mapping[int, float] = field(default_factory=dict)
+    """When each job's owner was told that it is idle."""
     shutting_down: bool = False

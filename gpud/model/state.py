@@ -18,5 +18,9 @@ class State(StrEnum):
         return self in (State.RUNNING, State.STOPPING)
 
     @property
+    def waiting(self) -> bool:
+        return self in (State.PENDING, State.HELD)
+
+    @property
     def final(self) -> bool:
         return self not in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING)

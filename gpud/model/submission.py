@@ -3,16 +3,20 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from gpud.model.errors import BadInput
 from gpud.model.job import Kind
-from gpud.model.quantities import LARGEST_ID
+from gpud.model.options import Options
+from gpud.model.quantities import LARGEST_ID, MOST_IDS
 from gpud.model.request import Request
+from gpud.model.sweep import Spread, placeholders
 from gpud.model.text import from_wire
 
 LONGEST_NAME = 200
 _LONGEST_PATH = 4096
+_END_OF_TIME = 2**37
 
 _INTERPRETER = (
     r"(i?python|pypy)[\d.]*|(ba|z|da)?sh|torchrun|accelerate|deepspeed|mpirun|mpiexec"
@@ -49,10 +53,12 @@ class Submission:
     name: str | None = None
     output: str | None = None
     parent: int | None = None
+    options: Options = field(default_factory=Options)
+    sweep: Spread | None = None
+    start: float | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[0-9A-Za-z_-]{8,64}", self.key):
-            raise BadInput("a key is 8 to 64 letters, digits, - and _")
+        _check_key(self.key)
         if self.name is not None and not 0 < len(self.name) <= LONGEST_NAME:
             raise BadInput(f"a name is 1 to {LONGEST_NAME} characters")
         if self.parent is not None and not 0 <= self.parent <= LARGEST_ID:
@@ -65,6 +71,18 @@ class Submission:
             self._check_reservation()
         elif not self.command or self.context is None:
             raise BadInput("a job needs a command, a directory and an environment")
+        elif self.start is not None:
+            raise BadInput("only a reservation can be booked for later")
+        self._check_options()
+        if self.sweep is not None:
+            _check_values(self.sweep, self.command)
+
+    def _check_options(self) -> None:
+        plain = Options(variables=self.options.variables)
+        if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
+            raise BadInput("sweeps, chains, priorities, retries and preemption are for batch jobs")
+        if self.options.preemption and (self.parent is not None or self.request.gpus == 0):
+            raise BadInput("--preemptible is for spare cards of the box: drop --in and --gpus 0")
 
     def _check_reservation(self) -> None:
         if self.request.time_limit is None:
@@ -73,6 +91,29 @@ class Submission:
             raise BadInput("a reservation needs at least one card")
         if self.command or self.context or self.output or self.parent is not None:
             raise BadInput("a reservation has no command and cannot be inside another")
+        if self.start is not None and not 0 < self.start < _END_OF_TIME:
+            raise BadInput("a booking's start is in seconds since 1970")
+        if self.start is not None and (self.request.cpus or self.request.mem):
+            raise BadInput("only cards can be booked ahead: drop --cpus and --mem")
+
+
+@dataclass(frozen=True, slots=True)
+class Rerun:
+    key: str
+    ids: tuple[int, ...]
+    context: Context
+    failed: bool = False
+    """Only those of them that ended without success."""
+
+    def __post_init__(self) -> None:
+        _check_key(self.key)
+        if not 0 < len(self.ids) <= MOST_IDS or not all(0 <= i <= LARGEST_ID for i in self.ids):
+            raise BadInput(f"give 1 to {MOST_IDS:,} ids of jobs")
+
+
+def _check_key(key: str) -> None:
+    if not re.fullmatch(r"[0-9A-Za-z_-]{8,64}", key):
+        raise BadInput("a key is 8 to 64 letters, digits, - and _")
 
 
 def default_name(command: tuple[str, ...]) -> str:
@@ -103,6 +144,21 @@ def _name_in_line(line: str) -> str | None:
         if not sets_scene and "activate" not in words and re.fullmatch(r"[\w./+-]+", words[0]):
             return default_name(tuple(word for word in words if word != "-c"))
     return None
+
+
+def _check_values(sweep: Spread, command: tuple[str, ...]) -> None:
+    """No quoting is right for every place in a shell line, so what would need it is refused."""
+    is_shell = re.fullmatch(r"(ba|z|da|k|t?c|fi)?sh", posixpath.basename(command[0]))
+    lines = [line for flag, line in pairwise(command) if re.fullmatch("-[a-z]*c", flag)]
+    in_shell_line = placeholders(lines[0]) if is_shell and lines else []
+    for name, values in sweep.grid.items():
+        for value in values:
+            _check_bytes("a grid's value", value)
+            if name in in_shell_line and not re.fullmatch(r"[\w@%+=:,./-]+", value):
+                raise BadInput(
+                    f"the shell would not take {value!r} as plain text\n"
+                    f"Pass it in a variable: -c '... \"$VALUE\"' 'VALUE={{{name}}}'"
+                )
 
 
 def _check_bytes(what: str, value: str) -> None:

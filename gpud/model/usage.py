@@ -1,5 +1,6 @@
 """Who used how much, in card-seconds."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -27,3 +28,13 @@ class Boot:
     id: str
     at: float
     """The wall-clock time of the boot. It moves only when the clock is stepped."""
+
+
+def decay(age: float, half_life: float) -> float:
+    return math.exp2(-max(age, 0.0) / half_life)
+
+
+def decayed_length(length: float, half_life: float) -> float:
+    """What a stretch of time counts for as it ends, since each of its seconds has its own age."""
+    rate = math.log(2) / half_life
+    return -math.expm1(-rate * length) / rate

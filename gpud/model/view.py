@@ -1,6 +1,6 @@
 """The box at one moment, for those who only look: `status`, `fairshare` and /metrics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpud.model.snapshot import Snapshot
@@ -24,7 +24,7 @@ class View:
     sample_age: float
     fenced: bool
     standings: Sequence[Standing]
-    waiting: Mapping[str, int]
+    firm_bookings: Collection[int]
     card_seconds: Mapping[str, float]
     """By user, with no decay. Never decreases."""
     storage_error: str | None = None

@@ -27,11 +27,17 @@ def job_variables(
 ) -> dict[str, str]:
     assert job.attempt is not None
     added = card_variables(job, cards, fenced=fenced) | {ATTEMPT_VARIABLE: job.attempt.token}
+    added["GPUD_RESTARTS"] = str(job.restarts)
+    if job.task is not None:
+        typed = (name for name in job.options.variables if name in submitted and name not in added)
+        added |= {name: job.task.fill(submitted[name]) for name in typed}
+        added["GPUD_TASK"] = str(job.task.index)
     if "PYTHONUNBUFFERED" not in submitted:
         added["PYTHONUNBUFFERED"] = "1"
     if (port := job.attempt.port) is not None:
         added["GPUD_PORT"] = str(port)
-        chosen = {name: submitted[name] for name in _RENDEZVOUS if _user_set(submitted, name)}
+        given = {**submitted, **added}
+        chosen = {name: given[name] for name in _RENDEZVOUS if _user_set(submitted, name)}
         rendezvous = next(iter(chosen.values()), str(port + 1))
         added |= {name: rendezvous for name in _RENDEZVOUS if name not in chosen}
     return added

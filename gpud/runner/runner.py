@@ -29,13 +29,17 @@ _CLAIM_PATIENCE = 30.0
 _ORPHAN_POLL = 0.5
 
 
+class StopRequest(asyncio.Event):
+    displacing = False
+
+
 @dataclass(frozen=True)
 class Terms:
     """What an attempt needs to know beyond its job."""
 
     cards: Sequence[Card]
     kill_grace: float
-    stop: asyncio.Event
+    stop: StopRequest
     """Set by the daemon to have the job stopped."""
 
 
@@ -139,17 +143,20 @@ class Runner:
     def _order(self, job: Job, terms: Terms) -> dict[str, Any]:
         assert job.spool is not None
         submitted = self.spool.read_env(job.spool)
-        fenced = self.launcher.fenced
+        fenced, preemption = self.launcher.fenced, job.options.preemption
         return {
             "job": job.id,
             "uid": job.uid,
             "login": job.user if self._check_logins else None,
             "local_users": _users_are_local(),
             "command": job.command,
+            "cwd": job.cwd,
             "spool": str(self.spool.path(job.spool)),
             "env": environment.job_variables(job, submitted, terms.cards, fenced=fenced),
             "log": job.log,
             "private_log": job.private_log,
+            "banner": _banner(job),
+            "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
             "caller": run_address(job.key) if job.kind is Kind.RUN else None,
             "time_limit": job.request.time_limit,
             "kill_grace": terms.kill_grace,
@@ -157,10 +164,10 @@ class Runner:
             "memory": job.request.mem,
         }
 
-    async def _follow(self, supervisor: ProcessId, stop: asyncio.Event) -> None:
+    async def _follow(self, supervisor: ProcessId, stop: StopRequest) -> None:
         async def pass_on_stop() -> None:
             await stop.wait()
-            processes.send(supervisor, signal.SIGUSR1)
+            processes.send(supervisor, signal.SIGUSR2 if stop.displacing else signal.SIGUSR1)
 
         relay = asyncio.create_task(pass_on_stop())
         try:
@@ -189,6 +196,13 @@ class Runner:
             elif kill_at is not None and now >= kill_at:
                 orphans.kill()
             await asyncio.sleep(_ORPHAN_POLL)
+
+
+def _banner(job: Job) -> str | None:
+    """The line that parts one attempt from the last in their log."""
+    if job.setback is None:
+        return None
+    return f"\ngpud: job {job.id}, attempt {job.restarts + 1}. The last: {job.setback.text}.\n"
 
 
 def _users_are_local() -> bool:

@@ -35,7 +35,7 @@ class Spool:
         if context is None:
             return None
         name = secrets.token_hex(12) + ".json"
-        content = {"format": FORMAT, "cwd": context.cwd, "umask": context.umask, "env": context.env}
+        content = {"format": FORMAT, "umask": context.umask, "env": context.env}
         try:
             with open(self.path(name), "x", opener=lambda p, f: os.open(p, f, 0o600)) as file:
                 file.write(json.dumps(content))

@@ -4,7 +4,8 @@ Started as `python -I -S supervisor.py [FOLDER]`. With no folder it waits for on
 lets it be started ahead of need. It imports nothing of gpud's and nothing late, because an upgrade
 replaces the code under it. docs/architecture.md describes the files in the folder.
 
-SIGUSR1 is the daemon asking for a stop. SIGTERM is anyone else, such as a shutdown.
+SIGUSR1 is the daemon asking for a stop, and SIGUSR2 for a spare-time job to make way. SIGTERM is
+anyone else, such as a shutdown.
 """
 
 import ctypes
@@ -97,6 +98,14 @@ def descendants() -> list[tuple[int, int]]:
     return family
 
 
+def catches(pid: int, number: int) -> bool:
+    try:
+        caught = read(f"/proc/{pid}/status").split(b"\nSigCgt:")[1].split()[0]
+    except (OSError, IndexError):
+        return False
+    return bool(int(caught, 16) >> (number - 1) & 1)
+
+
 def send(pid: int, started: int, number: int) -> None:
     """Signal that process, and never another that has taken over its pid."""
     pidfd = libc.syscall(SYS_PIDFD_OPEN, pid, 0)
@@ -161,6 +170,8 @@ def open_log(order: "dict[str, Any]") -> list[int]:
             os.umask(0o077)
             os.makedirs(os.path.dirname(path), exist_ok=True)
         log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY, 0o666)
+        if order["banner"]:
+            os.write(log, raw(order["banner"]))
     except OSError as error:
         raise obstacle("open its log", error) from None
     return [os.open(os.devnull, os.O_RDONLY), log, log]
@@ -174,7 +185,7 @@ def enter(order: "dict[str, Any]", context: "dict[str, Any]", streams: list[int]
     if streams and (terminal := next(filter(os.isatty, range(3)), None)) is not None:
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     try:
-        os.chdir(raw(context["cwd"]))
+        os.chdir(raw(order["cwd"]))
     except OSError as error:
         raise obstacle("enter its directory", error) from None
 
@@ -331,7 +342,9 @@ class Supervisor:
 
     def take_signals(self) -> None:
         for number in os.read(self.signals, 4096):
-            if number != signal.SIGCHLD:
+            if number == signal.SIGUSR2 and self.order["preemption"]:
+                self.displace(**self.order["preemption"])
+            elif number != signal.SIGCHLD:
                 self.stop("stop" if number == signal.SIGUSR1 else "terminated")
 
     def listen(self) -> bool:
@@ -353,6 +366,18 @@ class Supervisor:
         if self.kill_at is None:
             self.cause = cause
             self.terminate()
+
+    def displace(self, number: int, grace: float) -> None:
+        """Spare the processes that would simply die of it, such as a wrapper or a `tee`."""
+        if self.kill_at is None:
+            self.cause, self.kill_at = "displaced", uptime() + grace
+            everyone = descendants()
+            self.warned.update(everyone)
+            listeners = [process for process in everyone if catches(process[0], number)]
+            for process in listeners or everyone:
+                send(*process, number if listeners else signal.SIGTERM)
+            for process in everyone:
+                send(*process, signal.SIGCONT)
 
     def terminate(self) -> None:
         """SIGTERM once for each process: a second one often means "skip the checkpoint"."""
@@ -394,8 +419,8 @@ def main() -> None:
     if not folder:
         return
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    for name in ("SIGCHLD", "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
+        signal.signal(getattr(signal, name), lambda *_: None)
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         os.symlink(identity(os.getpid()), f"{folder}/claim")

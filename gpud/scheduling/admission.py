@@ -1,16 +1,20 @@
 """Refuse at once what could never start, and say what the box does offer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gpud.model.backlog import Line
 from gpud.model.card import Card, Device, sold_as
 from gpud.model.errors import Forbidden, OverLimit, Refused
-from gpud.model.job import Job, Kind, User
-from gpud.model.quantities import MIB, count, format_ids, format_size
+from gpud.model.job import Job, Kind
+from gpud.model.options import Preemption
+from gpud.model.policy import Policy, Quota
+from gpud.model.quantities import MIB, count, format_duration, format_ids, format_size
 from gpud.model.request import Request
-from gpud.model.snapshot import Box, Line, Snapshot
+from gpud.model.snapshot import Box, Snapshot
 from gpud.model.state import State
+from gpud.scheduling import bookings
 from gpud.scheduling.matching import candidates, suits
 
 # Every plan visits every line, so one user must not be able to make thousands.
@@ -19,37 +23,95 @@ MOST_LINES = 200
 MOST_COMMAND_BYTES = 64 * MIB
 
 
-def admit(snapshot: Snapshot, user: User, request: Request, parent: Job | None) -> None:
-    _check_backlog(snapshot, Line(user.name, parent.id if parent else None, request.shape))
-    _check_box(snapshot.box, request)
-    if parent is None:
-        _check_cards(snapshot.cards, request)
-        _check_cap(snapshot.policy.cap(user.name), request)
-    else:
-        _check_parent(user, parent)
-        _check_inside(snapshot.cards, request, parent)
+def admit(
+    snapshot: Snapshot, drafts: Sequence[Job], parents: Mapping[int, Job], now: float
+) -> list[Job]:
+    """One user's jobs, with what the policy fills in. `parents` has the reservations named."""
+    check_backlog(snapshot, drafts[0].user, len(drafts))
+    terms: dict[tuple[object, ...], Job] = {}
+    admitted = []
+    for draft in drafts:
+        if (kind := (draft.request, draft.options.preemption, draft.parent)) not in terms:
+            terms[kind] = _admit(
+                snapshot, draft, None if draft.parent is None else parents[draft.parent], now
+            )
+        admitted.append(_on_terms_of(terms[kind], draft))
+    _check_variety(snapshot, admitted)
+    return admitted
 
 
-def admit_command(command: Sequence[str], queued: int) -> None:
-    """`queued` is the size of the commands of the user's unfinished jobs."""
-    if queued + sum(map(len, command)) > MOST_COMMAND_BYTES:
+def check_backlog(snapshot: Snapshot, user: str, more: int) -> None:
+    waiting, most = snapshot.backlog.kinds[user].total(), snapshot.policy.waiting_jobs
+    if waiting + more > most:
         raise OverLimit(
-            f"your unfinished jobs' commands add up to {format_size(MOST_COMMAND_BYTES)}, "
+            f"you have {count(waiting, 'job')} waiting, and {more:,} more would pass the limit of "
+            f"{most:,}: let some start, or ask an admin to raise [limits] waiting_jobs"
+        )
+
+
+def check_commands(size: int) -> None:
+    """`size` is that of the commands of one user's unfinished jobs, new ones included."""
+    if size > MOST_COMMAND_BYTES:
+        raise OverLimit(
+            f"your unfinished jobs' commands would pass {format_size(MOST_COMMAND_BYTES)}, "
             "which is the limit: pass long lists in a file"
         )
 
 
-def _check_backlog(snapshot: Snapshot, line: Line) -> None:
-    own = [len(jobs) for other, jobs in snapshot.lines.items() if other.user == line.user]
-    if sum(own) >= snapshot.policy.waiting_jobs:
+def check_time(quota: Quota, time_limit: float | None) -> None:
+    if quota.max_time is not None and (time_limit or 0) > quota.max_time:
         raise OverLimit(
-            f"you have {count(sum(own), 'job')} waiting, which is the limit: "
-            "let some start, or ask an admin to raise [limits] waiting_jobs"
+            f"you may have cards for {format_duration(quota.max_time)} at a time: "
+            "shorten --time, or ask an admin to raise max_time"
         )
-    if len(own) >= MOST_LINES and line not in snapshot.lines:
+
+
+def _admit(snapshot: Snapshot, job: Job, parent: Job | None, now: float) -> Job:
+    quota, request = snapshot.policy.quota(job.user), job.request
+    _check_box(snapshot.box, request)
+    if parent is not None:
+        _check_parent(job, parent)
+        _check_inside(snapshot.cards, request, parent)
+        return job
+    _check_cards(snapshot.cards, request)
+    if job.options.preemption is not None:
+        preemption = _with_grace(snapshot.policy, job.options.preemption)
+        return replace(job, options=replace(job.options, preemption=preemption))
+    _check_caps(quota, request)
+    check_time(quota, request.time_limit)
+    if job.booking is not None:
+        return bookings.book(snapshot, job, now)
+    return replace(
+        job, request=replace(request, time_limit=request.time_limit or quota.default_time)
+    )
+
+
+def _on_terms_of(model: Job, draft: Job) -> Job:
+    options = draft.options
+    if options.preemption != model.options.preemption:
+        options = replace(options, preemption=model.options.preemption)
+    if (model.request, model.booking, options) == (draft.request, draft.booking, draft.options):
+        return draft
+    return replace(draft, request=model.request, booking=model.booking, options=options)
+
+
+def _with_grace(policy: Policy, preemption: Preemption) -> Preemption:
+    longest = policy.preemptible.max_grace
+    if preemption.grace is None:
+        return replace(preemption, grace=min(policy.kill_grace, longest))
+    if preemption.grace > longest:
         raise OverLimit(
-            f"your waiting jobs make {MOST_LINES} different requests, which is the limit: "
-            "round --gpu-mem and --mem to fewer values"
+            f"--grace can be {format_duration(longest)} at most, as another job waits through it: "
+            "an admin can raise [preemptible] max_grace"
+        )
+    return preemption
+
+
+def _check_variety(snapshot: Snapshot, jobs: Sequence[Job]) -> None:
+    if len({*snapshot.backlog.kinds[jobs[0].user], *map(Line.of, jobs)}) > MOST_LINES:
+        raise OverLimit(
+            f"your waiting jobs make {MOST_LINES} different requests or sweeps, which is the "
+            "limit: use fewer values of --gpu-mem, --mem and --priority"
         )
 
 
@@ -83,15 +145,19 @@ def _check_cards(cards: Sequence[Card], request: Request) -> None:
     )
 
 
-def _check_cap(cap: int | None, request: Request) -> None:
-    if cap is not None and request.gpus > cap:
-        raise Refused(f"you may hold {count(cap, 'card')} at a time: an admin can raise max_gpus")
+def _check_caps(quota: Quota, request: Request) -> None:
+    groups = ((f"the group {group}", cap) for group, cap in quota.group_caps)
+    for who, cap in (("you", quota.max_gpus), *groups):
+        if cap is not None and request.gpus > cap:
+            raise Refused(
+                f"{who} may hold {count(cap, 'card')} at a time: an admin can raise max_gpus"
+            )
 
 
-def _check_parent(user: User, parent: Job) -> None:
+def _check_parent(job: Job, parent: Job) -> None:
     if parent.kind is not Kind.RESERVATION:
         raise Refused(f"{parent.id} is a {parent.kind}, and --in takes a reservation")
-    if parent.uid != user.uid:
+    if parent.uid != job.uid:
         raise Forbidden(f"reservation {parent.id} belongs to {parent.user}")
     if parent.state not in (State.PENDING, State.RUNNING):
         raise Refused(f"reservation {parent.id} has ended: make another with `gpud reserve`")

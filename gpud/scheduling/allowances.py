@@ -1,13 +1,24 @@
-"""What a job may have to wait for besides cards: its user's caps, CPUs and host memory."""
+"""What a job may have to wait for besides cards: caps, CPUs and host memory."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from gpud.model.job import Job
 from gpud.model.quantities import count
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 
-_FLAGS = {"cpus": "CPUs", "mem": "memory"}
+_HOST = {"cpus": "CPUs", "mem": "memory"}
+
+
+class _Draw(NamedTuple):
+    """A job's share of something that is limited."""
+
+    code: str
+    source: Hashable
+    amount: float
+    limit: float
 
 
 class Allowances:
@@ -15,44 +26,81 @@ class Allowances:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._taken: Counter[tuple[str, int | None]] = Counter()
-        self._cardless: Counter[str] = Counter()
-        self._held: defaultdict[str, float] = defaultdict(float)
+        self._taken: defaultdict[Hashable, float] = defaultdict(float)
+        self._lent: defaultdict[Hashable, dict[int, float]] = defaultdict(dict)
+        """The CPUs and memory of spare-time jobs, which others can have back."""
         self._fractions = {d.profile: d.fraction for card in snapshot.cards for d in card.devices}
         for job in snapshot.active.values():
             self.take(job)
 
     def take(self, job: Job) -> None:
-        self._cardless[job.user] += job.request.gpus == 0
-        self._held[job.user] += self._cards(job)
-        for name in _FLAGS:
-            if amount := getattr(job.request, name):
-                self._taken[name, self._source(job, name)[0]] += amount
+        for draw in self._draws(job):
+            if job.preemptible and draw.code in _HOST:
+                self._lent[draw[:2]][job.id] = draw.amount
+            else:
+                self._taken[draw[:2]] += draw.amount
 
     def shortage(self, job: Job) -> Reason | None:
-        most = self._snapshot.policy.cardless_jobs
-        if job.request.gpus == 0 and self._cardless[job.user] >= most:
-            return Reason("cardless_limit", f"one user may run {most} jobs with no card at a time")
-        cap, cards = self._snapshot.policy.cap(job.user), self._cards(job)
-        # Rounded, so that seven sevenths are one card.
-        if cap is not None and cards and round(self._held[job.user] + cards, 6) > cap:
-            return Reason("user_cap", f"{job.user} may hold {count(cap, 'card')} at a time")
-        for name, noun in _FLAGS.items():
-            if amount := getattr(job.request, name):
-                source, size = self._source(job, name)
-                if self._taken[name, source] + amount > size:
-                    return Reason(name, f"waiting for {noun} that other jobs asked for")
+        for draw in self._draws(job):
+            lent = sum(self._lent[draw[:2]].values()) if job.preemptible else 0
+            if self._excess(draw) + lent > 0:
+                return _reason(draw)
         return None
 
-    def _cards(self, job: Job) -> float:
-        """What counts against the cap. A job inside a reservation adds nothing to it."""
-        if job.parent is not None:
-            return 0
-        return job.request.gpus * self._fractions.get(job.request.mig, 1)
+    def crowding(self, job: Job) -> set[int]:
+        """The spare-time jobs, newest first, whose CPUs or memory this one needs."""
+        found = set()
+        for draw in self._draws(job):
+            lent = self._lent[draw[:2]]
+            excess = self._excess(draw) + sum(lent.values())
+            for job_id in sorted(lent, reverse=True):
+                if excess > 0:
+                    found.add(job_id)
+                    excess -= lent[job_id]
+        return found
 
-    def _source(self, job: Job, name: str) -> tuple[int | None, int]:
+    def _excess(self, draw: _Draw) -> float:
+        # Rounded, so that seven sevenths are one card.
+        return round(self._taken[draw[:2]] + draw.amount - draw.limit, 6)
+
+    def _draws(self, job: Job) -> Iterator[_Draw]:
+        policy, request = self._snapshot.policy, job.request
+        if job.sweep is not None and job.sweep.at_once is not None:
+            yield _Draw("sweep_limit", job.sweep.first, 1, job.sweep.at_once)
+        if request.gpus == 0:
+            yield _Draw("cardless_limit", job.user, 1, policy.cardless_jobs)
+        # A job inside a reservation adds nothing to the cards held, and spare time is not capped.
+        elif job.parent is None and not job.preemptible:
+            quota = policy.quota(job.user)
+            cards = request.gpus * self._fractions.get(request.mig, 1)
+            if quota.max_gpus is not None:
+                yield _Draw("user_cap", job.user, cards, quota.max_gpus)
+            for group, cap in quota.group_caps:
+                yield _Draw("group_cap", group, cards, cap)
+        if request.cpus:
+            yield self._host_draw(job, "cpus", request.cpus, self._snapshot.box.cpus)
+        if request.mem:
+            yield self._host_draw(job, "mem", request.mem, self._snapshot.box.memory)
+
+    def _host_draw(self, job: Job, name: str, amount: int, in_box: int) -> _Draw:
         """A job draws on its reservation's amount if that has one, and otherwise on the box's."""
         parent = None if job.parent is None else self._snapshot.active.get(job.parent)
         if parent is not None and (reserved := getattr(parent.request, name)):
-            return parent.id, reserved
-        return None, self._snapshot.box.cpus if name == "cpus" else self._snapshot.box.memory
+            return _Draw(name, parent.id, amount, reserved)
+        return _Draw(name, None, amount, in_box)
+
+
+def _reason(draw: _Draw) -> Reason:
+    most = int(draw.limit)
+    match draw.code:
+        case "sweep_limit":
+            text = f"its sweep runs {count(most, 'job')} at a time"
+        case "cardless_limit":
+            text = f"one user may run {most} jobs with no card at a time"
+        case "user_cap":
+            text = f"{draw.source} may hold {count(most, 'card')} at a time"
+        case "group_cap":
+            text = f"the group {draw.source} may hold {count(most, 'card')} at a time"
+        case _:
+            text = f"waiting for {_HOST[draw.code]} that other jobs asked for"
+    return Reason(draw.code, text)

@@ -1,23 +1,27 @@
-"""Which devices a job gets, or why it gets none."""
+"""The devices of the box or of one reservation: which could serve a job, and who has them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpud.model.card import Device, sold_as
-from gpud.model.grant import Grant
 from gpud.model.job import Job, Kind
 from gpud.model.process import Process
 from gpud.model.quantities import MIB, format_size
 from gpud.model.reason import Reason
+from gpud.model.request import Request
 from gpud.model.snapshot import Role, Snapshot
-from gpud.scheduling.matching import candidates
+from gpud.model.state import State
+from gpud.scheduling.matching import candidates, suits
+
+Group = Sequence[Device]
+"""Equal devices, enough of them for the job in hand."""
 
 # A display server keeps a few MiB on every card, which must not stop a 24G card from meeting 24G.
 _NEGLIGIBLE = 64 * MIB
 
 
 class Pool:
-    """The devices of the box or of one reservation, as a plan hands them out in order of rank."""
+    """It is kept current while a plan hands its devices out."""
 
     def __init__(self, snapshot: Snapshot, reservation: Job | None = None) -> None:
         self._parent = reservation.id if reservation else None
@@ -33,56 +37,74 @@ class Pool:
                 self._outside[use.device.uuid].append(use.process)
             elif use.role is Role.BACKGROUND:
                 self._background[use.device.uuid] += use.process.memory or 0
-        self._taken = self._taken_devices(snapshot)
-        self._kept_for: dict[str, int] = {}
-        self._wanted: set[str] = set()
-
-    def place(self, job: Job) -> tuple[Grant, ...] | Reason:
-        need = job.request.gpus
-        if need == 0:
-            return ()
-        groups = candidates(self._devices, job.request, reserved=self._parent is not None)
-        if not groups:
-            return Reason("no_such_card", f"this box no longer has {job.request.describe()}")
-        vetoes = {device.uuid: self._veto(device, job) for group in groups for device in group}
-        usable = [[device for device in group if not vetoes[device.uuid]] for group in groups]
-        usable = [group for group in usable if len(group) >= need]
-        # The smallest cards that will do, so that large ones stay free for jobs that need them.
-        for group in sorted(usable, key=lambda group: (group[0].memory, group[0].index)):
-            if len(free := self._free(group)) >= need:
-                self._taken.update(device.uuid for device in free[:need])
-                return tuple(Grant(device, device.memory, self._parent) for device in free[:need])
-        self._wanted.update(vetoes)
-        if not usable:
-            return next(veto for veto in vetoes.values() if veto)
-        return self._wait(job, usable)
-
-    def _wait(self, job: Job, usable: Sequence[Sequence[Device]]) -> Reason:
-        """Keep free cards for a wide job, or jobs of lower rank would take each as it came."""
-        free = max(map(self._free, usable), key=len)
-        self._kept_for.update({device.uuid: job.id for device in free})
-        if free:
-            return Reason("cards_busy", f"needs {job.request.gpus} cards, {len(free)} free so far")
-        for device in (device for group in usable for device in group):
-            if (ahead := self._kept_for.get(device.uuid)) is not None:
-                return Reason("behind", f"free cards are kept for job {ahead}, whose turn it is")
-        where = "" if self._parent is None else f" in reservation {self._parent}"
-        return Reason("cards_busy", f"waiting for {job.request.describe()}{where}")
-
-    def _free(self, group: Sequence[Device]) -> list[Device]:
-        return [d for d in group if d.uuid not in self._taken and d.uuid not in self._kept_for]
-
-    def _taken_devices(self, snapshot: Snapshot) -> set[str]:
-        granted = [
-            grant.device
+        self.holders = {
+            grant.device.uuid: job
             for job in snapshot.active.values()
             for grant in job.grants
             if grant.parent == self._parent
+        }
+        self._lends = any(job.preemptible for job in self.holders.values())
+        self._withheld = self._withheld_devices(snapshot)
+        self._usable: dict[Request, list[Group] | Reason] = {}
+        self._asked_for: set[Request] = set()
+
+    def usable(self, job: Job) -> list[Group] | Reason:
+        """Whoever holds them. The smallest come first, so that large ones stay free."""
+        if job.kind is Kind.RESERVATION and (job.request.cards or job.booking):
+            return self._find_usable(job)
+        if (found := self._usable.get(shape := job.request.shape)) is None:
+            found = self._usable[shape] = self._find_usable(job)
+        return found
+
+    def offers(self, groups: Sequence[Group]) -> list[list[Device]]:
+        """What a job could have, best first: each group's free devices, then its lent ones too."""
+        free = [self.free(group) for group in groups]
+        if not self._lends:
+            return free
+        return [*free, *(own + self.lent(group) for own, group in zip(free, groups, strict=True))]
+
+    def free(self, group: Group) -> list[Device]:
+        return [d for d in group if d.uuid not in self.holders and d.uuid not in self._withheld]
+
+    def lent(self, group: Group) -> list[Device]:
+        """Those of spare-time jobs: first any that are leaving, then the least work to lose."""
+        found = [
+            (job.state is State.RUNNING, -job.attempt.started_at, device.index, device)
+            for device in group
+            if (job := self.holders.get(device.uuid)) and job.preemptible and job.attempt
         ]
+        return [entry[-1] for entry in sorted(found, key=lambda entry: entry[:-1])]
+
+    def take(self, devices: Iterable[Device], job: Job) -> None:
+        self.holders.update({device.uuid: job for device in devices})
+
+    def note_waiting(self, job: Job) -> None:
+        if self._outside:
+            self._asked_for.add(job.request.shape)
+
+    def _find_usable(self, job: Job) -> list[Group] | Reason:
+        devices = self._devices
+        if job.booking is not None:
+            devices = [device for device in devices if device.uuid in job.booking.pool]
+        groups = candidates(devices, job.request, reserved=self._parent is not None)
+        if not groups:
+            return Reason("no_such_card", f"this box no longer has {job.request.describe()}")
+        vetoes = {device.uuid: self._veto(device, job) for group in groups for device in group}
+        sound = ([device for device in group if not vetoes[device.uuid]] for group in groups)
+        usable: list[Group] = [group for group in sound if len(group) >= job.request.gpus]
+        usable.sort(key=lambda group: (group[0].memory, group[0].index))
+        return usable or next(veto for veto in vetoes.values() if veto)
+
+    def _withheld_devices(self, snapshot: Snapshot) -> set[str]:
         # If a granted device is gone, the card was cut anew under its holder, and the new
         # devices may overlap it.
-        recut = {device.card_uuid for device in granted if device.uuid not in self._present}
-        return {device.uuid for device in granted} | {
+        recut = {
+            grant.device.card_uuid
+            for job in self.holders.values()
+            for grant in job.grants
+            if grant.device.uuid not in self._present
+        }
+        return {
             device.uuid
             for device in self._devices
             if device.card_uuid in recut or device.card_uuid in snapshot.unconfirmed
@@ -112,6 +134,6 @@ class Pool:
         return (
             job.kind is Kind.RESERVATION
             and bool(job.request.cards)
-            and device.uuid not in self._wanted
+            and not any(suits(device, request) for request in self._asked_for)
             and all(process.uid == job.uid for process in outside)
         )

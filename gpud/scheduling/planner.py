@@ -2,89 +2,161 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
-from gpud.model.action import Action, Plan, Start
-from gpud.model.grant import Grant
+from gpud.model.action import Action, Basis, Plan
+from gpud.model.backlog import Line
 from gpud.model.job import Job
+from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Line, Snapshot
-from gpud.scheduling import reservations
-from gpud.scheduling.allowances import Allowances
-from gpud.scheduling.placement import Pool
+from gpud.model.snapshot import Snapshot
+from gpud.scheduling import idle, protection, reservations
+from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.ranking import Ranking
+from gpud.scheduling.supply import Displacing, Supply, Wait
 
-# Past this many the fault is surely the box's, and trying the whole line would only churn.
-_MOST_STALLED = 8
-
-_Head = tuple[int, Job, Line, Iterator[Job]]
+# How far down a line to look for a job that fits a gap, or that can be launched.
+_DEPTH = 8
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
-    """The lightest user's oldest job is tried first, and ranks are revised after every grant.
-
-    Only the head of each line is tried, so the cost does not grow with the number of waiting jobs.
-    """
-    actions: list[Action] = list(reservations.wind_up(snapshot, now))
-    waits: dict[Line, Reason] = {}
-    passed_over: dict[int, Reason] = {}
-    stalls: Counter[Line] = Counter()
-    ranking = Ranking(snapshot)
-    supply = _Supply(snapshot, now)
-
-    heads: defaultdict[str, list[_Head]] = defaultdict(list)
-    for line, jobs in snapshot.lines.items():
-        _advance(heads[line.user], line, iter(jobs.values()))
-    turns = [(ranking.score(user), own[0][0], user) for user, own in heads.items() if own]
-    heapq.heapify(turns)
-
-    while turns:
-        *_, user = heapq.heappop(turns)
-        own = heads[user]
-        _, job, line, rest = heapq.heappop(own)
-        if error := snapshot.stalled.get(job.id):
-            passed_over[job.id] = Reason("launch_failed", f"will be tried again: {error}")
-            stalls[line] += 1
-            if stalls[line] < _MOST_STALLED:
-                _advance(own, line, rest)
-            else:
-                waits[line] = Reason("launch_failed", "the jobs ahead of it cannot be launched")
-        elif isinstance(result := supply.serve(job), Reason):
-            waits[line] = result
-        else:
-            actions.append(Start(job.id, result))
-            ranking.held[user] += sum(grant.charge for grant in result)
-            _advance(own, line, rest)
-        if own:
-            heapq.heappush(turns, (ranking.score(user), own[0][0], user))
-    return Plan(tuple(actions), waits, passed_over, reservations.next_deadline(snapshot))
+    """Only the front of each line is tried, so the cost does not grow with the waiting jobs."""
+    round_ = _Round(snapshot, now)
+    round_.serve_bookings()
+    round_.serve_long_waits()
+    round_.serve_in_turn(preemptible=False)
+    round_.serve_in_turn(preemptible=True)
+    verdict = idle.review(snapshot, round_.wanted, now)
+    return Plan(
+        actions=(*reservations.wind_up(snapshot, now), *round_.actions, *verdict.actions),
+        waits=round_.waits,
+        passed_over=round_.passed_over,
+        idlers=verdict.idlers,
+        next_deadline=reservations.next_deadline(snapshot, now),
+    )
 
 
-def _advance(heads: list[_Head], line: Line, jobs: Iterator[Job]) -> None:
-    if (job := next(jobs, None)) is not None:
-        heapq.heappush(heads, (job.id, job, line, jobs))
+class _Head(NamedTuple):
+    """The next job of a line. They sort in the order in which their owner wants them started."""
+
+    order: tuple[int, int]
+    job: Job
+    line: Line
+    rest: Iterator[Job]
 
 
-class _Supply:
-    """What is left to hand out in this pass."""
-
+class _Round:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._snapshot = snapshot
         self._now = now
-        self._allowances = Allowances(snapshot)
-        self._pools: dict[int | None, Pool] = {}
+        self._ranking = Ranking(snapshot)
+        self._guesses = Guesses(snapshot, now)
+        self._supply = Supply(snapshot, self._guesses, now)
+        self._skipped: Counter[Line] = Counter()
+        self._too_long: dict[Hashable, Wait] = {}
+        self._settled: set[int] = set()
+        self._heads: defaultdict[tuple[str, bool], list[_Head]] = defaultdict(list)
+        for line, jobs in snapshot.backlog.lines.items():
+            self._advance(line, iter(jobs.values()))
+        self.actions: list[Action] = []
+        self.waits: dict[Line, Reason] = {}
+        self.passed_over: dict[int, Reason] = {}
+        self.wanted: set[str] = set()
 
-    def serve(self, job: Job) -> tuple[Grant, ...] | Reason:
-        if self._snapshot.shutting_down:
-            return Reason("shutdown", "the box is shutting down")
-        parent = None if job.parent is None else self._snapshot.active.get(job.parent)
-        if job.parent is not None and not reservations.is_open(parent, self._now):
-            return Reason("reservation_pending", f"waiting for reservation {job.parent}")
-        if shortage := self._allowances.shortage(job):
-            return shortage
-        if job.parent not in self._pools:
-            self._pools[job.parent] = Pool(self._snapshot, parent)
-        result = self._pools[job.parent].place(job)
-        if not isinstance(result, Reason):
-            self._allowances.take(job)
-        return result
+    def serve_bookings(self) -> None:
+        calendar, lead = self._supply.calendar, self._snapshot.policy.preemptible.max_grace
+        for slot in calendar.slots:
+            if (left := slot.start - self._now) > 0:
+                kind = "firm" if slot.job.id in calendar.firm else "tentative"
+                text = f"a {kind} booking, due in {format_duration(left)}"
+                self.passed_over[slot.job.id] = Reason(f"booking_{kind}", text)
+            elif wait := self._try(slot.job, Basis.BOOKED):
+                self.passed_over[slot.job.id] = wait.reason
+        for slot in calendar.slots:
+            if slot.start - self._now <= lead and slot.job.id not in self._settled:
+                self.actions += self._supply.clear_for(slot)
+
+    def serve_long_waits(self) -> None:
+        heads = [head for (_, spare), own in self._heads.items() if not spare for head in own]
+        launchable = [head for head in heads if head.job.id not in self._snapshot.stalled]
+        for job, at in protection.claims(self._snapshot, (h.job for h in launchable), self._now):
+            if (wait := self._try(job, Basis.LONG_WAIT)) is None:
+                continue
+            self._settle(job, wait)
+            if wait.for_cards:
+                self._supply.keep_for_wait(job, wait.for_cards, at)
+            elif at <= self._now and wait.reason.code in ("user_cap", "group_cap", "cpus", "mem"):
+                self._supply.allowances.take(job)
+        rank = {user: self._ranking.score(user) for user, _ in self._heads}
+        launchable.sort(key=lambda head: (rank[head.job.user], head.order))
+        ranked = (head.job for head in launchable if head.job.id not in self._settled)
+        for job in protection.overdue(self._snapshot, ranked, self._guesses, self._now):
+            self._try(job, Basis.LONG_WAIT)
+
+    def serve_in_turn(self, *, preemptible: bool) -> None:
+        """The lightest user's first job is tried next, and ranks are revised after every grant."""
+        turns = [
+            (self._ranking.score(user), own[0].job.id, user)
+            for (user, spare), own in self._heads.items()
+            if spare == preemptible and own
+        ]
+        heapq.heapify(turns)
+        while turns:
+            *_, user = heapq.heappop(turns)
+            own = self._heads[user, preemptible]
+            _, job, line, rest = heapq.heappop(own)
+            if self._take_turn(job, line):
+                self._advance(line, rest)
+            if own:
+                heapq.heappush(turns, (self._ranking.score(user), own[0].job.id, user))
+
+    def _take_turn(self, job: Job, line: Line) -> bool:
+        """Whether to go on to the next job of its line."""
+        if job.id in self._settled:
+            return line not in self.waits
+        if error := self._snapshot.stalled.get(job.id):
+            self.passed_over[job.id] = Reason("launch_failed", f"will be tried again: {error}")
+            return self._skip(line, Reason("launch_failed", "the jobs ahead cannot be launched"))
+        like = line, job.request.time_limit, job.name, job.command
+        if (wait := self._too_long.get(like) or self._try(job, Basis.TURN)) is None:
+            return True
+        if wait.too_long:
+            self._too_long[like] = wait
+            self.passed_over[job.id] = wait.reason
+            return self._skip(line, wait.reason)
+        if wait.for_cards and job.request.gpus > 1:
+            self._supply.keep_for_turn(job, wait.for_cards)
+        self.waits[line] = wait.reason
+        return False
+
+    def _try(self, job: Job, basis: Basis) -> Wait | None:
+        answer = self._supply.serve(job, basis)
+        if isinstance(answer, Wait):
+            if self._snapshot.idle and job.parent is None:
+                self.wanted.update(device.uuid for group in answer.for_cards for device in group)
+            return answer
+        self._settled.add(job.id)
+        if isinstance(answer, Displacing):
+            self.actions += answer.stops
+            self.passed_over[job.id] = answer.reason
+            self._ranking.held[job.user] += job.request.gpus
+        else:
+            self.actions.append(answer)
+            self._ranking.held[job.user] += sum(grant.charge for grant in answer.grants)
+        return None
+
+    def _settle(self, job: Job, wait: Wait) -> None:
+        self._settled.add(job.id)
+        self.waits[Line.of(job)] = wait.reason
+
+    def _skip(self, line: Line, reason_of_the_rest: Reason) -> bool:
+        skipped = self._skipped[line] = self._skipped[line] + 1
+        if skipped == _DEPTH:
+            self.waits[line] = reason_of_the_rest
+        return skipped < _DEPTH
+
+    def _advance(self, line: Line, jobs: Iterator[Job]) -> None:
+        if (job := next(jobs, None)) is not None:
+            head = _Head((-line.priority, job.id), job, line, jobs)
+            heapq.heappush(self._heads[line.user, line.preemptible], head)

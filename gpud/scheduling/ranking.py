@@ -23,17 +23,17 @@ class Ranking:
 
     def score(self, user: str) -> float:
         usage = self._snapshot.usage.get(user, 0.0) + self.held[user] * LOOKAHEAD
-        return usage / self._snapshot.policy.weight(user)
+        return usage / self._snapshot.policy.quota(user).weight
 
 
 def standings(snapshot: Snapshot) -> list[Standing]:
     """Everyone who has used, holds or waits for a card, next in turn first."""
     ranking = Ranking(snapshot)
-    users = {*snapshot.usage, *ranking.held, *(line.user for line in snapshot.lines)}
+    users = {*snapshot.usage, *ranking.held, *(user for user, _ in snapshot.backlog.counts)}
     rows = [
         Standing(
             user=user,
-            weight=snapshot.policy.weight(user),
+            weight=snapshot.policy.quota(user).weight,
             usage=snapshot.usage.get(user, 0.0),
             cards_held=ranking.held[user],
             score=ranking.score(user),

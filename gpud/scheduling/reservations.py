@@ -10,6 +10,7 @@ from gpud.model.state import State
 from gpud.scheduling.matching import candidates
 
 _EXPIRED = Ending(State.TIMEOUT, Reason("time_limit", "its time ran out"))
+_MISSED = Ending(State.CANCELLED, Reason("booking_missed", "its time passed without its cards"))
 
 
 def wind_up(snapshot: Snapshot, now: float) -> Iterator[Action]:
@@ -18,12 +19,20 @@ def wind_up(snapshot: Snapshot, now: float) -> Iterator[Action]:
             yield from _empty(snapshot, job)
         elif job.deadline is not None and job.deadline <= now:
             yield Stop(job.id, _EXPIRED)
+    for job in snapshot.backlog.bookings.values():
+        if (job.deadline or 0) <= now:
+            yield Stop(job.id, _MISSED)
     yield from _strand(snapshot)
 
 
-def next_deadline(snapshot: Snapshot) -> float | None:
-    running = (job for job in _reservations(snapshot) if job.state is State.RUNNING)
-    return min((job.deadline for job in running if job.deadline is not None), default=None)
+def next_deadline(snapshot: Snapshot, now: float) -> float | None:
+    """When the next one ends, begins or needs spare-time jobs to begin leaving."""
+    moments = [job.deadline for job in _reservations(snapshot) if job.state is State.RUNNING]
+    lead = snapshot.policy.preemptible.max_grace
+    for job in snapshot.backlog.bookings.values():
+        assert job.booking is not None
+        moments += [job.booking.start - lead, job.booking.start, job.deadline]
+    return min((moment for moment in moments if moment and moment > now), default=None)
 
 
 def is_open(reservation: Job | None, now: float) -> bool:
@@ -65,11 +74,11 @@ def _evictions(snapshot: Snapshot, reservation: Job) -> Iterator[Evict]:
 
 def _strand(snapshot: Snapshot) -> Iterator[Stop]:
     """Cancel waiting jobs whose reservation is over, or got cards that cannot serve them."""
-    for line, jobs in snapshot.lines.items():
+    for line, jobs in snapshot.backlog.lines.items():
         if line.parent is None:
             continue
         parent = snapshot.active.get(line.parent)
-        if parent is None and _is_waiting(snapshot, line.user, line.parent):
+        if parent is None and line.parent in snapshot.backlog.jobs:
             continue
         if parent is None or parent.state is not State.RUNNING:
             ending = _parent_ended(line.parent, State.CANCELLED)
@@ -81,10 +90,6 @@ def _strand(snapshot: Snapshot) -> Iterator[Stop]:
         else:
             continue
         yield from (Stop(job.id, ending) for job in jobs.values())
-
-
-def _is_waiting(snapshot: Snapshot, user: str, job_id: int) -> bool:
-    return any(job_id in jobs for line, jobs in snapshot.lines.items() if line.user == user)
 
 
 def _parent_ended(parent: int, state: State) -> Ending:

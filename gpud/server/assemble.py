@@ -15,6 +15,7 @@ from gpud.api import routes
 from gpud.config import Address, Config
 from gpud.daemon.books import Books
 from gpud.daemon.desk import Desk
+from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
 from gpud.daemon.settings import Settings
 from gpud.gpus import catalog
@@ -49,6 +50,7 @@ class Options:
 @dataclass(frozen=True)
 class Server:
     daemon: Daemon
+    intake: Intake
     desk: Desk
     socket: str
     address: Address
@@ -87,16 +89,16 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         runner = Runner(state, _launcher(config), check_logins=serve_all)
         daemon = Daemon(host, settings, books, runner, backend)
         stack.push_async_callback(daemon.close)
-        desk = Desk(daemon, options.log_folder)
+        intake, desk = Intake(daemon, options.log_folder), Desk(daemon)
 
         public = await stack.enter_async_context(_protocol(app.application(daemon)))
         accepting = [daemon.tasks.spawn(door.accept(tcp, public, door.newest(connections)))]
         await daemon.start()
-        api = routes.application(daemon, desk, serve_all=serve_all)
+        api = routes.application(daemon, intake, desk, serve_all=serve_all)
         private = await stack.enter_async_context(_protocol(api))
         accepting.append(daemon.tasks.spawn(door.accept(unix, private, door.per_user(connections))))
         try:
-            yield Server(daemon, desk, unix.getsockname(), Address(*tcp.getsockname()[:2]))
+            yield Server(daemon, intake, desk, unix.getsockname(), Address(*tcp.getsockname()[:2]))
         finally:
             for task in accepting:
                 task.cancel()

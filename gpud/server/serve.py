@@ -66,8 +66,8 @@ def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> Non
     except ConfigError as error:
         log.error("keeping the old config: %s", error)
         return
-    daemon.settings.current = config
-    daemon.wake()
+    daemon.settings.replace(config)
+    daemon.tasks.spawn(daemon.refresh_groups())
     _warn_of_strangers(config)
     log.info("reloaded the config")
     for name in _NEED_RESTART:

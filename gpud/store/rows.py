@@ -8,11 +8,13 @@ from sqlalchemy import Row
 
 from gpud.model.card import Device
 from gpud.model.grant import Grant
-from gpud.model.job import Attempt, Ending, Job, Kind
+from gpud.model.job import Attempt, Booking, Ending, Job, Kind
+from gpud.model.options import Options
 from gpud.model.process import ProcessId
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.state import State
+from gpud.model.sweep import Sweep, Task
 from gpud.model.text import from_wire, to_text
 
 Values = dict[str, Any]
@@ -27,11 +29,15 @@ def job_row(job: Job) -> Values:
         "submit_key": job.key,
         "name": job.name,
         "command": b"".join(from_wire(word) + b"\0" for word in job.command),
+        "cwd": None if job.cwd is None else from_wire(job.cwd),
         "log": None if job.log is None else from_wire(job.log),
         "private_log": job.private_log,
         "spool": job.spool,
         "parent_id": job.parent,
         "caller": job.caller and str(job.caller),
+        "options": msgspec.to_builtins(job.options),
+        "sweep": msgspec.to_builtins(job.sweep),
+        "task": msgspec.to_builtins(job.task),
     }
 
 
@@ -41,7 +47,14 @@ def progress_row(job: Job) -> Values:
     return {
         "request": msgspec.to_builtins(job.request),
         "submitted_at": job.submitted_at,
+        "booking": msgspec.to_builtins(job.booking),
         "state": job.state,
+        "queued_at": job.queued_at,
+        "blocked": job.blocked,
+        "held_by": job.held_by,
+        "restarts": job.restarts,
+        "retries_used": job.retries_used,
+        "setback": msgspec.to_builtins(job.setback),
         "attempt_token": job.attempt and job.attempt.token,
         "end_state": job.ending and job.ending.state,
         "reason_code": reason and reason.code,
@@ -74,6 +87,7 @@ def grant_row(attempt: Attempt, grant: Grant) -> Values:
         "device_memory": grant.device.memory,
         "memory": grant.memory,
         "parent_id": grant.parent,
+        "rate": grant.rate,
     }
 
 
@@ -97,12 +111,23 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]]) -> Job:
         submitted_at=row.submitted_at,
         key=row.submit_key,
         command=tuple(to_text(row.command).split("\0")[:-1]),
+        cwd=None if row.cwd is None else to_text(row.cwd),
         log=None if row.log is None else to_text(row.log),
         private_log=row.private_log,
         spool=row.spool,
         parent=row.parent_id,
         caller=row.caller and ProcessId.parse(row.caller),
+        options=msgspec.convert(row.options, Options),
+        sweep=row.sweep and msgspec.convert(row.sweep, Sweep),
+        task=row.task and msgspec.convert(row.task, Task),
+        booking=row.booking and msgspec.convert(row.booking, Booking),
         state=State(row.state),
+        queued_at=row.queued_at,
+        blocked=row.blocked,
+        held_by=row.held_by,
+        restarts=row.restarts,
+        retries_used=row.retries_used,
+        setback=row.setback and msgspec.convert(row.setback, Reason),
         attempt=attempt,
         ending=ending,
         finished_at=row.finished_at,
@@ -121,4 +146,4 @@ def _grant_from(row: Row[Any]) -> Grant:
         profile=row.profile,
         fraction=row.fraction,
     )
-    return Grant(device, row.memory, row.parent_id)
+    return Grant(device, row.memory, row.parent_id, row.rate)

@@ -15,18 +15,30 @@ from gpud.model.books import Entry, Saved
 from gpud.model.card import CardRecord
 from gpud.model.errors import StorageError
 from gpud.model.job import Change, Job
+from gpud.model.notice import Notice
 from gpud.model.state import State
 from gpud.model.usage import Account, Boot
 from gpud.store import rows
 from gpud.store.migrate import open_database
-from gpud.store.tables import accounts, attempts, cards, counters, grants, hosts, jobs, usage
+from gpud.store.tables import (
+    accounts,
+    attempts,
+    cards,
+    counters,
+    grants,
+    hosts,
+    jobs,
+    notices,
+    usage,
+)
 
 _BATCH = 500
+_RECENT_JOBS = 200
 
-_NEXT_ID = (
+_TAKE_IDS = (
     counters.update()
     .where(counters.c.name == "job_id")
-    .values(value=counters.c.value + 1)
+    .values(value=counters.c.value + bindparam("count"))
     .returning(counters.c.value)
 )
 _ADVANCE = jobs.update().where(jobs.c.id == bindparam("job"), jobs.c.state == bindparam("was"))
@@ -48,7 +60,8 @@ class Store:
         """`boot` is recorded for a new database; otherwise the last one recorded is returned."""
         with self._transaction() as db:
             host = self._adopt_host(db, boot)
-            own_accounts = db.execute(accounts.select().where(accounts.c.host == self._host))
+            own_accounts = db.execute(accounts.select().where(accounts.c.host == self._host)).all()
+            unread = notices.select().where(notices.c.host == self._host).order_by(notices.c.id)
             own_cards = db.scalars(select(cards.c.record).where(cards.c.host == self._host))
             return Saved(
                 install_id=host.install_id,
@@ -56,14 +69,19 @@ class Store:
                 accounts={a.user_name: Account(a.total, a.decayed, a.as_of) for a in own_accounts},
                 cards=[msgspec.convert(record, CardRecord) for record in own_cards],
                 live=_jobs(db, jobs.c.finished_at.is_(None), jobs.c.host == self._host),
+                recent=[job for a in own_accounts for job in _recent(db, a.user_name)],
+                notices=[Notice(n.user_name, n.at, n.job_id, n.text) for n in db.execute(unread)],
             )
 
-    def add(self, make: Callable[[int], Job]) -> Job:
-        """Store the job that `make` builds around the next id."""
+    def add(self, count: int, make: Callable[[int], list[Job]]) -> list[Job]:
+        """Take `count` consecutive ids, and store the jobs that `make` builds from the first."""
         with self._transaction() as db:
-            job = make(db.execute(_NEXT_ID).scalar_one())
-            db.execute(jobs.insert(), rows.job_row(job) | {"host": self._host})
-        return job
+            made = make(db.execute(_TAKE_IDS, {"count": count}).scalar_one() - count + 1)
+            for batch in _batches(made):
+                db.execute(
+                    jobs.insert(), [rows.job_row(job) | {"host": self._host} for job in batch]
+                )
+        return made
 
     def commit(self, entry: Entry) -> None:
         with self._transaction() as db:
@@ -80,6 +98,15 @@ class Store:
             for record in records:
                 values = {"uuid": record.card.uuid, "record": msgspec.to_builtins(record)}
                 db.execute(cards.insert(), values | {"host": self._host})
+
+    def save_notices(self, user: str, unread: Iterable[Notice]) -> None:
+        own = {"host": self._host, "user_name": user}
+        with self._transaction() as db:
+            db.execute(notices.delete().filter_by(**own))
+            for it in unread:
+                db.execute(
+                    notices.insert(), own | {"at": it.at, "job_id": it.job_id, "text": it.text}
+                )
 
     def prune(self, before: float) -> int:
         """Delete one batch of the jobs that ended before then. Returns how many."""
@@ -111,7 +138,7 @@ class Store:
             db.execute(hosts.insert(), values | {"name": self._host})
         elif known.name != self._host:
             db.execute(hosts.update().values(name=self._host))
-            for table in (jobs, cards, usage, accounts):
+            for table in (jobs, cards, usage, accounts, notices):
                 db.execute(table.update().values(host=self._host))
         return db.execute(hosts.select()).one()
 
@@ -160,11 +187,22 @@ def _advance(db: Connection, changes: Sequence[Change]) -> None:
         if before == after:
             continue
         if before is not None:
-            db.execute(attempts.delete().where(attempts.c.token == before.token))
+            own = attempts.c.token == before.token
+            if change.after.restarts > change.before.restarts:
+                db.execute(attempts.update().where(own).values(ended_at=change.after.queued_at))
+            else:
+                db.execute(attempts.delete().where(own))
         if after is not None:
             db.execute(attempts.insert(), rows.attempt_row(change.after, after))
             for grant in after.grants:
                 db.execute(grants.insert(), rows.grant_row(after, grant))
+
+
+def _recent(db: Connection, user: str) -> list[Job]:
+    ran = select(jobs.c.id).where(
+        jobs.c.user_name == user, jobs.c.finished_at.is_not(None), jobs.c.attempt_token.is_not(None)
+    )
+    return _jobs(db, jobs.c.id.in_(ran.order_by(jobs.c.finished_at.desc()).limit(_RECENT_JOBS)))
 
 
 def _jobs(db: Connection, *conditions: ColumnElement[bool]) -> list[Job]:

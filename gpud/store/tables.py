@@ -57,13 +57,24 @@ jobs = Table(
     Column("request", JSON, nullable=False),
     # Arguments and paths are bytes, in no particular encoding. Each argument ends in a NUL.
     Column("command", LargeBinary, nullable=False),
+    Column("cwd", LargeBinary),
     Column("log", LargeBinary),
     Column("private_log", Boolean, nullable=False),
     Column("spool", Text),
     Column("parent_id", BigInteger),
     Column("caller", Text),
+    Column("options", JSON, nullable=False),
+    Column("sweep", JSON(none_as_null=True)),
+    Column("task", JSON(none_as_null=True)),
+    Column("booking", JSON(none_as_null=True)),
     Column("submitted_at", Double, nullable=False),
     Column("state", Text, nullable=False),
+    Column("queued_at", Double, nullable=False),
+    Column("blocked", Boolean, nullable=False),
+    Column("held_by", Text),
+    Column("restarts", Integer, nullable=False),
+    Column("retries_used", Integer, nullable=False),
+    Column("setback", JSON(none_as_null=True)),
     Column("attempt_token", Text),
     Column("end_state", Text),
     Column("reason_code", Text),
@@ -73,6 +84,7 @@ jobs = Table(
     Column("signal", Integer),
     UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
     Index("ix_jobs_finished_at", "finished_at"),
+    Index("ix_jobs_user_finished_at", "user_name", "finished_at"),
 )
 
 attempts = Table(
@@ -83,6 +95,8 @@ attempts = Table(
     Column("boot_id", Text, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("port", Integer),
+    # Set for an attempt after which its job was queued again. The last one ends with the job.
+    Column("ended_at", Double),
     Index("ix_attempts_job_id", "job_id"),
 )
 
@@ -101,6 +115,19 @@ grants = Table(
     Column("device_memory", BigInteger, nullable=False),
     Column("memory", BigInteger, nullable=False),
     Column("parent_id", BigInteger),
+    Column("rate", Double, nullable=False),
+)
+
+# Those that their user has yet to read.
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("user_name", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("job_id", BigInteger, nullable=False),
+    Column("text", Text, nullable=False),
 )
 
 # Append-only, and never pruned.

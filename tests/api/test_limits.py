@@ -67,7 +67,10 @@ def test_waiting_jobs_are_limited(box):
     box.configure(limits={"waiting_jobs": 2})
     box.start().hold("a", gpus=2)
     waiting = [box.submit(), box.submit()]
-    assert "2 jobs waiting, which is the limit" in box.gpud("submit", "true", status=1).stderr
+    assert (
+        "2 jobs waiting, and 1 more would pass the limit"
+        in box.gpud("submit", "true", status=1).stderr
+    )
     box.client.cancel(waiting[:1])
     assert box.submit() == 4
 
@@ -79,7 +82,7 @@ def test_the_commands_of_unfinished_jobs_are_limited_together(lab):
         return lab.client.submit(["true", "x" * 3 * 2**20], env=lab.env)["id"]
 
     waiting = [submit_3_mib() for _ in range(21)]
-    with pytest.raises(OverLimit, match="add up to 64M"):
+    with pytest.raises(OverLimit, match="would pass 64M"):
         submit_3_mib()
     lab.client.cancel(waiting[:1])
     assert submit_3_mib() == waiting[-1] + 1

@@ -45,6 +45,7 @@ def test_the_environment_is_the_submitters_plus_gpuds_own(lab):
     port = int(env["GPUD_PORT"])
     assert env.pop("GPUD_ATTEMPT")
     assert env == lab.env | {
+        "GPUD_RESTARTS": "0",
         "LANG": "C",
         "CUDA_VISIBLE_DEVICES": "1",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -2,7 +2,7 @@ def test_wait_exits_as_the_first_job_that_did_not_exit_0(lab):
     for line in ("true", "exit 3", "kill -TERM $$"):
         lab.submit(line)
     lab.submit("sleep 99", time_limit=0.1)
-    lab.hold("a", gpus=2)
+    lab.started(lab.hold("a", gpus=2))
     lab.client.cancel([lab.submit()])
     for ids, status in [("1", 0), ("1-3", 3), ("3", 143), ("4", 124), ("6", 125), ("5-7", 125)]:
         lab.gpud("wait", ids, status=status)

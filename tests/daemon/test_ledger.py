@@ -24,7 +24,7 @@ def test_a_rollback_restores_jobs_their_order_usage_and_the_clock(ledger):
     ledger.put(running(ledger.jobs[2], card(0)))
     assert [ledger.committed(i) for i in (1, 2, 3)] == LIVE
     ledger.roll_back()
-    assert [list(line) for line in ledger.lines.values()] == [[2, 3]]
+    assert [list(line) for line in ledger.backlog.lines.values()] == [[2, 3]]
     assert (ledger.active, ledger.usage.accounts, ledger.boot.at) == ({1: LIVE[0]}, {}, 0)
     assert not ledger.entry()
 

@@ -17,7 +17,11 @@ from gpud.model.request import Request
 from tests.harness.waiting import read_line, until
 
 GPUD = (sys.executable, "-m", "gpud")
-SETTINGS = {"gpus": {"poll_interval": '"0.1s"'}, "jobs": {"launcher": '"plain"'}}
+SETTINGS = {
+    "gpus": {"poll_interval": '"0.1s"'},
+    "jobs": {"launcher": '"plain"'},
+    "idle": {"terminals": "false"},
+}
 _MARK = "GPUD_TEST_BOX"
 
 
@@ -115,7 +119,7 @@ class Box:
         self._children.append(subprocess.Popen(command, **self._as(user, env), **options))
         return self._children[-1]
 
-    def submit(self, line="true", *, reservation=None, **request):
+    def submit(self, line="true", *, reservation=None, options=None, sweep=None, **request):
         """Queue a shell line, without the cost of starting the command line."""
         return self.client.submit(
             ["sh", "-c", line],
@@ -123,10 +127,12 @@ class Box:
             cwd=self.work,
             env=self.env,
             reservation=reservation,
+            options=options,
+            sweep=sweep,
         )["id"]
 
-    def reserve(self, time_limit=3600, **request):
-        return self.client.reserve(Request(time_limit=time_limit, **request))["id"]
+    def reserve(self, time_limit=3600, start=None, **request):
+        return self.client.reserve(Request(time_limit=time_limit, **request), start=start)["id"]
 
     def hold(self, name, then="exit 0", **request):
         """A job that runs until `let_go(name)`."""

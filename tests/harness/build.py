@@ -3,14 +3,19 @@
 from dataclasses import replace
 
 from gpud.config import Config
+from gpud.config.policy import policy_of
 from gpud.model import lifecycle
+from gpud.model.backlog import Backlog
 from gpud.model.card import Card, Readings, Slice
 from gpud.model.grant import Grant
-from gpud.model.job import Attempt, Job, Kind
+from gpud.model.history import History
+from gpud.model.job import Attempt, Booking, Job, Kind
+from gpud.model.options import Options, Preemption
+from gpud.model.outcome import Outcome
 from gpud.model.process import Process, ProcessId
 from gpud.model.quantities import GIB, MIB
 from gpud.model.request import Request
-from gpud.model.snapshot import Box, Line, Snapshot
+from gpud.model.snapshot import Box, Snapshot
 from gpud.scheduling.outside import classify
 
 UIDS = {"a": 1001, "b": 1002, "c": 1003, "root": 0}
@@ -33,18 +38,29 @@ def sliced(index, *profiles):
     return card(index, "NVIDIA A100-SXM4-40GB", 40960, mig_mode=True, slices=slices)
 
 
-def job(job_id, user="a", *, kind=Kind.JOB, parent=None, **request):
-    return Job(
-        job_id,
-        kind,
-        user,
-        UIDS[user],
-        "job",
-        Request(**request),
-        0.0,
-        f"key-{job_id}",
-        parent=parent,
+def job(job_id, user="a", *, kind=Kind.JOB, at=0.0, name="job", **fields):
+    """The fields are those of its request, its options or itself."""
+    request, options = (
+        {name: fields.pop(name) for name in list(fields) if name in owner.__dataclass_fields__}
+        for owner in (Request, Options)
     )
+    fields = {"command": (name,), "queued_at": at, "options": Options(**options)} | fields
+    uid = UIDS.get(user, 2000)
+    return Job(job_id, kind, user, uid, name, Request(**request), at, f"key-{job_id}", **fields)
+
+
+def spare(job_id, user="c", grace=30, **fields):
+    return job(job_id, user, preemption=Preemption(grace=grace), **fields)
+
+
+def booking(job_id, start, pool, user="b", **request):
+    return reservation(job_id, user, booking=Booking(start, tuple(c.uuid for c in pool)), **request)
+
+
+def past(length, user="a", **fields):
+    """A job that ran for that long."""
+    done = running(job(0, user, **fields), at=-length)
+    return lifecycle.finish(done, Outcome(0, exit_code=0))
 
 
 def reservation(job_id, user="a", time_limit=3600, **request):
@@ -65,12 +81,10 @@ def occupied(on, user="b", mib=8000, pid=4242, **fields):
     return replace(on, processes=(*on.processes, process))
 
 
-def snapshot(box_cards, *jobs, config=None, **fields):
-    policy = (config or Config()).policy
+def snapshot(box_cards, *jobs, config=None, groups=None, **fields):
+    policy = policy_of(config or Config(), groups)
     active = {job.id: job for job in jobs if job.state.active}
-    lines = {}
-    for job in sorted(jobs, key=lambda job: job.id):
-        if job.id not in active:
-            lines.setdefault(Line.of(job), {})[job.id] = job
+    backlog = Backlog(job for job in jobs if job.state.waiting)
     uses = classify(box_cards, active, policy.outside)
-    return Snapshot(policy, Box(16, 64 * GIB), box_cards, active, lines, uses=uses, **fields)
+    fields = {"history": History(jobs), "uses": uses} | fields
+    return Snapshot(policy, Box(16, 64 * GIB), box_cards, active, backlog, **fields)

@@ -21,6 +21,8 @@ def folder(tmp_path):
         "command": ["/bin/echo", "ran"],
         "spool": str(spool.path(spool.write(Context("/", {}, 0o022)))),
         "env": {},
+        "cwd": "/",
+        "banner": None,
         "log": str(tmp_path / "log"),
         "kill_grace": 1,
     }

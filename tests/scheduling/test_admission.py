@@ -1,16 +1,24 @@
+from dataclasses import replace
+
 import pytest
 
-from gpud.config import Config, Limits
+from gpud.config.sections import Config, Limits
 from gpud.model.errors import Forbidden, OverLimit, Refused
-from gpud.model.job import User
+from gpud.model.options import Preemption
 from gpud.model.quantities import GIB, MIB
 from gpud.model.reason import Reason
 from gpud.model.request import Request
-from gpud.scheduling.admission import MOST_LINES, admit
-from tests.harness.build import UIDS, card, cards, job, reservation, running, sliced, snapshot
+from gpud.scheduling import admission
+from gpud.scheduling.admission import MOST_LINES
+from tests.harness.build import card, cards, job, reservation, running, sliced, snapshot
 
 BOX = [*cards(2), card(2, "NVIDIA RTX A6000", 49140), sliced(3, "1g.5gb")]
-A, B = User("a", UIDS["a"]), User("b", UIDS["b"])
+A, B = "ab"
+
+
+def admit(box, user, request, parent, **fields):
+    draft = replace(job(0, user, parent=parent and parent.id, **fields), request=request)
+    return admission.admit(box, [draft], {parent.id: parent} if parent else {}, 0)[0]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +46,7 @@ def test_more_cards_than_ones_cap_are_refused():
 
 
 def test_a_card_that_is_only_down_for_now_can_be_queued_for():
-    assert admit(snapshot([card(0, fault=Reason("hung", ""))]), A, Request(), None) is None
+    assert admit(snapshot([card(0, fault=Reason("hung", ""))]), A, Request(), None).user == A
 
 
 @pytest.mark.parametrize(
@@ -65,6 +73,29 @@ def test_a_job_must_fit_a_reservation_of_its_owner(parent, user, request_, error
 )
 def test_a_full_backlog_stops_only_its_own_user(backlog, limit):
     full = snapshot(BOX, *backlog, config=Config(limits=Limits(waiting_jobs=limit)))
-    with pytest.raises(OverLimit, match="which is the limit"):
+    with pytest.raises(OverLimit, match="the limit"):
         admit(full, A, Request(), None)
-    assert admit(full, B, Request(), None) is None
+    assert admit(full, B, Request(), None).user == B
+
+
+TIMED = Config(limits=Limits(default_time=60, max_time=600))
+
+
+def test_the_default_time_is_filled_in_except_where_nobody_is_held_up():
+    box, parent = snapshot(BOX, config=TIMED), running(reservation(1), BOX[0])
+    assert admit(box, A, Request(), None).request.time_limit == 60
+    assert admit(box, A, Request(time_limit=600), None).request.time_limit == 600
+    assert admit(box, A, Request(), parent).request.time_limit is None
+    assert admit(box, A, Request(), None, preemption=Preemption()).request.time_limit is None
+    with pytest.raises(OverLimit, match="for 10m at a time"):
+        admit(box, A, Request(time_limit=601), None)
+
+
+def test_a_grace_period_has_a_default_and_a_limit():
+    def grace(asked):
+        admitted = admit(snapshot(BOX), A, Request(), None, preemption=Preemption(grace=asked))
+        return admitted.options.preemption.grace
+
+    assert (grace(None), grace(0), grace(300)) == (30, 0, 300)
+    with pytest.raises(OverLimit, match="5m at most"):
+        grace(301)

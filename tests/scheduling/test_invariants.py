@@ -10,12 +10,12 @@ from gpud.daemon import apply
 from gpud.daemon.ledger import Ledger
 from gpud.model import lifecycle
 from gpud.model.action import Start
+from gpud.model.backlog import Line
 from gpud.model.books import Saved
 from gpud.model.card import Drain
 from gpud.model.job import Ending, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.quantities import GIB
-from gpud.model.snapshot import Line
 from gpud.model.state import State
 from gpud.model.usage import Boot
 from gpud.scheduling.planner import plan
@@ -34,7 +34,7 @@ REQUESTS = st.sampled_from(
 )
 PICK = st.integers(0, 50)
 EVENTS = st.one_of(
-    st.tuples(st.sampled_from(["job", "reserve", "inside"]), PICK, REQUESTS),
+    st.tuples(st.sampled_from(["job", "spare", "reserve", "inside"]), PICK, REQUESTS),
     st.tuples(st.sampled_from(["job", "inside"]), PICK, REQUESTS),
     st.tuples(st.sampled_from(["exit", "cancel", "drain", "outsider", "mend"]), PICK, st.none()),
 )
@@ -49,6 +49,8 @@ def happen(ledger, cards, event, job_id, now):
 
     if what == "job":
         ledger.add(build.job(job_id, user, **request))
+    elif what == "spare" and request.get("gpus") != 0:
+        ledger.add(build.spare(job_id, user, **request))
     elif what == "reserve" and request.get("gpus") != 0:
         ledger.add(build.reservation(job_id, user, time_limit=1 + pick, **request))
     elif what == "inside":
@@ -56,7 +58,9 @@ def happen(ledger, cards, event, job_id, now):
             ledger.add(build.job(job_id, parent.user, parent=parent.id, **request))
     elif what == "exit":
         if job := choose([j for j in ledger.active.values() if j.kind is Kind.JOB]):
-            apply.outcomes(ledger, {job.id: Outcome(now, exit_code=0)}, 0, now, 100)
+            apply.outcomes(
+                ledger, {job.id: Outcome(now, 0, cause=job.ending and "stop")}, 0, now, 100
+            )
     elif what == "cancel" and (job := choose(ledger.jobs.values())):
         ledger.put(lifecycle.stop(job, Ending(State.CANCELLED), now))
     elif what == "drain":
@@ -76,7 +80,8 @@ def turn(ledger, cards, now):
         apply.action(ledger, action, now, 100)
     ledger.settle()
     check_fit(ledger)
-    assert all(Line.of(j) in result.waits for j in ledger.jobs.values() if not j.state.active)
+    for waiting in ledger.backlog.jobs.values():
+        assert Line.of(waiting) in result.waits or waiting.id in result.passed_over
     return result
 
 
@@ -93,6 +98,7 @@ def check_start(job, grants, cards):
 
 
 def check_fit(ledger):
+    assert sum(job.request.cpus or 0 for job in ledger.active.values() if not job.parent) <= 16
     held = Counter((j.parent, g.device.uuid) for j in ledger.active.values() for g in j.grants)
     assert set(held.values()) <= {1}
     for parent, uuid in held:

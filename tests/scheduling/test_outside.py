@@ -1,6 +1,6 @@
 import pytest
 
-from gpud.config import Config, Outside
+from gpud.config.sections import Config, Outside
 from gpud.model.snapshot import Role
 from gpud.scheduling.outside import outside_cards
 from tests.harness.build import card, job, occupied, reservation, running, sliced, snapshot

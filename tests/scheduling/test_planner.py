@@ -2,27 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from gpud.config import Config, Limits, Outside, UserSettings
+from gpud.config.sections import Config, Limits, Outside, UserSettings
 from gpud.model import lifecycle
-from gpud.model.action import Close, Evict, Start, Stop
+from gpud.model.action import Close, Evict, Stop
+from gpud.model.backlog import Line
 from gpud.model.card import Drain
 from gpud.model.job import Ending
 from gpud.model.quantities import GIB, HOUR
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Line
 from gpud.model.state import State
+from gpud.model.sweep import Sweep
 from gpud.scheduling.planner import plan
 from tests.harness.build import card, cards, job, occupied, reservation, running, sliced, snapshot
-
-
-def starts(*arguments, **fields):
-    """Each job that starts, in order, with its card indices."""
-    actions = plan(snapshot(*arguments, **fields), 1).actions
-    return [(a.job_id, [g.device.index for g in a.grants]) for a in actions if isinstance(a, Start)]
-
-
-def why(waiting, box_cards, *others, **fields):
-    return plan(snapshot(box_cards, waiting, *others, **fields), 1).reason(waiting)
+from tests.harness.planning import starts, why
 
 
 def test_the_lightest_user_gets_the_next_card():
@@ -173,6 +165,27 @@ def test_a_cap_counts_cards_slices_and_adoptions_but_not_jobs_inside_a_reservati
     assert starts(box, held, job(2, parent=1), config=config) == [(2, [0])]
 
 
+def test_a_groups_members_share_its_cap():
+    config = Config(groups={"students": UserSettings(max_gpus=2)})
+    fields = {"config": config, "groups": {"a": ["students"], "b": ["students"]}}
+    jobs = [job(i, user) for i, user in enumerate("aabbcc", start=1)]
+    assert sorted(i for i, _ in starts(cards(6), *jobs, **fields)) == [1, 3, 5, 6]
+    assert why(jobs[1], cards(6), jobs[0], jobs[2], **fields) == Reason(
+        "group_cap", "the group students may hold 2 cards at a time"
+    )
+
+
+def test_priority_orders_ones_own_jobs_and_nobody_elses():
+    jobs = (job(1), job(2, priority=5), job(3, priority=-1), job(4, "b", priority=-9))
+    assert [i for i, _ in starts(cards(4), *jobs, usage={"a": 1})] == [4, 2, 1, 3]
+
+
+def test_a_sweep_at_its_cap_holds_up_nothing_else():
+    jobs = [job(i, sweep=Sweep(1, 4, at_once=2)) for i in range(1, 5)]
+    assert [i for i, _ in starts(cards(4), *jobs, job(5))] == [1, 2, 5]
+    assert why(jobs[3], cards(4), *jobs[:3]).code == "sweep_limit"
+
+
 def test_jobs_with_no_card_are_capped_for_each_user():
     jobs = [job(i, user, gpus=0) for i, user in enumerate("aaab", start=1)]
     config = Config(limits=Limits(cardless_jobs=2))
@@ -234,5 +247,7 @@ def test_a_plan_does_not_read_past_the_head_of_a_line():
                 yield waiting
 
     line = Counted({i: job(i) for i in range(10_000)})
-    result = plan(replace(snapshot(cards(2)), lines={Line.of(job(0)): line}), 1)
+    box = snapshot(cards(2))
+    box.backlog.lines[Line.of(job(0))] = line
+    result = plan(box, 1)
     assert (len(result.actions), line.read) == (2, 3)

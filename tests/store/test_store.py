@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -6,10 +8,14 @@ from gpud.model import lifecycle
 from gpud.model.books import Entry
 from gpud.model.card import CardRecord, Drain
 from gpud.model.errors import StorageError
-from gpud.model.job import Change
+from gpud.model.job import Booking, Change
+from gpud.model.notice import Notice
+from gpud.model.options import Options, Preemption
 from gpud.model.outcome import Outcome
 from gpud.model.process import ProcessId
+from gpud.model.reason import Reason
 from gpud.model.state import State
+from gpud.model.sweep import Sweep, Task
 from gpud.model.usage import Account, Boot, Interval
 from gpud.store.store import Store
 from tests.harness import build
@@ -25,8 +31,12 @@ def store(tmp_path):
     opened.close()
 
 
+def add(store, make=build.job):
+    return store.add(1, lambda job_id: [make(job_id)])[0]
+
+
 def run_to_end(store, at):
-    waiting = store.add(build.job)
+    waiting = add(store)
     running = build.running(waiting, build.card(0))
     store.commit(Entry([Change(waiting, running)]))
     done = lifecycle.finish(running, Outcome(at, exit_code=3))
@@ -41,8 +51,24 @@ def run_to_end(store, at):
 def test_every_field_comes_back(store):
     odd = {"command": ("caf\udce9", "", "a\nb"), "log": "/\udcff", "caller": ProcessId("b", 1, 2)}
     request = {"mig": "1g.5gb", "cards": (4,), "gpu_mem": 2**33, "time_limit": 1.5}
-    waiting = store.add(lambda i: replace(build.job(i, parent=9, **request), spool="s", **odd))
+    odd |= {
+        "cwd": "/\udcfe",
+        "options": Options(-3, 2, ((1, 4), (7, 7)), Preemption("USR1", 9.5), ("SEED",)),
+        "sweep": Sweep(1, 8, 2),
+        "task": Task(3, (("lr", "\udce9"),)),
+        "booking": Booking(4.5, ("GPU-1",)),
+        "setback": Reason("displaced", "by 4"),
+        "queued_at": 2.5,
+        "blocked": True,
+        "held_by": "b",
+        "restarts": 2,
+        "retries_used": 1,
+    }
+    waiting = add(store, lambda i: build.job(i, parent=9, spool="s", **request, **odd))
     running = build.running(waiting, build.sliced(4, "1g.5gb"), at=5.0)
+    cheap = (replace(running.grants[0], rate=0.25),)
+    running = replace(running, attempt=replace(running.attempt, grants=cheap))
+    store.save_notices("a", [Notice("a", 3.0, 1, "idle")])
     store.commit(Entry([Change(waiting, running)]))
     done = run_to_end(store, at=7.0)
     record = CardRecord(
@@ -52,13 +78,14 @@ def test_every_field_comes_back(store):
 
     saved = store.load(Boot("another", 2.0))
     assert (saved.live, saved.cards, saved.boot) == ([running], [record], BOOT)
+    assert (saved.recent, saved.notices) == ([done], [Notice("a", 3.0, 1, "idle")])
     assert store.finished("a", [State.FAILED], 5) == store.get([done.id]) == [done]
     assert store.by_key("a", done.key) == done
     assert store.by_key("b", done.key) is None
 
 
 def test_a_change_from_a_state_that_the_row_is_not_in_changes_nothing(store):
-    first, second = store.add(build.job), store.add(build.job)
+    first, second = add(store), add(store)
     wrong = replace(second, state=State.RUNNING)
     with pytest.raises(StorageError, match="changed by something else"):
         store.commit(
@@ -67,18 +94,38 @@ def test_a_change_from_a_state_that_the_row_is_not_in_changes_nothing(store):
     assert store.load(BOOT).live == [first, second]
 
 
+def test_a_sweep_is_stored_whole_or_not_at_all(store):
+    def with_a_repeated_key(first):
+        return [replace(build.job(i), key=str(i % 900)) for i in range(first, first + 901)]
+
+    with pytest.raises(StorageError):
+        store.add(901, with_a_repeated_key)
+    assert store.load(BOOT).live == []
+
+
+def test_the_attempts_before_a_restart_are_kept(store, tmp_path):
+    waiting = add(store, lambda i: build.job(i, retries=1))
+    running = build.running(waiting, build.card(0))
+    again = lifecycle.finish(running, Outcome(7, exit_code=1))
+    store.commit(Entry([Change(waiting, running)]))
+    store.commit(Entry([Change(running, again)]))
+    assert store.load(BOOT).live == [again]
+    with closing(sqlite3.connect(tmp_path / "gpud.db")) as db:
+        assert db.execute("SELECT started_at, ended_at FROM attempts").fetchall() == [(0, 7)]
+
+
 def test_pruning_keeps_usage_and_live_jobs_and_reuses_no_id(store):
-    waiting = store.add(build.job)
+    waiting = add(store)
     recent, old = run_to_end(store, at=200.0), run_to_end(store, at=50.0)
     assert store.prune(before=100) == 1
     assert store.get([waiting.id, recent.id, old.id]) == [waiting, recent]
     assert store.load(BOOT).accounts == {"a": Account(50, 50, 50)}
-    assert store.add(build.job).id == old.id + 1
+    assert add(store).id == old.id + 1
 
 
 def test_a_renamed_box_keeps_its_queue_and_usage(store, tmp_path):
     run_to_end(store, at=7.0)
-    store.add(build.job)
+    add(store)
     renamed = Store(tmp_path / "gpud.db", "new-name")
     before = store.load(BOOT)
     assert renamed.load(BOOT) == before

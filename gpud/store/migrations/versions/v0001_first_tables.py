@@ -1,4 +1,4 @@
-"""Jobs with their attempts and grants, usage, and the cards."""
+"""Jobs with their attempts and grants, usage, notices and the cards."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,7 @@ def upgrade() -> None:
     _jobs()
     _grants()
     _usage()
+    _notices()
 
 
 def _hosts() -> None:
@@ -50,13 +51,24 @@ def _jobs() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("request", sa.JSON, nullable=False),
         sa.Column("command", sa.LargeBinary, nullable=False),
+        sa.Column("cwd", sa.LargeBinary),
         sa.Column("log", sa.LargeBinary),
         sa.Column("private_log", sa.Boolean, nullable=False),
         sa.Column("spool", sa.Text),
         sa.Column("parent_id", sa.BigInteger),
         sa.Column("caller", sa.Text),
+        sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("sweep", sa.JSON),
+        sa.Column("task", sa.JSON),
+        sa.Column("booking", sa.JSON),
         sa.Column("submitted_at", sa.Double, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
+        sa.Column("queued_at", sa.Double, nullable=False),
+        sa.Column("blocked", sa.Boolean, nullable=False),
+        sa.Column("held_by", sa.Text),
+        sa.Column("restarts", sa.Integer, nullable=False),
+        sa.Column("retries_used", sa.Integer, nullable=False),
+        sa.Column("setback", sa.JSON),
         sa.Column("attempt_token", sa.Text),
         sa.Column("end_state", sa.Text),
         sa.Column("reason_code", sa.Text),
@@ -67,6 +79,7 @@ def _jobs() -> None:
         sa.UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
     )
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])
+    op.create_index("ix_jobs_user_finished_at", "jobs", ["user_name", "finished_at"])
 
 
 def _grants() -> None:
@@ -78,6 +91,7 @@ def _grants() -> None:
         sa.Column("boot_id", sa.Text, nullable=False),
         sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("port", sa.Integer),
+        sa.Column("ended_at", sa.Double),
     )
     op.create_index("ix_attempts_job_id", "attempts", ["job_id"])
     attempt = sa.ForeignKey("attempts.token", ondelete="CASCADE")
@@ -93,6 +107,19 @@ def _grants() -> None:
         sa.Column("device_memory", sa.BigInteger, nullable=False),
         sa.Column("memory", sa.BigInteger, nullable=False),
         sa.Column("parent_id", sa.BigInteger),
+        sa.Column("rate", sa.Double, nullable=False),
+    )
+
+
+def _notices() -> None:
+    op.create_table(
+        "notices",
+        sa.Column("id", _ROW_ID, primary_key=True),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("user_name", sa.Text, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("job_id", sa.BigInteger, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
     )
 
 

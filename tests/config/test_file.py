@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 import pytest
 
 from gpud import config
+from gpud.config.sections import SECTIONS, UserSettings
 from gpud.install.layout import shipped
 
 SAMPLE = '# Café\n[scheduler]\nhalf_life = "1d"\n\n[users."j.doe"]\nweight = 2\n'
@@ -32,7 +33,7 @@ def test_a_named_file_must_exist(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_saved_on_windows_loads(load, encoding, newline):
     loaded = load(SAMPLE.replace("\n", newline).encode(encoding))
-    assert (loaded.scheduler.half_life, loaded.policy.weights) == (86400, {"j.doe": 2})
+    assert (loaded.scheduler.half_life, loaded.users["j.doe"].weight) == (86400, 2)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,9 @@ def test_a_file_saved_on_windows_loads(load, encoding, newline):
         ('[gpus]\npoll_interval = "1ms"', "too short"),
         ('[server]\nlisten = "19835"', "not HOST:PORT"),
         ('[outside]\nignore = "Xorg"', "expected a list"),
+        ('[limits]\ndefault_time = "2d"\nmax_time = "1d"', "default_time is longer than"),
+        ("[preemptible]\ncharge = 2", "from 0 to 1"),
+        ("[groups.a]\nmax_gpu = 1", "unknown key groups.a.max_gpu.*is groups.a.max_gpus"),
         ("[jobs\n", "line 1"),
         (b"\n# caf\xe9", "line 2 is not UTF-8"),
         pytest.param(b"#" * 2**21, "1M at most", id="huge"),
@@ -69,13 +73,14 @@ def test_the_example_explains_every_setting_and_shows_its_default(load):
         elif setting := re.match(r"#(\w+) = ", line):
             assert before.startswith("# "), f"{line} is not explained"
             shown.add((section, setting[1]))
-    sections = config.SECTIONS | {"users.NAME": config.UserSettings}
+    sections = SECTIONS | {"users.NAME": UserSettings, "groups.NAME": UserSettings}
     assert shown == {
         (name, field.name) for name, kind in sections.items() for field in fields(kind)
     }
 
     loaded = load(re.sub(r"(?m)^#(?=\S)", "", text))
     for name, kind in sections.items():
-        found = loaded.users["NAME"] if name == "users.NAME" else getattr(loaded, name)
+        found = getattr(loaded, name.removesuffix(".NAME"))
+        found = found["NAME"] if kind is UserSettings else found
         unset = {field.name: None for field in fields(kind) if field.default is None}
         assert replace(found, **unset) == kind()

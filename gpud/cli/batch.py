@@ -1,0 +1,78 @@
+"""The options that only a submitted job has: sweeps, chains, retries and preemption."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from gpud.cli import console
+from gpud.cli.invocation import Invocation
+from gpud.cli.options import option, parsed
+from gpud.model.errors import BadInput
+from gpud.model.options import Options, Preemption
+from gpud.model.quantities import parse_duration, parse_ids, to_ranges
+from gpud.model.sweep import Spread, parse_array, parse_grid, placeholders
+
+Array = Annotated[
+    str | None,
+    option("--array", metavar="RANGE", help="A job for each index, like 0-49. Fills in {task}."),
+]
+Grid = Annotated[
+    list[str] | None,
+    option("--grid", metavar="NAME=A,B", help="A job for each value. Fills in {NAME}. Repeatable."),
+]
+AtOnce = Annotated[
+    int | None, option("--at-once", metavar="N", help="Run at most N jobs of the sweep together.")
+]
+After = Annotated[
+    list[str] | None, option("--after", metavar="ID", help="Run only when these have succeeded.")
+]
+Retries = Annotated[int, option("--retries", metavar="N", help="Run it again if it fails.")]
+Priority = Annotated[
+    int, option("--priority", metavar="N", help="Higher goes first, among your own jobs.")
+]
+Preemptible = Annotated[
+    bool, typer.Option("--preemptible", help="Use spare cards, and give way to other jobs.")
+]
+Signal = Annotated[
+    str | None,
+    option("--signal", metavar="NAME", help="How it is told to give way: TERM by default."),
+]
+Grace = Annotated[
+    str | None, option("--grace", metavar="DURATION", help="How long it then has to checkpoint.")
+]
+
+
+def spread(array: str | None, grid: list[str] | None, at_once: int | None) -> Spread | None:
+    if array is None and not grid and at_once is None:
+        return None
+    return Spread(parsed("--array", parse_array, array) or (), parse_grid(grid or []), at_once)
+
+
+def preemption(preemptible: bool, signal: str | None, grace: str | None) -> Preemption | None:
+    if preemptible:
+        name = "TERM" if signal is None else signal.strip().upper().removeprefix("SIG")
+        return Preemption(name, parsed("--grace", parse_duration, grace))
+    if signal is not None or grace is not None:
+        raise BadInput("--signal and --grace say how a job gives way: add --preemptible")
+    return None
+
+
+def options(
+    program: Invocation,
+    after: list[str] | None,
+    retries: int,
+    priority: int,
+    how: Preemption | None,
+) -> Options:
+    before = parsed("--after", lambda text: parse_ids([text]), ",".join(after) if after else None)
+    return Options(priority, retries, to_ranges(before or ()), how, program.variables)
+
+
+def point_out_unused(sweep: Spread | None, program: Invocation) -> None:
+    """A name that is misspelt in one place would otherwise give many copies of one job."""
+    values = (os.fsdecode(program.env[name.encode()]) for name in program.variables)
+    used = {name for text in (*program.command, *values) for name in placeholders(text)}
+    for name in sweep.grid if sweep else ():
+        if name not in used:
+            console.say(f"The command has no {{{name}}}, so --grid {name} only repeats it.")

@@ -1,0 +1,47 @@
+"""What a person is told on queueing something, or on asking what would happen."""
+
+import shlex
+
+from gpud.cli import console, words
+from gpud.client import Json
+from gpud.model.quantities import count, format_duration
+
+
+def queued(job: Json) -> None:
+    """`job` is the first of a sweep, or the only one."""
+    console.print_id(job)
+    if (sweep := job["sweep"]) and sweep["last"] > sweep["first"]:
+        console.say(f"{count(sweep['last'] - sweep['first'] + 1, 'job')}: {words.ids(job)}.")
+    console.say(words.progress(job))
+
+
+def rehearsed(answer: Json) -> None:
+    if answer["jobs"] > 1:
+        console.say(f"This would be {count(answer['jobs'], 'job')}:")
+        for command in answer["commands"]:
+            console.say(f"  {shlex.join(command)}")
+        if more := answer["jobs"] - len(answer["commands"]):
+            console.say(f"  and {more:,} more")
+    console.say(_outlook("The first" if answer["jobs"] > 1 else "It", answer))
+    if answer["jobs"] > 1 and answer["estimated_last_start"]:
+        last = words.when(answer["estimated_last_start"], guess=True)
+        console.say(f"The last should start {last}.")
+    console.say("Nothing was queued.")
+
+
+def point_out_default_time(answer: Json, asked: float | None) -> None:
+    if asked is None and (limit := answer["request"]["time_limit"]):
+        console.say(f"It has no --time, so it gets this box's limit of {format_duration(limit)}.")
+
+
+def _outlook(subject: str, answer: Json) -> str:
+    if answer["reason"] is None:
+        return f"{subject} would start now."
+    if answer["reason_code"] == "after_failed":
+        return f"{subject} would be cancelled: {answer['reason']}."
+    if answer["reason_code"] in ("booking_firm", "booking_tentative"):
+        return f"{subject} would be {answer['reason']}."
+    start = words.expected_start(answer)
+    return f"{subject} would be queued: {answer['reason']}." + (
+        f" It should start {start}." if start else ""
+    )

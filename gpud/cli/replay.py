@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpud.cli import console, options
+from gpud.cli.table import Cell, print_table, wrap
+from gpud.client import Json
+from gpud.model.errors import Refused
+from gpud.model.quantities import HOUR, count, format_duration
+
+if TYPE_CHECKING:
+    from gpud.replay.playback import Run
+
+_HEADERS = ("USER", "JOBS", "CARD HOURS", "MEAN DELAY", "MEDIAN", "WORST")
+
+
+def replay(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE.csv", hidden=True)],
+    gpus: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Cards in the box.")] = 8,
+    config: Annotated[
+        Path | None, options.option("--config", metavar="FILE", help="Settings to try.")
+    ] = None,
+    schedule: Annotated[
+        Path | None,
+        options.option("--schedule", metavar="OUT.csv", help="Write when and where each job ran."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Put a trace of jobs through the planner, and print the delays.
+
+    It needs no daemon, and uses the default settings unless given others. The trace is a CSV file
+    with the columns job, user, submit_s, duration_s and gpus, and perhaps name and time_limit_s.
+
+    \b
+    Examples:
+      gpud replay jobs.csv --gpus 8
+      gpud replay jobs.csv --gpus 10 --config trial.toml --schedule out.csv
+    """
+    from gpud.replay import results
+
+    if schedule is not None:
+        _check_target(schedule, [trace, config])
+    runs = _play(trace, gpus, config)
+    if schedule is not None:
+        with schedule.open("w", encoding="utf-8", newline="") as file:
+            results.write_schedule(runs, file)
+    summary = results.summary(runs, gpus)
+    if as_json:
+        console.print_json(summary)
+    else:
+        _print(summary)
+
+
+def _check_target(schedule: Path, inputs: list[Path | None]) -> None:
+    if schedule.exists() and any(it and it.exists() and schedule.samefile(it) for it in inputs):
+        raise Refused(f"--schedule would overwrite {schedule}, which is being read: name another")
+    if schedule.is_dir() or not schedule.parent.is_dir():
+        raise Refused(f"--schedule {schedule}: name a file in a folder that exists")
+
+
+def _play(trace: Path, gpus: int, config: Path | None) -> "list[Run]":
+    from rich.console import Console
+    from rich.progress import track
+
+    from gpud.config import Config, load
+    from gpud.config.policy import look_up_groups, policy_of
+    from gpud.replay.playback import play
+    from gpud.replay.trace import read_trace
+
+    settings = Config() if config is None else load(config)
+    rows = read_trace(trace, gpus)
+    policy = policy_of(settings, look_up_groups(settings, {row.user for row in rows}))
+    terminal = Console(stderr=True)
+    runs, hidden = play(rows, gpus, policy), not terminal.is_terminal
+    return list(
+        track(runs, "Replaying", len(rows), console=terminal, transient=True, disable=hidden)
+    )
+
+
+def _print(summary: Json) -> None:
+    rows = [_row(user["user"], user) for user in summary["users"]]
+    rows.append(_row(("all", "bold"), summary))
+    print_table(_HEADERS, rows, right=_HEADERS[1:], shrink=["USER"])
+    note = (
+        f"{count(summary['gpus'], 'card')}, {summary['utilization']:.0%} busy. Light users, who "
+        "used no more than an equal share, had a mean delay of "
+        f"{format_duration(summary['light_users_delay'])}."
+    )
+    if summary["cut_short"]:
+        note += f" A time limit cut {count(summary['cut_short'], 'job')} short."
+    print("", *wrap(note, indent=0), sep="\n")
+
+
+def _row(who: Cell, figures: Json) -> list[Cell]:
+    delays = (format_duration(figures[f"{name}_delay"]) for name in ("mean", "median", "worst"))
+    return [who, f"{figures['jobs']:,}", f"{figures['card_seconds'] / HOUR:,.1f}", *delays]

@@ -1,0 +1,100 @@
+import time
+from collections.abc import Iterator
+
+from gpud.cli import console, options, words
+from gpud.cli.table import wrap
+from gpud.client import Json
+from gpud.model.quantities import count, format_duration, format_ids
+
+_MOST_LINES = 10
+_MOST_IDS = 40
+_BASES = {
+    "booked": "booked for that time",
+    "long_wait": "a wide job that has waited long",
+    "gap": "short enough to use cards that are being kept for a wide job",
+    "spare": "on cards that nobody else can use then",
+}
+
+
+def why(job_id: options.Id, as_json: options.AsJson = False) -> None:
+    """Explain why a job waits, and what would start sooner.
+
+    \b
+    Example:
+      gpud why 12
+    """
+    client = console.connect()
+    answer = client.why(options.one_id(job_id))
+    job, found = answer["job"], answer["explanation"]
+    if as_json:
+        console.print_json(answer)
+    else:
+        print(*wrap(words.progress(job), indent=0), sep="\n")
+        if found is not None and job["state"] == "pending":
+            _print_section("On the cards that it could use", list(map(_holder, found["holders"])))
+            _print_section("Ahead of it", list(_ahead(job, found)))
+            _print_section("It would start sooner", list(map(_sooner, found["sooner"])))
+            _print_section("Its guarantee", list(_protection(found["protected_at"])))
+    console.note_simulation(client)
+
+
+def _print_section(heading: str, items: list[str]) -> None:
+    if len(items) > _MOST_LINES:
+        items[_MOST_LINES - 1 :] = [f"and {len(items) - _MOST_LINES + 1} more"]
+    if items:
+        print(f"\n{console.paint(heading, 'bold')}")
+    for item in items:
+        print("  " + "\n    ".join(wrap(item, indent=4)))
+
+
+def _holder(job: Json) -> str:
+    who = f"{job['user']}'s {job['kind']} {job['id']} ({job['name']})"
+    if job["preemptible"]:
+        return f"{who} gives way when it must"
+    guess = job["estimate_is_guess"]
+    return (
+        f"{who} {'should end' if guess else 'ends'} {words.when(job['estimated_end'], guess=guess)}"
+    )
+
+
+def _ahead(job: Json, found: Json) -> Iterator[str]:
+    for rival in found["ahead"]:
+        ids = format_ids(rival["ids"])
+        which = f"job {ids}" if len(rival["ids"]) == 1 else count(len(rival["ids"]), "job")
+        which += f" ({ids})" if len(rival["ids"]) > 1 and len(ids) < _MOST_IDS else ""
+        cause = _BASES.get(rival["basis"]) or _turn(rival, found["owner"])
+        yield f"{rival['user']}, {which}: {cause}"
+    if not found["ahead_is_complete"] and job["estimated_start"] and found["ahead"]:
+        yield "and more after those"
+    elif not found["ahead"] and job["reason_code"] in ("cards_busy", "displacing"):
+        yield "Nobody, unless a lighter user submits first."
+
+
+def _turn(rival: Json, owner: Json) -> str:
+    if rival["user"] == owner["user"]:
+        return "the same user's, and older, of higher priority or quicker to fit"
+    use = f"{_use(rival)} against {_use(owner)}"
+    if rival["score"] < owner["score"]:
+        return f"a lighter user, with {use}"
+    return f"not a lighter user now ({use}), but their turn comes or they fit sooner"
+
+
+def _use(standing: Json) -> str:
+    text = f"{format_duration(standing['usage_seconds'])} of recent card time"
+    text += f", {standing['cards_held']:.2g} held now" if standing["cards_held"] else ""
+    return text + (f", weight {standing['weight']:g}" if standing["weight"] != 1 else "")
+
+
+def _sooner(alternative: Json) -> str:
+    return f"{alternative['change']}, {words.expected_start(alternative) or 'now'}"
+
+
+def _protection(stamp: str | None) -> Iterator[str]:
+    if stamp is not None:
+        since = (
+            "It is protected since" if words.moment(stamp) < time.time() else "It is protected from"
+        )
+        yield (
+            f"{since} {words.clock(stamp)}. The oldest protected job starts once the jobs "
+            "then on its cards have ended."
+        )

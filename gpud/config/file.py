@@ -1,0 +1,111 @@
+"""TOML to typed settings."""
+
+import difflib
+import grp
+import json
+import math
+import pwd
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from gpud.config.sections import NAMED, SECTIONS, Config, UserSettings
+from gpud.model.errors import BadInput, GpudError
+from gpud.model.quantities import MIB
+
+_LARGEST_FILE = MIB
+
+
+class ConfigError(GpudError):
+    pass
+
+
+def load(path: Path, *, required: bool = True) -> Config:
+    if not required and not path.exists():
+        return Config()
+    try:
+        return _config(tomllib.loads(read_text(path)))
+    except (BadInput, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise ConfigError(f"{path}: a config file may be 1M at most")
+        # Windows editors write a byte-order mark, before UTF-8 or UTF-16.
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8: save the file as UTF-8") from None
+
+
+def unknown_names(config: Config) -> Iterator[str]:
+    """Not errors: the account may be yet to come, or its directory may be down."""
+    group = config.server.admin_group
+    for key, names, look_up in (
+        ("server.admin_group", [] if group is None else [group], grp.getgrnam),
+        ("users", config.users, pwd.getpwnam),
+        ("groups", config.groups, grp.getgrnam),
+        ("outside.ignore_users", sorted(config.outside.ignore_users), pwd.getpwnam),
+    ):
+        for name in names:
+            try:
+                look_up(name)
+            except (KeyError, ValueError):
+                yield f"{key}: this box knows no {name!r}, so that setting does nothing"
+
+
+def _config(document: dict[str, Any]) -> Config:
+    sections: dict[str, Any] = {}
+    for name, table in document.items():
+        if name in NAMED:
+            each = _table(name, table).items()
+            sections[name] = {who: _section(UserSettings, f"{name}.{who}", it) for who, it in each}
+        elif name in SECTIONS:
+            sections[name] = _section(SECTIONS[name], name, table)
+        elif isinstance(table, dict):
+            nearest = _nearest(name, [*SECTIONS, *NAMED])
+            raise BadInput(f"unknown section [{name}]; the nearest valid one is [{nearest}]")
+        else:
+            raise _unknown_key(name, {})
+    return Config(**sections)
+
+
+def _section(kind: Any, name: str, table: object) -> Any:
+    parsers = {f.name: f.metadata["parse"] for f in fields(kind)}
+    values = {}
+    for key, value in _table(name, table).items():
+        if key not in parsers:
+            raise _unknown_key(f"{name}.{key}", {known: f"{name}.{known}" for known in parsers})
+        try:
+            values[key] = parsers[key](value)
+        except BadInput as error:
+            raise BadInput(f"{name}.{key}: {error}") from None
+    if values.get("default_time", 0) > values.get("max_time", math.inf):
+        raise BadInput(f"{name}.default_time is longer than {name}.max_time")
+    return kind(**values)
+
+
+def _table(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadInput(f"{name} must be a section: write [{name}] with its settings below it")
+    return value
+
+
+def _unknown_key(key: str, siblings: Mapping[str, str]) -> BadInput:
+    """The key may be misspelt, or right but in the wrong section."""
+    known = {f.name: f"{name}.{f.name}" for name, kind in SECTIONS.items() for f in fields(kind)}
+    known |= {"weight": "users.NAME.weight", **siblings}
+    nearest = known[_nearest(key.rpartition(".")[2], known)]
+    return BadInput(f"unknown key {key}; the nearest valid key is {nearest}")
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower()[:100], list(choices), n=1, cutoff=0)[0]

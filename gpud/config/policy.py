@@ -1,0 +1,77 @@
+"""From the settings, and who is in which Unix group, to the policy that the planner follows."""
+
+import contextlib
+import grp
+import os
+import pwd
+from collections.abc import Collection, Iterable, Mapping
+
+from gpud.config.sections import Config, UserSettings
+from gpud.model.policy import (
+    BookingPolicy,
+    IdlePolicy,
+    OutsidePolicy,
+    Policy,
+    PreemptiblePolicy,
+    Quota,
+)
+
+Memberships = Mapping[str, Collection[str]]
+
+
+def policy_of(config: Config, memberships: Memberships | None = None) -> Policy:
+    groups, idle = memberships or {}, config.idle
+    return Policy(
+        quotas={
+            user: _quota(config, config.users.get(user), groups.get(user, ()))
+            for user in {*config.users, *groups}
+        },
+        default_quota=_quota(config, None, ()),
+        half_life=config.scheduler.half_life,
+        protect_after=config.scheduler.protect_after,
+        protect_every=config.scheduler.protect_every,
+        kill_grace=config.jobs.kill_grace,
+        cardless_jobs=config.limits.cardless_jobs,
+        waiting_jobs=config.limits.waiting_jobs,
+        outside=OutsidePolicy(**vars(config.outside)),
+        idle=IdlePolicy(
+            after=idle.after,
+            grace=idle.after / 4 if idle.grace is None else idle.grace,
+            interactive=idle.interactive,
+            batch=idle.batch,
+        ),
+        bookings=BookingPolicy(**vars(config.bookings)),
+        preemptible=PreemptiblePolicy(**vars(config.preemptible)),
+    )
+
+
+def look_up_groups(config: Config, users: Iterable[str]) -> dict[str, frozenset[str]]:
+    """Leaves out a user who cannot be found, as happens while LDAP is down. May block."""
+    gids, found = {}, {}
+    for name in config.groups:
+        with contextlib.suppress(KeyError, ValueError):
+            gids[name] = grp.getgrnam(name).gr_gid
+    for user in users if config.groups else ():
+        with contextlib.suppress(KeyError, ValueError, OSError):
+            own = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+            found[user] = frozenset(name for name, gid in gids.items() if gid in own)
+    return found
+
+
+def _quota(config: Config, own: UserSettings | None, groups: Collection[str]) -> Quota:
+    shared = {name: config.groups[name] for name in sorted(groups) if name in config.groups}
+
+    def setting(name: str) -> float | None:
+        """The user's own, or else the most generous of their groups'."""
+        theirs = filter(None, (getattr(group, name) for group in shared.values()))
+        return getattr(own, name, None) or max(theirs, default=None)
+
+    longest = setting("max_time") or config.limits.max_time
+    usual = setting("default_time") or config.limits.default_time
+    return Quota(
+        weight=setting("weight") or 1.0,
+        max_gpus=(own.max_gpus if own else None) or config.limits.max_gpus,
+        default_time=min(filter(None, (usual, longest)), default=None),
+        max_time=longest,
+        group_caps=tuple((name, it.max_gpus) for name, it in shared.items() if it.max_gpus),
+    )

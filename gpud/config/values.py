@@ -1,0 +1,102 @@
+"""The kinds of value that a setting can have. Each function checks one and converts it."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpud.model.errors import BadInput
+from gpud.model.quantities import format_duration, parse_duration, parse_size
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(value: object) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):([0-9]{1,5})", text(value), re.ASCII)
+    if match is None or int(match[3]) > 65535:
+        raise BadInput(f"{value!r} is not HOST:PORT, like 127.0.0.1:19835")
+    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise BadInput(f"expected text in quotes, not {value!r}")
+    return value.strip()
+
+
+def path(value: object) -> str:
+    if not text(value).startswith("/"):
+        raise BadInput(f"expected an absolute path, not {value!r}")
+    return text(value)
+
+
+def host(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", text(value), re.ASCII):
+        raise BadInput(f"{value!r} is not a host name: use letters, digits, dots and hyphens")
+    return text(value)
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"expected true or false, without quotes, not {value!r}")
+    return value
+
+
+def whole(value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise BadInput(f"expected a whole number above 0, without quotes, not {value!r}")
+    return value
+
+
+def positive(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise BadInput(f"expected a number above 0, without quotes, not {value!r}")
+    return float(value)
+
+
+def names(value: object) -> frozenset[str]:
+    if not isinstance(value, list):
+        raise BadInput(f'expected a list, like ["a", "b"], not {value!r}')
+    return frozenset(map(text, value))
+
+
+def size(value: object) -> int:
+    return parse_size(str(value))
+
+
+def duration(least: float = 0) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        seconds = parse_duration(str(value))
+        if seconds < least:
+            raise BadInput(f"{value!r} is too short: the least is {format_duration(least)}")
+        return seconds
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if value not in choices:
+            raise BadInput(f"expected one of {', '.join(map(json.dumps, choices))}, not {value!r}")
+        return str(value)
+
+    return parse
+
+
+def whole_or_zero(value: object) -> int:
+    if type(value) is not int or value < 0:
+        raise BadInput(f"expected a whole number, without quotes, not {value!r}")
+    return value
+
+
+def fraction(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise BadInput(f"expected a number from 0 to 1, without quotes, not {value!r}")
+    return float(value)

@@ -1,0 +1,144 @@
+"""New jobs. The answer comes after they are on disk and planned for."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpud.daemon.loop import Daemon
+from gpud.model import drafts as drafting
+from gpud.model import lifecycle, locations
+from gpud.model.errors import BadInput, Forbidden, GpudError, Refused
+from gpud.model.job import Job, Kind, User
+from gpud.model.process import ProcessId
+from gpud.model.quantities import LARGEST_ID, MOST_IDS, from_ranges
+from gpud.model.state import State
+from gpud.model.submission import Context, Rerun, Submission
+from gpud.scheduling import admission, chains
+
+# Where the jobs of a dry run are numbered from: after every real one.
+_IMAGINED_IDS = LARGEST_ID - MOST_IDS
+
+
+class Intake:
+    def __init__(self, daemon: Daemon, log_folder: Path | None = None) -> None:
+        self._daemon = daemon
+        self._books = daemon.books
+        self._log_folder = log_folder
+
+    async def submit(self, user: User, ask: Submission, caller: ProcessId | None = None) -> Job:
+        """Returns the first of its jobs."""
+        if earlier := await self._books.by_key(user.name, ask.key):
+            return earlier
+        if ask.kind is Kind.RUN and caller is None:
+            raise Refused("the daemon cannot see this process, so it cannot run a job beside it")
+        drafts = await self._draft(user, ask, caller)
+        return await self._queue(user, drafts, ask.context, from_ranges(ask.options.after))
+
+    async def rehearse(self, user: User, ask: Submission) -> list[Job]:
+        """The jobs that `submit` would queue. Nothing is stored."""
+        drafts = await self._draft(user, ask, None)
+        known = await self._find([*from_ranges(ask.options.after), *_parents(drafts)])
+        admitted = self._admit(drafts, known, from_ranges(ask.options.after))
+        return await asyncio.to_thread(drafting.numbered, admitted, _IMAGINED_IDS)
+
+    async def rerun(self, user: User, ask: Rerun) -> Job:
+        if earlier := await self._books.by_key(user.name, ask.key):
+            return earlier
+        originals = await self._books.find(sorted(set(ask.ids)))
+        if ask.failed:
+            originals = [j for j in originals if j.state.final and j.state is not State.SUCCEEDED]
+        if not originals:
+            raise Refused("none of those jobs has failed, so there is nothing to run again")
+        for job in originals:
+            _check_rerun(user, job, ask.context)
+        live = self._books.ledger.jobs
+        originals = [job if job.parent in live else replace(job, parent=None) for job in originals]
+        drafts = await self._collect(user, drafting.of_rerun(originals, ask.key, self._books.now()))
+        return await self._queue(user, drafts, ask.context, ())
+
+    async def _draft(self, user: User, ask: Submission, caller: ProcessId | None) -> list[Job]:
+        snapshot = self._daemon.snapshot(now := self._books.now())
+        admission.check_backlog(snapshot, user.name, ask.sweep.size if ask.sweep else 1)
+        return await self._collect(user, drafting.of_submission(ask, user, caller, now))
+
+    async def _collect(self, user: User, drafts: Iterable[Job]) -> list[Job]:
+        """Stops at the first that is too much, and lets the loop run meanwhile."""
+        await self._daemon.settings.look_up_groups([user.name])
+        size, collected = self._books.ledger.command_bytes[user.name], []
+        for draft in drafts:
+            admission.check_commands(size := size + sum(map(len, draft.command)))
+            collected.append(draft)
+            if len(collected) % 200 == 0:
+                await asyncio.sleep(0)
+        return collected
+
+    async def _queue(
+        self, user: User, drafts: list[Job], context: Context | None, after: Sequence[int]
+    ) -> Job:
+        known = await self._find([*after, *_parents(drafts)])
+        self._admit(drafts[:1], known, after)
+        spool, logs = self._daemon.runner.spool, self._logs_of(user, drafts, context)
+        spooled = await asyncio.to_thread(spool.write, context)
+
+        async def admit() -> list[Job]:
+            unsettled = [job.id for job in known.values() if not job.state.final]
+            return self._admit(drafts, known | await self._find(unsettled), after)
+
+        try:
+            jobs = await self._books.add(
+                admit, lambda admitted, first: drafting.numbered(admitted, first, logs, spooled)
+            )
+        except GpudError as error:
+            spool.remove(*filter(None, [spooled]))
+            raise type(error)(f"nothing was queued: {error}") from None
+        if jobs[0].state.final:
+            spool.remove(*filter(None, [spooled]))
+        self._daemon.actors.callers.follow(jobs[0])
+        await self._daemon.plan_now()
+        return (await self._books.find([jobs[0].id]))[0]
+
+    async def _find(self, ids: Collection[int]) -> dict[int, Job]:
+        return {job.id: job for job in await self._books.find(list(ids))}
+
+    def _admit(
+        self, drafts: list[Job], known: Mapping[int, Job], after: Sequence[int]
+    ) -> list[Job]:
+        """`known` holds the reservations that they name, and the jobs that they come `after`."""
+        now = self._books.now()
+        admitted = admission.admit(self._daemon.snapshot(now), drafts, known, now)
+        if ending := chains.already_broken(known[job_id] for job_id in after):
+            return [lifecycle.stop(job, ending, now) for job in admitted]
+        if any(not known[job_id].state.final for job_id in after):
+            return [replace(job, blocked=True) for job in admitted]
+        return admitted
+
+    def _logs_of(self, user: User, drafts: Sequence[Job], context: Context | None) -> str | None:
+        if not any(job.kind is Kind.JOB and job.log is None for job in drafts):
+            return None
+        if self._log_folder is not None:
+            return str(self._log_folder)
+        state = locations.user_state(context.env if context else {}, user.home)
+        if not state.startswith("/"):
+            raise BadInput("you have no home for the log: set HOME, or add --output")
+        # Homes are shared between boxes and outlive installs, and each of those counts from 1.
+        return f"{state}/logs/{self._daemon.host}-{self._books.install_id}"
+
+
+def _parents(drafts: Iterable[Job]) -> set[int]:
+    return {job.parent for job in drafts if job.parent is not None}
+
+
+def _check_rerun(user: User, job: Job, context: Context) -> None:
+    if job.uid != user.uid:
+        raise Forbidden(f"{job.kind} {job.id} belongs to {job.user}: only they can run it again")
+    if job.kind is not Kind.JOB:
+        raise Refused(f"{job.id} is a {job.kind}, and only a submitted job can be run again")
+    if not job.state.final:
+        raise Refused(f"job {job.id} has not ended: wait for it, or cancel it first")
+    if missing := [name for name in job.options.variables if name not in context.env]:
+        again = " ".join(f"{name}=..." for name in missing)
+        raise Refused(
+            f"job {job.id} was given {', '.join(missing)}, and gpud keeps no values of variables\n"
+            f"Give them again: {again} gpud rerun {job.id}"
+        )

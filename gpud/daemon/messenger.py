@@ -1,0 +1,59 @@
+"""The actor that tells people things: on their terminals, in their logs, at their next command."""
+
+import contextlib
+import logging
+from collections.abc import Collection
+
+from gpud.daemon.books import Books
+from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import Tasks
+from gpud.model.action import Warn
+from gpud.model.errors import StorageError
+from gpud.model.job import Change, Job
+from gpud.model.notice import Notice
+from gpud.notices import wording
+from gpud.notices.inbox import Inbox
+from gpud.notices.logs import append_to_log
+from gpud.notices.terminals import write_to_terminals
+
+log = logging.getLogger(__name__)
+
+
+class Messenger:
+    def __init__(self, books: Books, settings: Settings, tasks: Tasks) -> None:
+        self._books = books
+        self._settings = settings
+        self._tasks = tasks
+        self.inbox = Inbox(books.unread_notices)
+        self.warned: dict[int, float] = {}
+        """When each idle job's owner was warned. After a restart, idleness is counted afresh."""
+
+    def warn(self, warning: Warn, now: float) -> None:
+        if job := self._books.ledger.active.get(warning.job_id):
+            self.warned[job.id] = now
+            self._tell(job, wording.idle_warning(job, warning))
+
+    def keep_warnings(self, ids: Collection[int]) -> None:
+        self.warned = {job_id: at for job_id, at in self.warned.items() if job_id in ids}
+
+    def observe(self, change: Change) -> None:
+        if text := wording.news(change):
+            self._tell(change.after, text)
+
+    async def mark_read(self, user: str, through: float) -> None:
+        self.inbox.mark_read(user, through)
+        await self._save(user)
+
+    def _tell(self, job: Job, text: str) -> None:
+        log.info("to %s: %s", job.user, text)
+        self.inbox.add(Notice(job.user, self._books.now(), job.id, text))
+        self._tasks.spawn(self._save(job.user))
+        if self._settings.current.idle.terminals:
+            write_to_terminals(job.uid, text)
+        inside = (it for it in self._books.ledger.active.values() if it.parent == job.id)
+        for path in {it.log for it in (job, *inside) if it.log}:
+            self._tasks.spawn(append_to_log(job.uid, path, text))
+
+    async def _save(self, user: str) -> None:
+        with contextlib.suppress(StorageError):  # It is still in memory.
+            await self._books.save_notices(user, self.inbox.of(user))

@@ -1,0 +1,61 @@
+"""What is remembered of recent jobs: how long they ran, and how long wide ones waited."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from gpud.model.job import Job, Kind
+from gpud.model.state import State
+
+_SAMPLES = 10
+_WIDE_STARTS = 32
+_MOST_KEYS = 20_000
+
+
+class WideStart(NamedTuple):
+    job_id: int
+    queued_at: float
+    started_at: float
+
+
+def likenesses(job: Job) -> tuple[Hashable, ...]:
+    """The families of its owner's jobs that it belongs to, closest first."""
+    size = (job.user, job.request.gpus, job.request.mig)
+    return (*size, hash(job.command)), (*size, job.name), size, job.user
+
+
+class History:
+    def __init__(self, jobs: Iterable[Job] = ()) -> None:
+        self._lengths: dict[Hashable, tuple[float, ...]] = {}
+        self._wide_starts: dict[str, tuple[WideStart, ...]] = {}
+        for job in sorted(jobs, key=lambda job: (job.finished_at is None, job.finished_at)):
+            self.note_start(job)
+            self.note_end(job)
+
+    def copy(self) -> "History":
+        other = History()
+        other._lengths, other._wide_starts = self._lengths.copy(), self._wide_starts.copy()
+        return other
+
+    def lengths(self, likeness: Hashable) -> tuple[float, ...]:
+        return self._lengths.get(likeness, ())
+
+    def wide_starts(self, user: str) -> tuple[WideStart, ...]:
+        return self._wide_starts.get(user, ())
+
+    def note_start(self, job: Job) -> None:
+        if job.attempt is not None and job.wide:
+            start = WideStart(job.id, job.queued_at, job.attempt.started_at)
+            self._wide_starts[job.user] = (*self.wide_starts(job.user), start)[-_WIDE_STARTS:]
+
+    def note_end(self, job: Job) -> None:
+        """A cancelled or failed job counts too: what matters is how long cards stay taken."""
+        if job.attempt is None or job.finished_at is None or job.kind is Kind.RESERVATION:
+            return
+        # After a restart, its last attempt was only part of its work.
+        if job.state is State.LOST or job.restarts:
+            return
+        length = job.finished_at - job.attempt.started_at
+        for likeness in likenesses(job):
+            self._lengths[likeness] = (*self._lengths.pop(likeness, ()), length)[-_SAMPLES:]
+        while len(self._lengths) > _MOST_KEYS:
+            del self._lengths[next(iter(self._lengths))]

@@ -1,0 +1,60 @@
+"""How a job is to be queued, beyond what it asks for."""
+
+import signal
+from dataclasses import dataclass
+
+from gpud.model.errors import BadInput
+from gpud.model.quantities import LARGEST_ID, LONGEST_DURATION, MOST_IDS, Ranges
+
+MOST_RETRIES = 100
+HIGHEST_PRIORITY = 1000
+_MOST_RANGES = 100
+_CATCHABLE = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU")
+
+
+@dataclass(frozen=True, slots=True)
+class Preemption:
+    """How a spare-time job is told to give up its cards."""
+
+    signal: str = "TERM"
+    grace: float | None = None
+    """Filled in at admission if its owner gave none."""
+
+    def __post_init__(self) -> None:
+        if self.signal not in _CATCHABLE:
+            raise BadInput(f"--signal takes one of {', '.join(_CATCHABLE)}")
+        if self.grace is not None and not 0 <= self.grace <= LONGEST_DURATION:
+            raise BadInput("--grace must be from 0s to ten years")
+
+    @property
+    def number(self) -> int:
+        return signal.Signals[f"SIG{self.signal}"].value
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    priority: int = 0
+    """Among its owner's jobs only. The highest goes first."""
+    retries: int = 0
+    after: Ranges = ()
+    """The jobs that must succeed first."""
+    preemption: Preemption | None = None
+    variables: tuple[str, ...] = ()
+    """The names of the NAME=value words before the command. Their values stay in the spool."""
+
+    def __post_init__(self) -> None:
+        if abs(self.priority) > HIGHEST_PRIORITY:
+            raise BadInput(f"--priority must be from -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}")
+        if not 0 <= self.retries <= MOST_RETRIES:
+            raise BadInput(f"--retries must be from 0 to {MOST_RETRIES}")
+        if len(self.variables) > 100 or any(len(name) > 100 for name in self.variables):
+            raise BadInput("give at most 100 NAME=value words, with names of up to 100 characters")
+        self._check_after()
+
+    def _check_after(self) -> None:
+        bounds = [bound for ids in self.after for bound in ids]
+        if bounds != sorted(bounds) or not all(0 <= bound <= LARGEST_ID for bound in bounds):
+            raise BadInput("`after` is a list of [first, last] ids, in ascending order")
+        size = sum(last - first + 1 for first, last in self.after)
+        if len(self.after) > _MOST_RANGES or size > MOST_IDS:
+            raise BadInput(f"--after takes at most {MOST_IDS:,} ids, in {_MOST_RANGES} ranges")

@@ -1,0 +1,115 @@
+"""Many jobs from one submit: an array, a grid, or each array index with each point of a grid."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from gpud.model.errors import BadInput
+from gpud.model.quantities import MOST_IDS, parse_ids
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
+# ${name} belongs to the shell.
+_PLACEHOLDER = rf"(?<!\$)\{{({_NAME})\}}"
+_MOST_NAMES, _LONGEST_VALUE = 16, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    first: int
+    last: int
+    at_once: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What sets one job of a sweep apart."""
+
+    index: int
+    values: tuple[tuple[str, str], ...] = ()
+
+    def fill(self, template: str) -> str:
+        if "{" not in template:
+            return template
+        values = dict(self.values)
+        return re.sub(_PLACEHOLDER, lambda found: values.get(found[1], found[0]), template)
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """A sweep as it is asked for."""
+
+    array: tuple[int, ...] = ()
+    grid: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    at_once: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.array and not self.grid:
+            raise BadInput("--at-once caps a sweep: add --array or --grid")
+        if self.at_once is not None and not 1 <= self.at_once <= MOST_IDS:
+            raise BadInput(f"--at-once must be from 1 to {MOST_IDS:,}")
+        if not all(0 <= index < 2**31 for index in self.array):
+            raise BadInput("--array takes indices from 0 to 2147483647")
+        self._check_grid()
+        if self.size > MOST_IDS:
+            raise BadInput(f"that is {self.size:,} jobs, and a sweep has at most {MOST_IDS:,}")
+
+    def _check_grid(self) -> None:
+        if len(self.grid) > _MOST_NAMES:
+            raise BadInput(f"a grid has at most {_MOST_NAMES} names")
+        if self.array and "task" in self.grid:
+            raise BadInput("{task} is the index of --array: give the grid another name")
+        for name, values in self.grid.items():
+            if not re.fullmatch(_NAME, name):
+                raise BadInput(f"{name[:80]!r} cannot be a grid's name: write it like lr=0.1,0.01")
+            if not values or not all(0 < len(value) <= _LONGEST_VALUE for value in values):
+                raise BadInput(
+                    f"each value of --grid {name} is 1 to {_LONGEST_VALUE} characters: "
+                    "look for a stray comma"
+                )
+
+    @property
+    def size(self) -> int:
+        return max(len(self.array), 1) * math.prod(map(len, self.grid.values()))
+
+    def tasks(self) -> Iterator[Task]:
+        """As nested loops would make them, with the array innermost."""
+        axes = [[(name, value) for value in values] for name, values in self.grid.items()]
+        for number, point in enumerate(itertools.product(*axes)):
+            if self.array:
+                yield from (Task(index, (*point, ("task", str(index)))) for index in self.array)
+            else:
+                yield Task(number, point)
+
+
+def placeholders(template: str) -> list[str]:
+    return re.findall(_PLACEHOLDER, template)
+
+
+def parse_array(text: str) -> tuple[int, ...]:
+    """The indices in `0-49`, `1,3,5` or `0-90:10`."""
+    if "%" in text:
+        raise BadInput("to cap how many run together, use --at-once")
+    indices: dict[int, None] = {}
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,10}(?:-[0-9]{1,10})?)(?::([1-9][0-9]{0,9}))?\s*", part)
+        if found is None:
+            raise BadInput(f"{part!r} is not a range: write it like 0-49, 1,3,5 or 0-90:10")
+        indices.update(dict.fromkeys(parse_ids([found[1]])[:: int(found[2] or 1)]))
+        if len(indices) > MOST_IDS:
+            raise BadInput(f"a sweep has at most {MOST_IDS:,} jobs")
+    return tuple(indices)
+
+
+def parse_grid(words: list[str]) -> dict[str, tuple[str, ...]]:
+    """Each word is like `lr=0.1,0.01`. A comma inside a value is written `\\,`."""
+    grid: dict[str, tuple[str, ...]] = {}
+    for word in words:
+        name, equals, values = word.partition("=")
+        if not equals:
+            raise BadInput(f"--grid {word!r} has no values: write it like lr=0.1,0.01")
+        if (name := name.strip()) in grid:
+            raise BadInput(f"--grid {name} is given twice: put its values together")
+        grid[name] = tuple(v.strip().replace("\\,", ",") for v in re.split(r"(?<!\\),", values))
+    return grid

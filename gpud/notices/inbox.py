@@ -1,0 +1,23 @@
+"""The notices that wait for their user's next gpud command."""
+
+from collections.abc import Iterable, Sequence
+
+from gpud.model.notice import Notice
+
+_MOST = 20
+
+
+class Inbox:
+    def __init__(self, unread: Iterable[Notice]) -> None:
+        self._unread: dict[str, list[Notice]] = {}
+        for notice in unread:
+            self.add(notice)
+
+    def of(self, user: str) -> Sequence[Notice]:
+        return self._unread.get(user, ())
+
+    def add(self, notice: Notice) -> None:
+        self._unread[notice.user] = [*self.of(notice.user), notice][-_MOST:]
+
+    def mark_read(self, user: str, through: float) -> None:
+        self._unread[user] = [notice for notice in self.of(user) if notice.at > through]

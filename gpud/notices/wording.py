@@ -1,0 +1,31 @@
+"""What a job's owner is told."""
+
+from gpud.model.action import Warn
+from gpud.model.job import Change, Job, Kind
+from gpud.model.quantities import format_duration
+
+# Endings that the owner neither asked for nor could foresee.
+_SURPRISES = ("idle", "booking_missed")
+
+
+def idle_warning(job: Job, warning: Warn) -> str:
+    verb = "release" if job.kind is Kind.RESERVATION else "cancel"
+    text = (
+        f"{_title(job)} has left its cards idle for {format_duration(warning.idle_for)}, "
+        "and a job is waiting for them."
+    )
+    if warning.ends_in is None:
+        return f"{text} If it is stuck or done, `gpud {verb} {job.id}` frees them."
+    return f"{text} It will be ended in {format_duration(warning.ends_in)} unless it uses them."
+
+
+def news(change: Change) -> str | None:
+    job = change.after
+    reason = job.ending.reason if job.ending and change.before.ending is None else None
+    if reason is not None and reason.code in _SURPRISES:
+        return f"{_title(job)} was ended: {reason.text}."
+    return None
+
+
+def _title(job: Job) -> str:
+    return f"{job.kind.capitalize()} {job.id}" + ("" if job.name == job.kind else f" ({job.name})")

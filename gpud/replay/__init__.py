@@ -1,0 +1,1 @@
+"""A recorded trace of jobs, put through the planner."""

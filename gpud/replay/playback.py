@@ -1,0 +1,82 @@
+"""Submit a trace's jobs to an imagined box, on which the daemon's planner decides."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from gpud.model.card import Card, Readings
+from gpud.model.errors import GpudError, Refused
+from gpud.model.job import Job, Kind
+from gpud.model.policy import Policy
+from gpud.model.quantities import DAY, HOUR
+from gpud.model.request import Request
+from gpud.model.snapshot import Box, Snapshot
+from gpud.replay.trace import Row
+from gpud.scheduling.admission import admit
+from gpud.scheduling.simulation import Simulation
+
+# The daemon plans at every poll. While cards are kept empty, the mere passing of time can matter.
+_POLL = HOUR
+
+
+class Run(NamedTuple):
+    row: Row
+    start: float
+    end: float
+    cards: tuple[int, ...]
+
+    @property
+    def delay(self) -> float:
+        return self.start - self.row.submit
+
+    @property
+    def cut_short(self) -> bool:
+        return self.end < self.start + self.row.duration
+
+
+def play(rows: Sequence[Row], cards: int, policy: Policy) -> Iterator[Run]:
+    """Yields each job as it starts. The planner learns a duration only when that job ends."""
+    box = [Card(f"GPU-{i}", i, "card", readings=Readings()) for i in range(cards)]
+    empty = Snapshot(policy, Box(cpus=0, memory=0), box)
+    arrivals = deque(_job(empty, number, row) for number, row in enumerate(rows, start=1))
+
+    def end_of(job: Job) -> float:
+        assert job.attempt is not None
+        return min(job.attempt.started_at + rows[job.id - 1].duration, job.deadline or inf)
+
+    simulation = Simulation(empty, rows[0].submit, end_of)
+    snapshot, quiet_since = simulation.snapshot, simulation.now
+    while arrivals or snapshot.backlog.jobs:
+        event = min(simulation.next_event, arrivals[0].submitted_at if arrivals else inf)
+        held = sum(len(job.grants) for job in snapshot.active.values())
+        poll = simulation.now + max(_POLL, (simulation.now - quiet_since - 7 * DAY) / 8)
+        then = min(event, poll) if snapshot.backlog.jobs and held < cards else event
+        quiet_since = then if then == event else quiet_since
+        for job in simulation.advance(then):
+            snapshot.history.note_end(job)
+        while arrivals and arrivals[0].submitted_at <= then:
+            simulation.submit(arrivals.popleft())
+        for job, _ in simulation.plan():
+            indices = tuple(grant.device.index for grant in job.grants)
+            yield Run(rows[job.id - 1], simulation.now, end_of(job), indices)
+
+
+def _job(empty: Snapshot, number: int, row: Row) -> Job:
+    request = Request(gpus=row.gpus, time_limit=row.time_limit or None)
+    draft = Job(
+        id=number,
+        kind=Kind.JOB,
+        user=row.user,
+        uid=0,
+        name=row.name,
+        command=(row.name,),
+        request=request,
+        submitted_at=row.submit,
+        queued_at=row.submit,
+        key="",
+    )
+    try:
+        return admit(empty, [draft], {}, row.submit)[0]
+    except GpudError as error:
+        raise Refused(f"these settings refuse job {row.job} of {row.user}\n{error}") from None

@@ -1,0 +1,59 @@
+"""What a replay comes to: delays by user, and the schedule as a file."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any, TextIO
+
+from gpud.replay.playback import Run
+
+Json = dict[str, Any]
+
+
+def summary(runs: Sequence[Run], cards: int) -> Json:
+    """A light user is one who used no more than an equal share of the card time."""
+    by_user = defaultdict(list)
+    for run in runs:
+        by_user[run.row.user].append(run)
+    users: list[Json] = [{"user": user} | _delays(own) for user, own in sorted(by_user.items())]
+    overall = _delays(runs)
+    share = overall["card_seconds"] / len(users)
+    light = [u for u in users if u["card_seconds"] <= share * (1 + 1e-9)]
+    span = max(run.end for run in runs) - min(run.row.submit for run in runs)
+    return overall | {
+        "gpus": cards,
+        "light_users_delay": fmean(user["mean_delay"] for user in light),
+        "utilization": overall["card_seconds"] / (span * cards) if span else 0.0,
+        "cut_short": sum(run.cut_short for run in runs),
+        "users": users,
+    }
+
+
+def write_schedule(runs: Sequence[Run], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(("job", "start_s", "end_s", "cards"))
+    for run in runs:
+        cards = " ".join(map(str, run.cards))
+        writer.writerow((_inert(run.row.job), _seconds(run.start), _seconds(run.end), cards))
+
+
+def _delays(runs: Sequence[Run]) -> Json:
+    delays = [run.delay for run in runs]
+    return {
+        "jobs": len(runs),
+        "card_seconds": sum((run.end - run.start) * len(run.cards) for run in runs),
+        "mean_delay": fmean(delays),
+        "median_delay": median(delays),
+        "worst_delay": max(delays),
+    }
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.6f}".rstrip("0").removesuffix(".")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if re.match(r"[=+@\t\r-]", text) and not re.fullmatch(r"-\d+", text) else text

@@ -1,0 +1,130 @@
+"""Read a trace: a CSV file with a row for each job, perhaps saved from a spreadsheet."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpud.model.errors import Refused
+from gpud.model.quantities import LONGEST_DURATION, MIB, format_size
+
+LARGEST_FILE = 64 * MIB
+_REQUIRED = ("job", "user", "submit_s", "duration_s", "gpus")
+_OPTIONAL = ("name", "time_limit_s")
+_LATEST = 2**37
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    job: str
+    user: str
+    submit: float
+    duration: float
+    gpus: int
+    name: str = ""
+    time_limit: float | None = None
+
+
+def read_trace(path: Path, cards: int) -> list[Row]:
+    """In order of submission."""
+    rows: dict[str, Row] = {}
+    for line, cells, decimal_comma in _records(path):
+        try:
+            row = _row(cells, cards, decimal_comma=decimal_comma)
+            if rows.setdefault(row.job, row) is not row:
+                raise ValueError(f"job {row.job[:40]!r} is listed twice")
+        except ValueError as error:
+            raise Refused(f"{path}, line {line}: {error}") from None
+    if not rows:
+        raise Refused(f"{path} has no jobs")
+    return sorted(rows.values(), key=lambda row: row.submit)
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > LARGEST_FILE:
+        raise Refused(f"{path} is over {format_size(LARGEST_FILE)}, which is the limit")
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise Refused(f"{path} is a workbook or an archive: save it as plain CSV")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        # What Excel's plain "CSV" is in Western Europe and the Americas.
+        try:
+            return data.decode("cp1252")
+        except UnicodeDecodeError:
+            raise Refused(f"{path} is not text in UTF-8: save it as CSV UTF-8") from None
+
+
+def _records(path: Path) -> Iterator[tuple[int, Mapping[str, str], bool]]:
+    """Each with its line, and whether a comma can be a decimal point in it."""
+    text = _text(path)
+    first = re.search(r"(?m)^.*[^\s,;].*", text[:65536].replace("\r", "\n"))
+    delimiter = max(",;\t", key=(first[0] if first else "").count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = ([cell.strip() for cell in row] for row in reader)
+    filled = (row for row in rows if any(row) and not row[0].lower().startswith("sep="))
+    try:
+        header = [name.lower() for name in next(filled, [])]
+        _check_header(path, header)
+        for row in filled:
+            if any(row[len(header) :]):
+                raise Refused(f"{path}, line {reader.line_num}: it has more cells than the header")
+            yield reader.line_num, dict(zip(header, row, strict=False)), delimiter != ","
+    except csv.Error as error:
+        raise Refused(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _check_header(path: Path, header: list[str]) -> None:
+    if missing := [name for name in _REQUIRED if name not in header]:
+        raise Refused(
+            f"{path} has no column {', '.join(missing)}\n"
+            f"Its first line must name the columns {', '.join(_REQUIRED)}"
+        )
+    if twice := [name for name in (*_REQUIRED, *_OPTIONAL) if header.count(name) > 1]:
+        raise Refused(f"{path} has two columns named {twice[0]}")
+
+
+def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
+    if empty := [name for name in _REQUIRED if not cells.get(name)]:
+        raise ValueError(f"{empty[0]} is empty")
+
+    def number(name: str, most: float) -> float:
+        return _number(name, cells[name], most, decimal_comma=decimal_comma)
+
+    gpus = number("gpus", math.inf)
+    if not gpus.is_integer() or gpus < 1:
+        raise ValueError(f"gpus must be a whole number above 0, not {cells['gpus'][:40]!r}")
+    if gpus > cards:
+        raise ValueError(f"it needs {gpus:.0f} cards, and --gpus gives the box {cards}")
+    limit = number("time_limit_s", LONGEST_DURATION) if cells.get("time_limit_s") else None
+    return Row(
+        job=cells["job"],
+        user=cells["user"],
+        submit=number("submit_s", _LATEST),
+        duration=number("duration_s", LONGEST_DURATION),
+        gpus=int(gpus),
+        name=cells.get("name", ""),
+        time_limit=limit and max(limit, 1),
+    )
+
+
+def _number(name: str, text: str, most: float, *, decimal_comma: bool) -> float:
+    # Where commas are decimal points, 1,234 and 1.234 can each mean either.
+    grouped = r"[1-9][0-9]{0,2}[,.][0-9]{3}" if decimal_comma else r"[1-9][0-9]{0,2}(,[0-9]{3})+.*"
+    if re.fullmatch(grouped, text):
+        raise ValueError(f"{name} {text!r} may have a thousands separator: save it without any")
+    plain = text.replace(",", ".") if decimal_comma else text
+    if not re.fullmatch(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", plain):
+        raise ValueError(f"{name} must be a plain number, 0 or more, not {text[:40]!r}")
+    if float(plain) > most:
+        raise ValueError(f"{name} {text[:40]} is too large: it is in seconds")
+    return float(plain)

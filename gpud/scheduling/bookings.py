@@ -1,0 +1,142 @@
+"""Accept a booking or a longer reservation, or refuse it with the next time that is free."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, inf
+
+from gpud.model.errors import OverLimit, Refused
+from gpud.model.job import Booking, Job
+from gpud.model.quantities import MINUTE, count, format_duration
+from gpud.model.snapshot import Snapshot
+from gpud.model.times import format_when
+from gpud.scheduling.calendar import Calendar
+from gpud.scheduling.guesses import Guesses
+from gpud.scheduling.matching import candidates
+from gpud.scheduling.timetable import Slot
+
+# Typing 14:00 a moment after it means now.
+_LATE = 2 * MINUTE
+_NEWEST = 2**62
+# Every plan seats them all.
+_MOST_BOOKINGS = 200
+
+
+def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
+    """Returns it with its pool: one where it is firm, if there is such a one."""
+    assert draft.booking is not None
+    _check_limits(snapshot, draft, draft.booking.start, now)
+    calendar = Calendar.of(snapshot, Guesses(snapshot, now), now)
+    devices = (device for card in snapshot.cards for device in card.devices)
+    groups = sorted(candidates(devices, draft.request), key=lambda group: group[0].memory)
+    pools = [tuple(device.uuid for device in group) for group in groups]
+
+    def options(start: float) -> list[Job]:
+        each = (replace(draft, id=_NEWEST, booking=Booking(start, pool)) for pool in pools)
+        return [job for job in each if _fits(calendar, Slot.of(job, now))]
+
+    if found := options(max(draft.booking.start, now)):
+        firm = (job for job in found if job.id in _with(calendar, Slot.of(job, now)).firm)
+        return replace(draft, booking=next(firm, found[0]).booking)
+    ends = {*(slot.end for slot in calendar.slots), *calendar.free_at.values()} - {inf}
+    later = sorted({ceil(end / MINUTE) * MINUTE for end in ends if end > draft.booking.start})
+    slot = next(filter(options, later), None)
+    way_out = "No later slot can be promised either: leave out --start to wait in the queue"
+    if slot is not None:
+        way_out = f'The next free slot is --start "{format_when(slot)}"'
+    raise Refused(
+        f"{draft.request.describe()} cannot be booked then, as others have them\n{way_out}"
+    )
+
+
+def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
+    calendar = Calendar.of(snapshot, Guesses(snapshot, now), now)
+    others = [slot for slot in calendar.slots if slot.job.id != longer.id]
+    if longer.booking is not None:
+        _check_size(snapshot, longer)
+    if longer.state.active:
+        devices = [grant.device for grant in longer.grants]
+        after = calendar.taken(devices, longer.deadline or inf, longer)
+    elif longer.booking is not None:
+        after = Calendar([*others, Slot.of(longer, now)], calendar.free_at)
+    else:
+        return
+    if harmed := _harmed(calendar, after):
+        slot = min([s for s in harmed if s.job.id != longer.id] or harmed, key=lambda s: s.start)
+        if slot.job.id == longer.id:
+            raise Refused(f"booking {longer.id} cannot be that long, as others have its cards next")
+        raise Refused(
+            f"that would run into {slot.job.user}'s booking {slot.job.id}, "
+            f"which begins at {format_when(slot.start)}"
+        )
+
+
+def _fits(calendar: Calendar, slot: Slot) -> bool:
+    after = _with(calendar, slot)
+    return slot.job.id in _hoped(after).firm and not _harmed(calendar, after)
+
+
+def _with(calendar: Calendar, slot: Slot) -> Calendar:
+    return Calendar([*calendar.slots, slot], calendar.free_at)
+
+
+def _hoped(calendar: Calendar) -> Calendar:
+    """As it would be if all that has no known end ended in time."""
+    times = calendar.free_at.items()
+    return Calendar(calendar.slots, {uuid: 0 if at == inf else at for uuid, at in times})
+
+
+def _harmed(before: Calendar, after: Calendar) -> Sequence[Slot]:
+    """Those that were firm and no longer are, or were possible and no longer are."""
+    lost = before.firm.keys() - after.firm | _hoped(before).firm.keys() - _hoped(after).firm
+    return [slot for slot in before.slots if slot.job.id in lost]
+
+
+def _check_limits(snapshot: Snapshot, draft: Job, start: float, now: float) -> None:
+    limits = snapshot.policy.bookings
+    own = [job for job in snapshot.backlog.bookings.values() if job.user == draft.user]
+    if limits.per_user == 0:
+        raise Refused("this box takes no bookings: leave out --start to wait in the queue")
+    if start < now - _LATE:
+        raise Refused(f"--start {format_when(start)} is in the past")
+    if start > now + limits.horizon:
+        raise OverLimit(
+            f"a booking can begin at most {format_duration(limits.horizon)} from now: "
+            "an admin can raise [bookings] horizon"
+        )
+    if len(own) >= limits.per_user:
+        raise OverLimit(
+            f"you have {count(len(own), 'booking')} ahead, which is the limit: "
+            "release one, or ask an admin to raise [bookings] per_user"
+        )
+    if len(snapshot.backlog.bookings) >= _MOST_BOOKINGS:
+        raise OverLimit(f"this box has {_MOST_BOOKINGS} bookings ahead, which is the limit")
+    _check_size(snapshot, draft)
+
+
+def _check_size(snapshot: Snapshot, booking: Job) -> None:
+    """A booking begins whatever else its owner holds, so the caps are held against it here."""
+    policy, limits = snapshot.policy, snapshot.policy.bookings
+    if limits.max_time is not None and (booking.request.time_limit or 0) > limits.max_time:
+        raise OverLimit(
+            f"a booking can last {format_duration(limits.max_time)} at most: "
+            "an admin can raise [bookings] max_time"
+        )
+    quota = policy.quota(booking.user)
+    booked = (*snapshot.backlog.bookings.values(), *snapshot.active.values())
+    others = [job for job in booked if job.booking is not None and job.id != booking.id]
+    own = [job for job in others if job.user == booking.user]
+    caps = [(cap, "you", own) for cap in (limits.max_gpus, quota.max_gpus) if cap]
+    for group, cap in quota.group_caps:
+        theirs = [job for job in others if (group, cap) in policy.quota(job.user).group_caps]
+        caps.append((cap, f"the group {group}", theirs))
+    for cap, who, jobs in caps:
+        if _most_at_once(Slot.of(booking, 0), [Slot.of(job, 0) for job in jobs]) > cap:
+            raise OverLimit(
+                f"{who} may have {count(cap, 'card')} booked at a time: an admin can raise max_gpus"
+            )
+
+
+def _most_at_once(slot: Slot, others: Sequence[Slot]) -> int:
+    moments = (o.start for o in (slot, *others) if slot.start <= o.start < slot.end)
+    beside = max(sum(o.job.request.gpus for o in others if o.start <= t < o.end) for t in moments)
+    return slot.job.request.gpus + beside

@@ -1,0 +1,65 @@
+"""What the end of some jobs means for those that were submitted --after them."""
+
+from bisect import bisect_left, insort
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from gpud.model.action import Stop, Unblock
+from gpud.model.job import Ending, Job
+from gpud.model.quantities import Ranges
+from gpud.model.reason import Reason
+from gpud.model.state import State
+
+_HOW = {
+    State.FAILED: "failed",
+    State.TIMEOUT: "timed out",
+    State.LOST: "was lost",
+    State.CANCELLED: "was cancelled",
+}
+
+
+def already_broken(before: Iterable[Job]) -> Ending | None:
+    """How a job must end that is submitted after these, if one of them has ended badly."""
+    return next((_broken_by(job.id, job.state) for job in before if job.state in _HOW), None)
+
+
+def _broken_by(job_id: int, state: State) -> Ending:
+    return Ending(
+        State.CANCELLED, Reason("after_failed", f"it came after job {job_id}, which {_HOW[state]}")
+    )
+
+
+def follow(
+    blocked: Mapping[Ranges, Mapping[int, Job]], ended: Iterable[Job], live: Container[int]
+) -> list[Stop | Unblock]:
+    """The actions belong in the transaction that ends those jobs.
+
+    So a job that is no longer live, and has not cancelled those after it, must have succeeded.
+    """
+    states = {job.id: job.state for job in ended}
+    if not states:
+        return []
+    over = sorted(states)
+    failed = [job_id for job_id in over if states[job_id] is not State.SUCCEEDED]
+    actions: list[Stop | Unblock] = []
+    # A job comes after older ones only, so in this order one pass follows a chain to its end.
+    for after in sorted(blocked, key=lambda after: after[-1][1]):
+        if (culprit := _first_in(failed, after)) is not None:
+            for job_id in blocked[after]:
+                actions.append(Stop(job_id, _broken_by(culprit, states[culprit])))
+                states[job_id] = State.CANCELLED
+                insort(failed, job_id)
+        elif _first_in(over, after) is not None and not _any_in(live, after):
+            actions += map(Unblock, blocked[after])
+    return actions
+
+
+def _first_in(ids: Sequence[int], ranges: Ranges) -> int | None:
+    for first, last in ranges:
+        if (place := bisect_left(ids, first)) < len(ids) and ids[place] <= last:
+            return ids[place]
+    return None
+
+
+def _any_in(ids: Container[int], ranges: Ranges) -> bool:
+    """From the top, since the newest job tends to be the last to end."""
+    return any(i in ids for first, last in ranges[::-1] for i in range(last, first - 1, -1))

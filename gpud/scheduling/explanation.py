@@ -1,0 +1,115 @@
+"""Who is ahead of a waiting job, and what would start sooner. All of it is asked of the planner."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+from gpud.model.action import Basis
+from gpud.model.job import Job, Kind
+from gpud.model.options import HIGHEST_PRIORITY, Preemption
+from gpud.model.outlook import Alternative, Estimate, Explanation, Holder, Rival
+from gpud.model.quantities import DAY, HOUR, MINUTE, format_duration
+from gpud.model.snapshot import Snapshot
+from gpud.model.state import State
+from gpud.scheduling import planner, protection
+from gpud.scheduling.forecast import Forecast
+from gpud.scheduling.guesses import Guesses
+from gpud.scheduling.matching import suits
+from gpud.scheduling.ranking import standings
+
+_LIMITS = (3 * DAY, DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR, HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE)
+# A start that is less than this much sooner is not worth a change.
+_SOONER = MINUTE
+_DROPPABLE = {"model": "--model", "gpu_mem": "--gpu-mem", "cpus": "--cpus", "mem": "--mem"}
+
+
+def explain(snapshot: Snapshot, job: Job, now: float) -> Generator[None, None, Explanation]:
+    """Yields after every pass of the planner. The snapshot must not change meanwhile."""
+    forecast = Forecast(snapshot, now)
+    yield from forecast.work(job)
+    alternatives = []
+    if job.state is State.PENDING and not job.blocked and job.booking is None:
+        alternatives = yield from _alternatives(snapshot, job, forecast.start_of(job), now)
+    by_user = {standing.user: standing for standing in standings(snapshot)}
+    rivals: dict[tuple[str, Basis], list[int]] = {}
+    for other, action in forecast.order:
+        if other.id == job.id:
+            break
+        if _competes(other, job) and not (other.preemptible and not job.preemptible):
+            rivals.setdefault((other.user, action.basis), []).append(other.id)
+    guesses = Guesses(snapshot, now)
+    holders = (Holder(it, guesses.end(it)) for it in snapshot.active.values() if _competes(it, job))
+    return Explanation(
+        standing=by_user[job.user],
+        holders=sorted(holders, key=lambda holder: holder.end.at),
+        rivals=[Rival(by_user[user], basis, ids) for (user, basis), ids in rivals.items()],
+        rivals_complete=forecast.reached(job),
+        protected_at=protection.protected_at(snapshot, job) if job.wide else None,
+        alternatives=alternatives,
+    )
+
+
+def _competes(other: Job, job: Job) -> bool:
+    inside = job.parent is not None
+    return (
+        job.request.gpus > 0
+        and other.parent == job.parent
+        and any(suits(grant.device, job.request, reserved=inside) for grant in other.grants)
+    )
+
+
+def _alternatives(
+    snapshot: Snapshot, job: Job, as_it_is: Estimate | None, now: float
+) -> Generator[None, None, list[Alternative]]:
+    """The least change of each kind that starts it now, or failing that the least that helps."""
+    found = []
+    for changes in _changes(job):
+        best = None
+        for words, changed in changes:
+            supposed = _supposing(snapshot, changed, now)
+            yield
+            if job.id in planner.plan(supposed, now).starting:
+                best = Alternative(words, None)
+                break
+            if best is None and changed.request.time_limit == job.request.time_limit:
+                forecast = Forecast(supposed, now)
+                yield from forecast.work(changed)
+                start = forecast.start_of(changed)
+                if start and (as_it_is is None or start.at + _SOONER <= as_it_is.at):
+                    best = Alternative(words, start)
+        found += [best] if best else []
+    return found
+
+
+def _supposing(snapshot: Snapshot, changed: Job, now: float) -> Snapshot:
+    """As if it were submitted afresh like that, which forfeits the time that it has waited."""
+    backlog = snapshot.backlog.copy()
+    backlog.remove(changed.id)
+    backlog.add(replace(changed, queued_at=now))
+    return replace(snapshot, backlog=backlog, unconfirmed=())
+
+
+def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
+    request, options = job.request, job.options
+
+    def asking(**fields: object) -> Job:
+        return replace(job, request=replace(request, **fields))  # type: ignore[arg-type]
+
+    fewer = {request.gpus - 1, *(2**power for power in range(7))}
+    yield [
+        (f"with --gpus {n}", asking(gpus=n))
+        for n in sorted(fewer, reverse=True)
+        if 0 < n < request.gpus
+    ]
+    for name, flag in _DROPPABLE.items():
+        if getattr(request, name):
+            yield [(f"without {flag}", asking(**{name: None}))]
+    if request.cards:
+        yield [("without --card", asking(cards=()))]
+    shorter = (limit for limit in _LIMITS if limit < (request.time_limit or limit + 1))
+    yield [(f"with --time {format_duration(it)}", asking(time_limit=it)) for it in shorter]
+    if job.kind is Kind.JOB and options.priority < HIGHEST_PRIORITY:
+        higher = replace(options, priority=options.priority + 1)
+        yield [(f"with --priority {higher.priority}", replace(job, options=higher))]
+    if job.kind is Kind.JOB and job.parent is None and request.gpus and not job.preemptible:
+        spare = replace(options, preemption=Preemption())
+        yield [("with --preemptible", replace(job, options=spare))]

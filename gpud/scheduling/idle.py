@@ -1,0 +1,61 @@
+"""Cards that are held but do no work: their holder is warned, and then perhaps ended."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from gpud.model.action import Stop, Warn
+from gpud.model.job import Ending, Job, Kind
+from gpud.model.quantities import format_duration
+from gpud.model.reason import Reason
+from gpud.model.snapshot import Snapshot
+from gpud.model.state import State
+
+
+class Verdict(NamedTuple):
+    actions: list[Warn | Stop]
+    idlers: set[int]
+
+
+def review(snapshot: Snapshot, wanted: Collection[str], now: float) -> Verdict:
+    """`wanted` holds the devices that some job is waiting for."""
+    grace, verdict = snapshot.policy.idle.grace, Verdict([], set())
+    # One at a time, longest idle first: the cards of the first may be all that is wanted.
+    may_end = not any(_is_wanted(job, wanted) for job in _holders(snapshot, State.STOPPING))
+    for idle_for, job, rule in sorted(_idlers(snapshot, now), key=lambda found: -found[0]):
+        warned_at = snapshot.warned.get(job.id)
+        if not _is_wanted(job, wanted):
+            # An end needs a fresh warning each time. A mere warning is given once.
+            if warned_at is not None and rule == "warn":
+                verdict.idlers.add(job.id)
+            continue
+        verdict.idlers.add(job.id)
+        if warned_at is None:
+            verdict.actions.append(Warn(job.id, idle_for, grace if rule == "end" else None))
+        elif rule == "end" and now >= warned_at + grace and may_end:
+            text = f"its cards were idle for {format_duration(idle_for)}, and others were waiting"
+            verdict.actions.append(Stop(job.id, Ending(State.CANCELLED, Reason("idle", text))))
+            may_end = False
+    return verdict
+
+
+def _holders(snapshot: Snapshot, state: State) -> Iterator[Job]:
+    jobs = snapshot.active.values()
+    return (j for j in jobs if j.state is state and j.parent is None and j.grants)
+
+
+def _is_wanted(job: Job, wanted: Collection[str]) -> bool:
+    return any(grant.device.uuid in wanted for grant in job.grants)
+
+
+def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
+    policy = snapshot.policy.idle
+    for job in _holders(snapshot, State.RUNNING) if snapshot.idle else ():
+        assert job.attempt is not None
+        inside = [child for child in snapshot.active.values() if child.parent == job.id]
+        ages = (now - it.attempt.started_at for it in (job, *inside) if it.attempt)
+        idle_for = min(*ages, *(snapshot.idle.get(grant.device.uuid, 0) for grant in job.grants))
+        # Ending a reservation would end the batch jobs inside it.
+        batch = any(it.kind is Kind.JOB for it in (job, *inside))
+        rule = policy.batch if batch else policy.interactive
+        if idle_for >= policy.after and rule != "ignore" and not job.preemptible:
+            yield idle_for, job, rule

@@ -1,0 +1,109 @@
+"""The planner, run forward in imagined time. Forecasts and replays are both made with it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+from gpud.model import lifecycle
+from gpud.model.action import Action, Close, Start, Stop, Unblock
+from gpud.model.job import Attempt, Job, Kind
+from gpud.model.outcome import Outcome
+from gpud.model.snapshot import Snapshot
+from gpud.model.usage import decay, decayed_length
+from gpud.scheduling import chains, planner
+
+
+class Started(NamedTuple):
+    job: Job
+    action: Start
+
+
+class Simulation:
+    """`end_of` says when a job that holds cards will end. The planner is not told."""
+
+    def __init__(self, snapshot: Snapshot, now: float, end_of: Callable[[Job], float]) -> None:
+        self.now = now
+        self._end_of = end_of
+        self._active = dict(snapshot.active)
+        self._usage = dict(snapshot.usage)
+        self._live = {*snapshot.active, *snapshot.backlog.jobs}
+        self.snapshot = replace(
+            snapshot,
+            active=self._active,
+            backlog=snapshot.backlog.copy(),
+            history=snapshot.history.copy(),
+            usage=self._usage,
+            unconfirmed=(),
+            stalled={},
+            idle={},
+        )
+        self._ends = {
+            job.id: end_of(job) for job in self._active.values() if job.kind is not Kind.RESERVATION
+        }
+        self._deadline = inf
+
+    @property
+    def next_event(self) -> float:
+        return min(min(self._ends.values(), default=inf), self._deadline)
+
+    def submit(self, job: Job) -> None:
+        self.snapshot.backlog.add(job)
+        self._live.add(job.id)
+
+    def advance(self, to: float) -> list[Job]:
+        """Go no further than the next event. Returns the jobs that end then."""
+        half_life, passed = self.snapshot.policy.half_life, max(to - self.now, 0)
+        kept, added = decay(passed, half_life), decayed_length(passed, half_life)
+        self._usage.update({user: used * kept for user, used in self._usage.items()})
+        for job in self._active.values():
+            self._usage[job.user] = self._usage.get(job.user, 0.0) + job.charge * added
+        self.now += passed
+        return [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
+
+    def plan(self) -> list[Started]:
+        plan = planner.plan(self.snapshot, self.now)
+        self._deadline = plan.next_deadline or inf
+        return self._apply(plan.actions)
+
+    def _apply(self, actions: Iterable[Action]) -> list[Started]:
+        backlog, started = self.snapshot.backlog, []
+        for action in actions:
+            match action:
+                case Start(job_id, grants):
+                    attempt = Attempt("", "", self.now, grants)
+                    job = self._active[job_id] = lifecycle.start(backlog.remove(job_id), attempt)
+                    self.snapshot.history.note_start(job)
+                    if job.kind is not Kind.RESERVATION:
+                        self._ends[job_id] = self._end_of(job)
+                    elif job.deadline is not None:
+                        self._deadline = min(self._deadline, job.deadline)
+                    started.append(Started(job, action))
+                case Stop(job_id, ending) if job_id in self._active:
+                    job = lifecycle.stop(self._active[job_id], ending, self.now)
+                    self._active[job_id], self._deadline = job, self.now
+                    if job_id in self._ends:
+                        self._ends[job_id] = min(self._ends[job_id], self._end_of(job))
+                case Stop(job_id, ending) if job_id in backlog.jobs:
+                    self._deadline = self.now
+                    self._follow(lifecycle.stop(backlog.remove(job_id), ending, self.now))
+                case Unblock(job_id):
+                    backlog.add(lifecycle.unblock(backlog.remove(job_id), self.now))
+                case Close(job_id):
+                    self._ends[job_id] = self.now
+        return started
+
+    def _finish(self, job_id: int) -> Job:
+        del self._ends[job_id]
+        job = self._active.pop(job_id)
+        job = lifecycle.finish(job, Outcome(self.now, 0, cause="stop" if job.ending else None))
+        if job.state.final:
+            self._follow(job)
+        else:
+            self.snapshot.backlog.add(job)
+        return job
+
+    def _follow(self, ended: Job) -> None:
+        self._live.discard(ended.id)
+        if not ended.blocked:
+            self._apply(chains.follow(self.snapshot.backlog.blocked, [ended], self._live))

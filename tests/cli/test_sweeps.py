@@ -1,0 +1,117 @@
+import json
+import sqlite3
+from contextlib import closing
+
+from gpud.model.sweep import Spread
+from tests.harness.box import gated
+from tests.harness.waiting import until
+
+
+def rows(lab, *arguments):
+    return [
+        " ".join(line.split())
+        for line in lab.gpud("queue", *arguments, env={"COLUMNS": "200"}).stdout.splitlines()[1:]
+    ]
+
+
+def test_a_grid_fills_in_its_names_wherever_they_were_typed_and_nowhere_else(lab):
+    sweep = (
+        "--grid",
+        "lr=0.1,0.01",
+        "--grid",
+        "seed=1,2",
+        "--name",
+        "lr{lr}",
+        "--output",
+        "{seed}.log",
+    )
+    line = 'echo "$GPUD_TASK $SEED $INHERITED $0 $1"'
+    command = ("SEED={seed}", "sh", "-c", line, "--lr={lr}", "{other}")
+    assert lab.gpud("submit", *sweep, *command, env={"INHERITED": "{lr}"}).stdout == "1-4\n"
+    lab.gpud("wait", "1-4")
+    assert sorted((lab.work / "2.log").read_text().splitlines()) == [
+        "1 2 {lr} --lr=0.1 {other}",
+        "3 2 {lr} --lr=0.01 {other}",
+    ]
+    assert (lab.show(4)["name"], lab.show(4)["task"]["values"]) == (
+        "lr0.01",
+        {"lr": "0.01", "seed": "2"},
+    )
+
+
+def test_a_capped_array_is_one_row_and_keeps_one_spool_file_to_its_end(lab):
+    lab.gpud("submit", "--array", "5-7", "--at-once", "1", "-c", gated("t{task}"))
+    lab.pid_of("t5")
+    (row,) = rows(lab)
+    assert row.startswith("1-3 ")
+    assert row.endswith("1 running, 2 pending: its sweep runs 1 job at a time")
+    assert len(rows(lab, "--expand")) == 3
+    lab.kill()
+    lab.start()
+    for task in (5, 6, 7):
+        lab.pid_of(f"t{task}")
+        assert (len(list(lab.state.glob("spool/*"))), lab.client.status()["running"]) == (1, 1)
+        lab.let_go(f"t{task}")
+    lab.gpud("wait", "1-3")
+    until(lambda: not list(lab.state.glob("spool/*")))
+
+
+def test_ten_thousand_jobs_are_queued_once_and_all_have_an_estimate(lab):
+    def submit():
+        sweep = Spread(tuple(range(10_000)))
+        return lab.client.submit(
+            ["sleep", "999"], sweep=sweep, key="k" * 8, cwd=lab.work, env=lab.env
+        )
+
+    assert submit()["sweep"] == submit()["sweep"] == {"first": 1, "last": 10_000, "at_once": None}
+    lab.kill()
+    with closing(sqlite3.connect(lab.state / "gpud.db")) as db:
+        assert db.execute("SELECT count(*), count(DISTINCT spool) FROM jobs").fetchone() == (
+            10_000,
+            1,
+        )
+    lab.start()
+    starts = [job["estimated_start"] for job in lab.client.queue(states=["pending"])]
+    assert (len(starts), starts) == (9998, sorted(starts))
+    assert (
+        "would pass the limit of 20,000"
+        in lab.gpud("submit", "--array", "0-10002", "true", status=1).stderr
+    )
+
+
+def test_mistakes_in_a_sweep_are_caught_before_anything_is_queued(lab):
+    for status, message, *arguments in (
+        (2, "would not take 'a;b' as plain text", "--grid", "x=a;b", "-c", "echo {x}"),
+        (1, "'b' does not exist", "--grid", "x=.,b", "--output", "{x}/log", "true"),
+        (1, "no program 'nope'", "--grid", "x=true,nope", "{x}"),
+        (1, "would pass 64M", "--array", "0-999", "true", "x" * 100_000),
+        (0, "has no {lr}", "--dry-run", "--grid", "lr=1,2", "echo", "{rl}"),
+    ):
+        assert message in lab.gpud("submit", *arguments, status=status).stderr
+    assert lab.client.queue(states=["all"]) == []
+
+
+def test_held_jobs_wait_through_a_restart_until_they_are_let_go(lab):
+    lab.hold("first", gpus=2)
+    lab.submit(sweep=Spread((0, 1)))
+    assert lab.gpud("hold", "1-3").stderr == "Held: 2-3. Not waiting, so left alone: 1.\n"
+    lab.kill()
+    lab.start()
+    lab.let_go("first")
+    lab.finished(1)
+    assert [(j["state"], j["estimated_start"]) for j in lab.client.queue()] == [("held", None)] * 2
+    assert lab.metric("gpud_jobs", state="held") == 2
+    assert [job["id"] for job in json.loads(lab.gpud("unhold", "--all", "--json").stdout)] == [2, 3]
+    lab.gpud("wait", "2-3")
+
+
+def test_only_an_admin_undoes_an_admins_hold(box, people):
+    box.start().client.drain()
+    box.gpud("submit", "--grid", "secret=x", "true", "{secret}", user=people.a)
+    assert "belongs to" in box.gpud("hold", "1", user=people.b, status=1).stderr
+    seen = json.loads(box.gpud("show", "1", "--json", user=people.b).stdout)
+    assert (seen["task"]["values"], seen["cwd"]) == (None, None)
+    box.client.hold([1])
+    assert "only an admin" in box.gpud("unhold", "1", user=people.a, status=1).stderr
+    box.client.cancel([1])
+    assert "only they can" in box.gpud("rerun", "1", status=1).stderr

@@ -1,0 +1,67 @@
+import json
+import re
+import signal
+
+from gpud.cli.words import moment
+from gpud.model.request import Request
+from tests.harness.waiting import until
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def test_submit_and_a_dry_run_give_the_reason_and_the_start(lab):
+    assert "It would start now" in lab.gpud("submit", "--dry-run", "true").stderr
+    first = lab.hold("a", gpus=2, time_limit=7200)
+    rehearsal = lab.gpud("submit", "--dry-run", "true")
+    assert (rehearsal.stdout, first, len(lab.client.queue())) == ("", 1, 1)
+    for said in (rehearsal.stderr, lab.gpud("submit", "--gpus", "2", "--name", "x", "true").stderr):
+        assert re.search(r"waiting for \d cards?\. It should start in 2h \([\w :]+\)\.", said)
+    assert re.search(r"in about 3h \([\w :]+, a guess\)", lab.gpud("submit", "true").stderr)
+    assert re.search(r"pending +\(1\) +\S+ +~3h", lab.gpud("queue").stdout)
+
+
+def test_run_times_are_learned_and_remembered_across_a_restart(lab):
+    lab.finished(lab.submit("true", gpus=2))
+    lab.stop()
+    lab.start().hold("a", gpus=2, time_limit=7200)
+    quick, behind = lab.submit("true", gpus=2), lab.submit("true", gpus=2)
+    assert lab.show(behind)["estimate_is_guess"]
+    gap = moment(lab.show(behind)["estimated_start"]) - moment(lab.show(quick)["estimated_start"])
+    assert 0 < gap < 600
+
+
+def test_why_says_who_is_ahead_and_what_would_start_now(box, people):
+    box.start().gpud("submit", "--time", "5h", "sleep", "999", user=people.a)
+    box.gpud("submit", "--gpus", "2", "true", user=people.a)
+    box.gpud("submit", "--gpus", "2", "true", user=people.b)
+    text = box.gpud("why", "2", user=people.b).stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert f"{people.a.pw_name}'s job 1 (sleep) ends in 5h" in flat(text)
+    assert f"{people.b.pw_name}, job 3: a lighter user" in flat(text)
+    assert "with --gpus 1, now" in text
+    assert box.client.submit(["true"], Request(), dry_run=True)["reason"] is None
+    assert json.loads(box.gpud("why", "1", "--json").stdout)["explanation"] is None
+
+
+def test_a_wide_job_starts_though_small_ones_keep_coming(box, people):
+    box.start().gpud("submit", "--array", "0-1999", "sleep", "0.{task}1", user=people.a)
+    wide = int(box.gpud("submit", "--gpus", "2", "true", user=people.b).stdout)
+    assert box.finished(wide)["state"] == "succeeded"
+    assert box.client.status()["waiting"][people.a.pw_name] > 1000
+    box.gpud("cancel", "--all", user=people.a)
+
+
+def test_a_groups_policy_reaches_its_members_at_a_reload(box, people):
+    box.start()
+    for user in (people.a, people.b):
+        box.gpud("submit", "--card", "0" if user is people.a else "1", "sleep", "999", user=user)
+    box.gpud("submit", "true", user=people.a)
+    box.configure(**{f"groups.{people.group}": {"max_gpus": 1, "weight": 3, "max_time": '"2h"'}})
+    box.process.send_signal(signal.SIGHUP)
+    until(lambda: box.show(3)["reason_code"] == "group_cap")
+    weights = {row["user"]: row["weight"] for row in box.client.fairshare()}
+    assert weights == {people.a.pw_name: 3, people.b.pw_name: 1}
+    assert "this box's limit of 2h" in box.gpud("submit", "true", user=people.a).stderr
+    assert "limit of" not in box.gpud("submit", "true", user=people.b).stderr

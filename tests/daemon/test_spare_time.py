@@ -1,0 +1,65 @@
+import sys
+
+import pytest
+
+from gpud.model.options import Options, Preemption
+from tests.harness.waiting import is_alive, read_line, until
+
+TRAINING = """
+import os, signal, sys, time
+def checkpoint(number, frame):
+    print("checkpoint on", signal.Signals(number).name)
+    open("saving", "w").write("yes\\n")
+    while not os.path.exists("saved"):
+        time.sleep(0.02)
+    sys.exit(0)
+for number in (signal.SIGUSR1, signal.SIGTERM):
+    signal.signal(number, checkpoint)
+print("start", os.environ["GPUD_RESTARTS"])
+if not os.path.exists("saved"):
+    open("ready", "w").write("yes\\n")
+    time.sleep(999)
+"""
+
+
+def train(lab, *flags):
+    (lab.work / "train.py").write_text(TRAINING)
+    line = f"{sys.executable} train.py | tee copy; echo wrapper done"
+    lab.gpud("submit", "--gpus", "2", "--preemptible", *flags, "bash", "-c", line)
+    read_line(lab.work / "ready")
+    other = lab.submit()
+    read_line(lab.work / "saving")
+    return other
+
+
+@pytest.mark.parametrize(("flags", "name"), [((), "SIGTERM"), (("--signal", "usr1"), "SIGUSR1")])
+def test_python_under_a_bash_wrapper_checkpoints_and_is_run_again(lab, flags, name):
+    other = train(lab, *flags)
+    assert (lab.state_of(1), lab.show(other)["reason_code"]) == ("stopping", "displacing")
+    assert lab.client.fairshare()[0]["cards_held"] == 0.5
+    lab.kill()
+    lab.start()
+    (lab.work / "saved").touch()
+    assert [line for line in lab.output(1).splitlines() if line] == [
+        *("start 0", f"checkpoint on {name}", "wrapper done"),
+        "gpud: job 1, attempt 2. The last: displaced by job 2.",
+        *("start 1", "wrapper done"),
+    ]
+    assert lab.finished(other)["finished_at"] <= lab.show(1)["started_at"]
+
+
+def test_a_cancel_during_the_grace_period_is_final(lab):
+    other = train(lab)
+    lab.client.cancel([1])
+    (lab.work / "saved").touch()
+    assert (lab.finished(other)["state"], lab.finished(1)["state"]) == ("succeeded", "cancelled")
+
+
+@pytest.mark.parametrize(("trap", "grace"), [("trap : USR1", 0.2), (":", 300)])
+def test_one_that_does_not_leave_or_does_not_listen_is_stopped(lab, trap, grace):
+    options = Options(preemption=Preemption("USR1", grace))
+    lab.submit(f"{trap}; echo $$ > a.pid; while :; do sleep 0.1; done", gpus=2, options=options)
+    pid = lab.pid_of("a")
+    lab.started(lab.hold("b"))
+    until(lambda: not is_alive(pid))
+    assert (lab.show(1)["reason_code"], lab.show(1)["restarts"]) == ("no_spare_cards", 1)

@@ -1,0 +1,127 @@
+import random
+
+import pytest
+
+from gpud.model import lifecycle
+from gpud.model.card import Drain
+from gpud.model.outlook import Estimate
+from gpud.model.quantities import DAY, HOUR
+from gpud.model.sweep import Sweep
+from gpud.scheduling import planner
+from gpud.scheduling.explanation import explain
+from gpud.scheduling.forecast import Forecast
+from gpud.scheduling.simulation import Simulation
+from tests.harness import build
+from tests.harness.build import card, cards, job, occupied, past, running, snapshot
+
+BOX = cards(2)
+
+
+def start_of(waiting, box, *others, now=0, **fields):
+    return Forecast(snapshot(box, waiting, *others, **fields), now).start_of(waiting)
+
+
+def explained(waiting, box, *others, **fields):
+    steps = explain(snapshot(box, waiting, *others, **fields), waiting, 0)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            return done.value
+
+
+@pytest.mark.parametrize(
+    ("others", "now", "estimate"),
+    [
+        ([running(job(1, time_limit=500), card(0))], 0, Estimate(500, guessed=False)),
+        ([running(build.reservation(1), card(0))], 0, Estimate(HOUR, guessed=False)),
+        ([running(job(1), card(0)), past(700)], 0, Estimate(700, guessed=True)),
+        ([running(job(1), card(0))], 0, Estimate(HOUR, guessed=True)),
+        ([running(job(1), card(0))], DAY, Estimate(2 * DAY, guessed=True)),
+        ([running(build.spare(1), card(0))], 0, Estimate(30, guessed=False)),
+        ([build.booking(1, DAY, [card(0)])], 0, Estimate(DAY + HOUR, guessed=False)),
+    ],
+)
+def test_an_estimate_is_marked_when_it_rests_on_a_guess(others, now, estimate):
+    assert start_of(job(9, "b"), [card(0)], *others, now=now) == estimate
+
+
+def test_outside_use_is_guessed_at_but_what_waits_for_a_person_is_not():
+    assert start_of(job(1), [occupied(card(0))]) == Estimate(HOUR, guessed=True)
+    assert start_of(job(1), [card(0, drain=Drain("root"))]) is None
+    assert start_of(lifecycle.hold(job(1), "a"), BOX) is None
+
+
+@pytest.mark.parametrize("length", [3, 1500])
+def test_a_chain_is_followed_to_its_end(length):
+    links = [
+        job(i, after=((i - 1, i - 1),), blocked=True, time_limit=10) for i in range(2, length + 1)
+    ]
+    assert start_of(links[-1], BOX, job(1, time_limit=10), *links[:-1]).at == 10 * (length - 1)
+
+
+def random_queue(seed, size):
+    chance = random.Random(seed)
+    shapes = {user: (chance.choice([1, 1, 2, 4]), chance.randint(1, 9) * 600) for user in "abc"}
+    users = (chance.choice("abc") for _ in range(size))
+    jobs = [job(i, u, gpus=shapes[u][0], time_limit=shapes[u][1]) for i, u in enumerate(users, 1)]
+    return snapshot(cards(4), *jobs, usage={"a": 5 * HOUR}), jobs
+
+
+def true_starts(box):
+    world, found = Simulation(box, 0, lambda it: it.deadline), {}
+    while world.snapshot.backlog.jobs:
+        found |= {it.id: world.now for it, _ in world.plan()}
+        world.advance(world.next_event)
+    return found
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_estimates_are_exact_near_the_front_and_close_far_behind(seed):
+    box, jobs = random_queue(seed, 600)
+    forecast, truth = Forecast(box, 0), true_starts(box)
+    estimates = {it.id: forecast.start_of(it) for it in jobs}
+    assert {it.guessed for it in estimates.values()} == {True, False}
+    for job_id, (at, guessed) in ((i, (it.at, it.guessed)) for i, it in estimates.items()):
+        assert at == (pytest.approx(truth[job_id], rel=0.35) if guessed else truth[job_id])
+
+
+def test_the_work_of_a_forecast_does_not_grow_with_the_queue(monkeypatch):
+    passes = []
+    monkeypatch.setattr(
+        planner, "plan", lambda *it, plan=planner.plan: passes.append(1) or plan(*it)
+    )
+    jobs = [job(i, sweep=Sweep(0, 9999, at_once=1), time_limit=60) for i in range(10_000)]
+    assert start_of(jobs[-1], BOX, *jobs[:-1]).at == pytest.approx(600_000, rel=0.01)
+    assert len(passes) < 200
+
+
+def test_an_explanation_names_those_ahead_and_the_rule_that_puts_them_there():
+    jobs = (running(job(1, "c", time_limit=60), card(0)), job(2), job(4, "b"), job(5, "c"))
+    found = explained(job(3), [card(0)], *jobs, usage={"a": DAY, "c": 9 * DAY})
+    assert [(it.standing.user, it.basis, it.job_ids) for it in found.rivals] == [
+        ("b", "turn", [4]),
+        ("a", "turn", [2]),
+    ]
+    assert [(it.job.id, it.end.at) for it in found.holders] == [(1, 60)]
+    assert [(it.change, it.start.at) for it in found.alternatives] == [
+        ("with --priority 1", 60 + HOUR)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "others", "at_once"),
+    [
+        (job(9, gpus=4), [running(job(1, "b"), *cards(2))], ["with --gpus 2"]),
+        (job(9, cards=(0,)), [running(job(1, "b"), card(0))], ["without --card"]),
+        (job(9, cpus=9), [running(job(1, "b", gpus=0, cpus=9))], ["without --cpus"]),
+        (
+            job(9),
+            [build.booking(1, 4 * HOUR, cards(4), gpus=4)],
+            ["with --time 3h", "with --preemptible"],
+        ),
+    ],
+)
+def test_it_gives_the_least_change_that_would_start_the_job_now(waiting, others, at_once):
+    found = explained(waiting, cards(4), *others).alternatives
+    assert [it.change for it in found if it.start is None] == at_once
