@@ -16,6 +16,7 @@ from pathlib import Path
 
 from gpud.client import Client
 from gpud.model.errors import Unreachable
+from gpud.model.sweep import Spread
 
 GPUD = str(Path(sys.executable).with_name("gpud"))
 ROUNDS = 50
@@ -41,8 +42,12 @@ def measure(client: Client, waiting: int) -> None:
     client.drain()
     jobs = [client.submit(["bash", "-c", JOB], output="log")["id"] for _ in range(ROUNDS + 1)]
     client.submit(["sleep", "inf"], output="log")
-    for _ in range(waiting):
-        client.submit(["true"], output="log")
+    if waiting:
+        start = time.perf_counter()
+        client.submit(["true"], output="log", sweep=Spread(tuple(range(waiting))))
+        print(
+            f"{f'a sweep of {waiting:,}':<28} once   {(time.perf_counter() - start) * 1000:6.1f} ms"
+        )
     client.undrain()
     client.wait(jobs[-1])
     times = [float(line.replace(",", ".")) for line in Path("times").read_text().split()]

@@ -1,0 +1,84 @@
+"""The time of a planning pass, and of a forecast, with 10,000 jobs waiting from 30 users.
+
+    python benchmarks/planning.py
+
+Eight cards, one of them free. Each user has a history, and jobs of 1, 2, 4 and 8 cards, with and
+without a time limit. Some have waited long enough to be protected, and five bookings lie ahead.
+"""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpud.config import Config
+from gpud.config.policy import policy_of
+from gpud.model import lifecycle
+from gpud.model.backlog import Backlog
+from gpud.model.card import Card, Readings
+from gpud.model.grant import Grant
+from gpud.model.history import History
+from gpud.model.job import Attempt, Booking, Job, Kind
+from gpud.model.outcome import Outcome
+from gpud.model.quantities import DAY, GIB, HOUR
+from gpud.model.request import Request
+from gpud.model.snapshot import Box, Snapshot
+from gpud.scheduling.forecast import Forecast
+from gpud.scheduling.planner import plan
+
+NOW = 10 * DAY
+USERS = [f"user{n}" for n in range(30)]
+CARDS = [Card(f"GPU-{i}", i, "RTX 3090", 24 * GIB, readings=Readings()) for i in range(8)]
+chance = random.Random(1)
+
+
+def job(job_id: int, gpus: int, limit: float | None) -> Job:
+    at, request = NOW - 4 * DAY + 30 * job_id, Request(gpus=gpus, time_limit=limit)
+    return Job(job_id, Kind.JOB, chance.choice(USERS), 0, "train.py", request, at, "", queued_at=at)
+
+
+def any_job(job_id: int) -> Job:
+    return job(job_id, chance.choice([1, 1, 1, 2, 4, 8]), chance.choice([None, None, 2 * HOUR]))
+
+
+def started(it: Job, card: Card, at: float) -> Job:
+    return lifecycle.start(it, Attempt("token", "", at, (Grant(card.devices[0], 0),)))
+
+
+def crowded_box(bookings: int) -> Snapshot:
+    active = {i: started(job(i, 1, None), CARDS[i], NOW - HOUR) for i in range(7)}
+    ends = (Outcome(chance.expovariate(1 / HOUR), exit_code=0) for _ in range(3000))
+    history = History(lifecycle.finish(started(any_job(0), CARDS[0], 0), end) for end in ends)
+    pool = tuple(card.uuid for card in CARDS)
+    booked = (
+        replace(job(10 + n, 1, HOUR), kind=Kind.RESERVATION, booking=Booking(NOW + n * DAY, pool))
+        for n in range(1, bookings + 1)
+    )
+    backlog = Backlog([*booked, *map(any_job, range(100, 10_100))])
+    usage = {user: chance.uniform(0, 9 * DAY) for user in USERS}
+    return Snapshot(policy_of(Config()), Box(64, GIB), CARDS, active, backlog, history, usage)
+
+
+def report(label: str, work: Callable[[], object], rounds: int) -> None:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return (time.perf_counter() - start) * 1000
+
+    times = [once() for _ in range(rounds)]
+    median, p95 = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+    print(f"{label:<32} median {median:6.1f} ms   p95 {p95:6.1f} ms")
+
+
+def main() -> None:
+    box, unbooked = crowded_box(5), crowded_box(0)
+    jobs = list(box.backlog.jobs.values())
+    report("a pass", lambda: plan(box, NOW), 200)
+    report("a pass, with no bookings", lambda: plan(unbooked, NOW), 200)
+    report("the last job's estimate", lambda: Forecast(box, NOW).start_of(jobs[-1]), 20)
+    report("every job's estimate", lambda: list(map(Forecast(box, NOW).start_of, jobs)), 20)
+
+
+if __name__ == "__main__":
+    main()
