@@ -2,6 +2,7 @@
 
 import csv
 import getpass
+import re
 import shutil
 import subprocess
 import sys
@@ -119,3 +120,44 @@ def test_a_bug_in_a_kernel_fails_the_job_and_not_the_card(real, index):
     job = python(real, index, script)
     assert "device-side assert" in real.output(job)
     assert real.finished(real.submit(cards=(index,)))["state"] == "succeeded"
+
+
+@needs_torch
+def test_a_notebook_is_left_alone_while_it_works_in_bursts_and_ended_once_it_stops(box):
+    box.cards = None
+    box.configure(gpus={"poll_interval": '"1s"'}, idle={"after": '"6s"'})
+    index = max(c["index"] for c in box.start().client.status()["cards"] if c["state"] == "free")
+    script = "import time, torch; x = torch.randn(4096, 4096, device='cuda')\n"
+    script += "for _ in range(10): [(x @ x).sum().item() for _ in range(30)]; time.sleep(2)\n"
+    script += "open('resting', 'w'); time.sleep(600)"
+    box.spawn(*box.command, "run", "--card", str(index), sys.executable, "-c", script)
+    until(lambda: box.card(index)["processes"], timeout=120)
+    waiting = box.submit(cards=(index,))
+    until(lambda: (box.work / "resting").exists() or box.client.notices(), timeout=120)
+    assert box.client.notices() == []
+    assert (box.finished(1)["reason_code"], box.finished(waiting)["state"]) == ("idle", "succeeded")
+
+
+CHECKPOINTING = """
+import os, signal, sys, torch
+asked = []
+signal.signal(signal.SIGUSR1, lambda *_: asked.append(True))
+step = torch.load("step") if os.path.exists("step") else torch.zeros((), device="cuda")
+batches = torch.utils.data.DataLoader(range(10**6), num_workers=2)
+for batch in batches:
+    print("at", int(step.add_(1)), file=open("progress", "w"))
+    if asked or os.environ["GPUD_RESTARTS"] == "1":
+        torch.save(step, "step")
+        sys.exit(print("saved", int(step)))
+"""
+
+
+@needs_torch
+def test_a_displaced_training_checkpoints_and_resumes(real, index):
+    (real.work / "train.py").write_text(CHECKPOINTING)
+    flags = ("--card", str(index), "--preemptible", "--signal", "USR1")
+    real.gpud("submit", *flags, "-c", f"{sys.executable} train.py | cat")
+    until(lambda: (real.work / "progress").exists(), timeout=120)
+    assert real.finished(real.submit(cards=(index,)))["state"] == "succeeded"
+    first, second = (int(step) for step in re.findall(r"saved (\d+)", real.output(1)))
+    assert second == first + 1
