@@ -15,7 +15,7 @@ import os
 import socket
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -81,9 +81,10 @@ class Client:
         if isinstance(command, str | bytes):
             raise BadInput('the command is a list of words, like ["python", "train.py"]')
         context = _context(cwd, env)
+        folder = context["cwd"].replace("%", "%%")
         if sweep is not None:
             grid = {n: tuple(to_wire(str(v)) for v in values) for n, values in sweep.grid.items()}
-            sweep = Spread(tuple(sweep.array), grid, sweep.at_once)
+            sweep = replace(sweep, array=tuple(sweep.array), grid=grid)
         return self._submit(
             dry_run,
             key=key or new_key(),
@@ -92,7 +93,7 @@ class Client:
             command=[to_wire(word) for word in command],
             context=context,
             name=name,
-            output=None if output is None else os.path.join(context["cwd"], to_wire(output)),
+            output=None if output is None else os.path.join(folder, to_wire(output)),
             parent=reservation,
             options=asdict(options or Options()),
             sweep=sweep and asdict(sweep),

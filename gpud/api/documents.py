@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -34,8 +35,7 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "request": _request(it),
         "reservation": it.parent,
         "booked_start": _time(it.booking.start if it.booking else None),
-        "sweep": it.sweep
-        and {"first": it.sweep.first, "last": it.sweep.last, "at_once": it.sweep.at_once},
+        "sweep": it.sweep and asdict(it.sweep),
         "task": it.task
         and {"index": it.task.index, "values": dict(it.task.values) if private else None},
         "priority": it.options.priority,
@@ -45,6 +45,8 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "restart_reason": it.setback and it.setback.text,
         "preemptible": preemption and {"signal": preemption.signal, "grace": preemption.grace},
         "gpus": [_gpu(grant.device) for grant in it.grants],
+        "gpus_used": it.cards_used,
+        "port": it.attempt.port if it.attempt and it.state.active and private else None,
         "exit_code": it.exit_code,
         "signal": it.signal,
         "reason": reason and reason.text,

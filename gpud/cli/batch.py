@@ -8,6 +8,7 @@ import typer
 from gpud.cli import console
 from gpud.cli.invocation import Invocation
 from gpud.cli.options import option, parsed
+from gpud.cli.textfile import command_lines
 from gpud.model.errors import BadInput
 from gpud.model.options import Options, Preemption
 from gpud.model.quantities import parse_duration, parse_ids, to_ranges
@@ -23,6 +24,13 @@ Grid = Annotated[
 ]
 AtOnce = Annotated[
     int | None, option("--at-once", metavar="N", help="Run at most N jobs of the sweep together.")
+]
+Source = Annotated[
+    str | None, option("--from", metavar="FILE", help="A job for each line of it. - is stdin.")
+]
+FailFast = Annotated[
+    int | None,
+    option("--fail-fast", metavar="N", help="Hold the rest of a sweep after N failures."),
 ]
 After = Annotated[
     list[str] | None, option("--after", metavar="ID", help="Run only when these have succeeded.")
@@ -43,10 +51,18 @@ Grace = Annotated[
 ]
 
 
-def spread(array: str | None, grid: list[str] | None, at_once: int | None) -> Spread | None:
-    if array is None and not grid and at_once is None:
+def spread(
+    array: str | None,
+    grid: list[str] | None,
+    source: str | None,
+    at_once: int | None,
+    fail_fast: int | None,
+) -> Spread | None:
+    if not grid and all(it is None for it in (array, source, at_once, fail_fast)):
         return None
-    return Spread(parsed("--array", parse_array, array) or (), parse_grid(grid or []), at_once)
+    indices = parsed("--array", parse_array, array) or ()
+    lines = () if source is None else command_lines(source)
+    return Spread(indices, parse_grid(grid or []), at_once, fail_fast, lines)
 
 
 def preemption(preemptible: bool, signal: str | None, grace: str | None) -> Preemption | None:
@@ -71,7 +87,11 @@ def options(
 
 def point_out_unused(sweep: Spread | None, program: Invocation) -> None:
     """A name that is misspelt in one place would otherwise give many copies of one job."""
-    values = (os.fsdecode(program.env[name.encode()]) for name in program.variables)
+    values = (
+        os.fsdecode(program.env[name.encode()])
+        for name in program.variables
+        if not name.startswith("GPUD_")
+    )
     used = {name for text in (*program.command, *values) for name in placeholders(text)}
     for name in sweep.grid if sweep else ():
         if name not in used:

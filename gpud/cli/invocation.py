@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpud.cli import console
+from gpud.cli import console, pitfalls, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
 from gpud.model.sweep import Spread, placeholders
+from gpud.model.text import from_wire
 
 _ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
 _SHELL_WORDS = ("cd", "source", ".", "export", "for", "if", "while")
@@ -29,9 +30,16 @@ class Invocation(NamedTuple):
     variables: tuple[str, ...]
     """The names that were set before the command."""
 
+    def with_variables(self, more: Mapping[str, str]) -> "Invocation":
+        env = self.env | {name.encode(): from_wire(value) for name, value in more.items()}
+        return Invocation(self.command, env, tuple(dict.fromkeys([*self.variables, *more])))
+
 
 def prepare(
-    words: list[str] | None, shell_line: str | None, sweep: Spread | None = None
+    words: list[str] | None,
+    shell_line: str | None,
+    sweep: Spread | None = None,
+    script: scripts.Script | None = None,
 ) -> Invocation:
     command, env, typed = list(words or ()), environment(), []
     while command and re.match(_ASSIGNMENT, command[0]):
@@ -41,6 +49,12 @@ def prepare(
             console.say("gpud sets CUDA_VISIBLE_DEVICES itself: to choose a card, use --card.")
         else:
             typed.append(name.decode())
+    if script is not None:
+        command = script.command(command[1:])
+    if sweep is not None and sweep.lines:
+        if command or shell_line is not None:
+            raise BadInput("--from gives the commands: give no other")
+        command = [_shell(env), "-c"]
     if shell_line is not None:
         if command:
             raise BadInput("-c takes the whole line as one argument: put it in quotes")
@@ -54,7 +68,13 @@ def prepare(
     _check_directory()
     for program in _variants(command[0], sweep):
         _check_program([program, *command[1:]], os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
+    pitfalls.point_out_own_choice_of_cards(command, sweep.lines if sweep else ())
     return Invocation(command, env, tuple(dict.fromkeys(typed)))
+
+
+def script_in(words: list[str] | None) -> scripts.Script | None:
+    program = next((word for word in words or () if not re.match(_ASSIGNMENT, word)), None)
+    return None if program is None else scripts.find(program)
 
 
 def check_output(template: str, sweep: Spread | None) -> None:

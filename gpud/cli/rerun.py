@@ -1,10 +1,16 @@
+import os
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from gpud.cli import console, invocation, options, receipt
-from gpud.model.errors import BadInput
+from gpud.cli import console, invocation, options, receipt, scripts
+from gpud.client import Client
+from gpud.model.errors import BadInput, Refused
 from gpud.model.quantities import parse_ids
+from gpud.model.text import from_wire
+
+_FEW = 200
 
 
 def rerun(
@@ -25,5 +31,24 @@ def rerun(
     if not (wanted := parse_ids(ids or ())):
         raise BadInput("name the jobs to run again, as in `gpud rerun 12`")
     client = console.connect()
-    receipt.queued(client.rerun(wanted, failed=failed, env=invocation.environment()))
+    env = invocation.environment()
+    env |= {name.encode(): from_wire(value) for name, value in _script_variables(client, wanted)}
+    receipt.queued(client.rerun(wanted, failed=failed, env=env))
     console.note_simulation(client)
+
+
+def _script_variables(client: Client, ids: list[int]) -> Iterator[tuple[str, str]]:
+    """A script is copied afresh, as it is now. One job of a large sweep stands for the rest."""
+    done = -1
+    for job_id in sorted(ids):
+        if job_id <= done:
+            continue
+        job = client.show(job_id)
+        done = job["sweep"]["last"] if job["sweep"] and len(ids) > _FEW else job_id
+        if path := scripts.copied_by(job["command"] or []):
+            script = scripts.find(os.path.join(job["cwd"], path))
+            if script is None or script.obstacle:
+                raise Refused(f"{path} of job {job_id} is gone or cannot be copied: submit it anew")
+            in_array = bool(job["task"]) and "task" in job["task"]["values"]
+            cpus = job["request"]["cpus"]
+            yield from script.variables(job["cwd"], in_array=in_array, cpus=cpus).items()

@@ -2,7 +2,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options, scripts, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
@@ -37,10 +37,12 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     )
     yield "sweep", _sweep(job)
     yield "user", job["user"]
-    yield "command", job["command"] and shlex.join(job["command"])
+    yield "command", job["command"] and _command(job["command"])
     yield "directory", job["cwd"]
     yield "asked for", ", ".join(_asked(job))
     yield "given", f"{words.cards(job)} on {job['host']}" if job["gpus"] else None
+    yield "warning", (waste := words.unused_cards(job)) and f"It {waste}"
+    yield "port", job["port"] and _tunnel(job)
     yield "submitted", _time(job["submitted_at"])
     yield "booked for", _time(job["booked_start"])
     yield "to start", words.expected_start(job)
@@ -75,6 +77,17 @@ def _asked(job: Json) -> Iterator[str]:
     ):
         if value:
             yield form(value)
+
+
+def _command(command: list[str]) -> str:
+    if path := scripts.copied_by(command):
+        return f"{shlex.join(command[command.index(path) :])} (as copied at the submit)"
+    return shlex.join(command)
+
+
+def _tunnel(job: Json) -> str:
+    port = job["port"]
+    return f"$GPUD_PORT is {port}: ssh -L {port}:localhost:{port} {job['user']}@{job['host']}"
 
 
 def _sweep(job: Json) -> str | None:

@@ -1,8 +1,9 @@
+import os
 from typing import Annotated
 
 import typer
 
-from gpud.cli import batch, console, invocation, options, receipt
+from gpud.cli import batch, console, invocation, options, receipt, scripts
 
 
 def submit(
@@ -17,13 +18,16 @@ def submit(
     time: options.Time = None,
     name: options.Name = None,
     output: Annotated[
-        str | None, typer.Option("--output", metavar="PATH", help="Append the log to this file.")
+        str | None,
+        typer.Option("--output", metavar="PATH", help="Append the log to this file. %j is the id."),
     ] = None,
     shell_line: options.ShellLine = None,
     inside: options.Inside = None,
     array: batch.Array = None,
     grid: batch.Grid = None,
+    source: batch.Source = None,
     at_once: batch.AtOnce = None,
+    fail_fast: batch.FailFast = None,
     after: batch.After = None,
     retries: batch.Retries = 0,
     priority: batch.Priority = 0,
@@ -35,6 +39,7 @@ def submit(
     """Queue a job and print its id.
 
     It runs as you, in this directory and environment. gpud's options end where the command begins.
+    A shell script is copied now, and its #SBATCH lines are read.
 
     \b
     Examples:
@@ -43,13 +48,30 @@ def submit(
       gpud submit --mig 1g.10gb WANDB_MODE=offline python eval.py
       gpud submit -c 'python prepare.py && python train.py'
       gpud submit --grid lr=0.1,0.01 --at-once 2 python train.py --lr {lr}
+      gpud submit --from commands.txt --fail-fast 3
+      gpud submit job.sh
       gpud submit --after 12-13 python plot.py
       gpud logs -f "$(gpud submit python train.py)"
     """
+    if script := invocation.script_in(command):
+        given = script.directives.flags
+        if gpus is None and mig is None and not card:
+            gpus, mig = _whole(given.get("gpus")), given.get("mig")
+        cpus = _whole(given.get("cpus")) if cpus is None else cpus
+        mem, time = mem or given.get("mem"), time or given.get("time")
+        name = name or given.get("name") or os.path.basename(script.path)
+        if array is None and "array" in given:
+            array, at_once = given["array"], at_once or _whole(given.get("at-once"))
+        if output is None and "output" in given:
+            output = scripts.output_pattern(given["output"], name, in_array=array is not None)
+        scripts.point_out(script)
     request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
-    sweep = batch.spread(array, grid, at_once)
+    sweep = batch.spread(array, grid, source, at_once, fail_fast)
     preemption = batch.preemption(preemptible, signal, grace)
-    program = invocation.prepare(command, shell_line, sweep)
+    program = invocation.prepare(command, shell_line, sweep, script)
+    if script is not None:
+        extra = script.variables(os.getcwd(), in_array=array is not None, cpus=cpus)
+        program = program.with_variables(extra)
     if output is not None:
         invocation.check_output(output, sweep)
     client = console.connect()
@@ -72,3 +94,7 @@ def submit(
     receipt.point_out_default_time(answer, request.time_limit)
     batch.point_out_unused(sweep, program)
     console.note_simulation(client)
+
+
+def _whole(text: str | None) -> int | None:
+    return None if text is None else int(text)

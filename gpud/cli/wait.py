@@ -26,6 +26,8 @@ def wait(ids: options.Ids = None, as_json: options.AsJson = False) -> None:
         jobs.append(job := client.wait(job_id))
         if job["state"] != "succeeded":
             console.say(words.progress(job))
+        if waste := words.unused_cards(job):
+            console.say(f"{words.title(job)} {waste}")
     if as_json:
         console.print_json(jobs)
     raise typer.Exit(next(filter(None, map(words.status_of, jobs)), 0))

@@ -108,6 +108,15 @@ def booking(job: Json, *, firm: bool) -> str:
     return f"{wanted(job['request'])} {span} ({'firm' if firm else 'tentative'})"
 
 
+def unused_cards(job: Json) -> str | None:
+    used, given = job["gpus_used"], len(job["gpus"])
+    if used is None or used >= given:
+        return None
+    if used == 0:
+        return f"was never seen on its {'card' if given == 1 else 'cards'}: did it run on the CPU?"
+    return f"used {used} of its {given} cards: ask for --gpus {used}, or have it use them all."
+
+
 def status_of(job: Json) -> int:
     """What a command that follows a job exits with."""
     if job["kind"] == "reservation" and job["state"] == "succeeded":

@@ -64,13 +64,13 @@ class Actors:
             self.attempts.reconcile(change)
             if job.state is not before.state:
                 _log(job)
-                self.messenger.observe(change)
                 if job.kind is Kind.RESERVATION:
                     # Its holder may have started something since the last poll.
                     self._telemetry.doubt([grant.device.card_uuid for grant in before.grants])
                     self._wake()
             elif before.blocked and not job.blocked:
                 self._wake()
+        self.messenger.observe(changes)
         used = {change.after.spool for change in changes if change.after.state.final}
         if spooled := [name for name in used if name and name not in self._ledger.spools]:
             self._tasks.spawn(asyncio.to_thread(self._spool.remove, *spooled))

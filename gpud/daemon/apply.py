@@ -1,26 +1,36 @@
 """Write a plan, and what has happened since the last one, into the ledger."""
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 from gpud.daemon.ledger import Ledger
 from gpud.model import lifecycle
 from gpud.model.action import Action, Close, Start, Stop
-from gpud.model.job import Attempt, Kind
+from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
+from gpud.model.sweep import FAIL_FAST
 from gpud.runner.environment import pick_ports
 from gpud.scheduling import chains
 
 
 def outcomes(
-    ledger: Ledger, ended: Mapping[int, Outcome], up_since: float, now: float, half_life: float
+    ledger: Ledger,
+    ended: Mapping[int, Outcome],
+    up_since: float,
+    now: float,
+    half_life: float,
+    cards_used: Callable[[Job], int | None] = lambda job: None,
 ) -> None:
     for job_id, outcome in ended.items():
         job = ledger.active[job_id]
         # While the daemon was up, /metrics counted the job until now, and a counter cannot go back.
         until = now if outcome.ended_at >= up_since else outcome.ended_at
-        ledger.release(job, lifecycle.finish(job, outcome), until, half_life)
+        after = lifecycle.finish(job, outcome)
+        if after.state.final:
+            after = replace(after, cards_used=cards_used(job))
+        ledger.release(job, after, until, half_life)
 
 
 def departures(ledger: Ledger, ids: Collection[int], now: float) -> None:
@@ -31,8 +41,11 @@ def departures(ledger: Ledger, ids: Collection[int], now: float) -> None:
 
 
 def consequences(ledger: Ledger, now: float) -> None:
-    """Unblock or cancel the jobs that came after those which this transaction has ended."""
-    for planned in chains.follow(ledger.backlog.blocked, ledger.take_ended(), ledger.jobs):
+    """What follows for others from the jobs that this transaction has ended."""
+    ended = ledger.take_ended()
+    for job in chains.to_hold(ended, ledger.failures, ledger.backlog.jobs):
+        ledger.put(lifecycle.hold(job, FAIL_FAST))
+    for planned in chains.follow(ledger.backlog.blocked, ended, ledger.jobs):
         job = ledger.jobs[planned.job_id]
         if isinstance(planned, Stop):
             ledger.put(lifecycle.stop(job, planned.ending, now))

@@ -10,6 +10,7 @@ from gpud.model.errors import Forbidden, Refused, StorageError
 from gpud.model.job import Ending, Job, Kind, User
 from gpud.model.reason import Reason
 from gpud.model.state import State
+from gpud.model.sweep import FAIL_FAST
 from gpud.runner.environment import card_variables
 from gpud.scheduling.admission import check_time
 from gpud.scheduling.bookings import check_extension
@@ -43,7 +44,7 @@ class Desk:
 
     async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         def checked(job: Job) -> Job:
-            if not user.admin and job.held_by not in (None, user.name):
+            if not user.admin and job.held_by not in (None, user.name, FAIL_FAST):
                 raise Forbidden(f"job {job.id} was held by {job.held_by}: only an admin may unhold")
             return lifecycle.unhold(job, self._books.now())
 

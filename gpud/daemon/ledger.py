@@ -26,6 +26,8 @@ class Ledger:
         self.spools: Counter[str | None] = Counter()
         """How many live jobs need each file of the spool."""
         self.backlog = Backlog()
+        self.failures = Counter(saved.failures)
+        """In each sweep with --fail-fast, by its first id."""
         self._ended: list[Job] = []
         self.history = History([*saved.recent, *saved.live])
         for job in saved.live:
@@ -116,12 +118,14 @@ class Ledger:
         self._intervals: list[Interval] = []
         self._settled_usage = self.usage.copy()
         self._settled_boot = self.boot
+        self._settled_failures = self.failures.copy()
 
     def roll_back(self) -> None:
         for job_id, change in self._changes.items():
             self._remove(job_id)
             self.add(change.before)
         self.usage, self.boot = self._settled_usage, self._settled_boot
+        self.failures = self._settled_failures
         self.settle()
 
     def _remove(self, job_id: int) -> None:

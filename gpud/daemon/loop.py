@@ -73,19 +73,23 @@ class Daemon:
 
     async def _turn(self) -> None:
         wakes, actors = self._wakes, self.actors
-        half_life = self.settings.current.scheduler.half_life
+        half_life, used = self.settings.policy.half_life, self.telemetry.sightings.cards_used
         try:
             async with self.books.transaction() as ledger:
                 now = self.books.now()
-                apply.outcomes(ledger, actors.attempts.outcomes, self._up_since, now, half_life)
+                apply.outcomes(
+                    ledger, actors.attempts.outcomes, self._up_since, now, half_life, used
+                )
                 apply.departures(ledger, actors.callers.gone, now)
                 apply.consequences(ledger, now)
                 snapshot = self.snapshot(now)
                 plan = planner.plan(snapshot, now)
                 for action in plan.actions:
                     apply.action(ledger, action, now, half_life)
-                for used in ledger.usage.meter_outside(outside.outside_cards(snapshot.uses), now):
-                    ledger.charge(used, half_life)
+                for interval in ledger.usage.meter_outside(
+                    outside.outside_cards(snapshot.uses), now
+                ):
+                    ledger.charge(interval, half_life)
         except StorageError as error:
             self._note_storage(str(error))
         else:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gpud.daemon.books import Books
 from gpud.daemon.settings import Settings
@@ -36,9 +36,11 @@ class Messenger:
     def keep_warnings(self, ids: Collection[int]) -> None:
         self.warned = {job_id: at for job_id, at in self.warned.items() if job_id in ids}
 
-    def observe(self, change: Change) -> None:
-        if text := wording.news(change):
-            self._tell(change.after, text)
+    def observe(self, changes: Iterable[Change]) -> None:
+        """A whole sweep's changes say the same thing, which is told once."""
+        told = {text: change.after for change in changes if (text := wording.news(change))}
+        for text, job in told.items():
+            self._tell(job, text)
 
     async def mark_read(self, user: str, through: float) -> None:
         self.inbox.mark_read(user, through)
@@ -51,7 +53,7 @@ class Messenger:
         if self._settings.current.idle.terminals:
             write_to_terminals(job.uid, text)
         inside = (it for it in self._books.ledger.active.values() if it.parent == job.id)
-        for path in {it.log for it in (job, *inside) if it.log}:
+        for path in {it.log for it in (job, *inside) if it.log and it.attempt}:
             self._tasks.spawn(append_to_log(job.uid, path, text))
 
     async def _save(self, user: str) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+from gpud.accounting.sightings import Sightings
 from gpud.daemon.books import Books
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.settings import Settings
@@ -47,6 +48,7 @@ class Telemetry:
         self._saved = dict(self._inventory.records)
         self._attribution = Attribution()
         self._activity = Activity()
+        self.sightings = Sightings(since=books.now())
         self._read_at = time.monotonic()
         self._asked: set[str] = set()
         self._reading: set[str] = set()
@@ -127,6 +129,7 @@ class Telemetry:
         self._inventory.update(sample, gpus.max_temperature, only)
         self._activity.update(self._inventory.cards, time.monotonic(), only)
         if only is None and sample.fault is None:
+            self.sightings.note(self._inventory.cards, self._books.ledger.active)
             self._read_at = time.monotonic()
         self._reading = set()
         self._pulse.fire()

@@ -20,6 +20,8 @@ class Saved:
     cards: Sequence[CardRecord]
     recent: Sequence[Job] = ()
     """Each user's latest finished jobs, to learn from."""
+    failures: Mapping[int, int] = field(default_factory=dict)
+    """For each live sweep with --fail-fast, by its first id."""
     notices: Sequence[Notice] = ()
 
 

@@ -1,5 +1,6 @@
 """From a submit or a rerun to the jobs that it makes. A draft is a job that has no id yet."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -37,14 +38,23 @@ def of_submission(
     if ask.sweep is None:
         yield draft
         return
-    draft = replace(draft, sweep=Sweep(0, ask.sweep.size - 1, ask.sweep.at_once))
+    sweep = Sweep(0, ask.sweep.size - 1, ask.sweep.at_once, ask.sweep.fail_fast)
+    draft = replace(draft, sweep=sweep)
+    if ask.sweep.lines:
+        for index, line in enumerate(ask.sweep.lines):
+            command = (*ask.command, line)
+            own_name = printable(ask.name or default_name(command))
+            yield replace(draft, task=Task(index), command=command, name=own_name)
+        return
     yield from (_filled(draft, task) for task in ask.sweep.tasks())
 
 
 def of_rerun(originals: Sequence[Job], key: str, now: float) -> Iterator[Job]:
     """Several become one sweep. Their `after` still has old ids, which `numbered` restates."""
-    caps = (job.sweep.at_once for job in originals if job.sweep and job.sweep.at_once)
-    sweep = Sweep(0, len(originals) - 1, min(caps, default=None)) if len(originals) > 1 else None
+    sweeps = {job.sweep for job in originals if job.sweep}
+    at_once = min(filter(None, (it.at_once for it in sweeps)), default=None)
+    fail_fast = min(filter(None, (it.fail_fast for it in sweeps)), default=None)
+    sweep = Sweep(0, len(originals) - 1, at_once, fail_fast) if len(originals) > 1 else None
     for job in originals:
         yield Job(
             id=job.id,
@@ -58,7 +68,7 @@ def of_rerun(originals: Sequence[Job], key: str, now: float) -> Iterator[Job]:
             key=key,
             command=job.command,
             cwd=job.cwd,
-            log=None if job.private_log else job.log,
+            log=None if job.private_log or not job.log else job.log.replace("%", "%%"),
             private_log=job.private_log,
             parent=job.parent,
             options=job.options,
@@ -77,7 +87,9 @@ def numbered(
             draft,
             id=job_id,
             key=draft.key if job_id == first else f"{draft.key}.{job_id}",
-            log=draft.log or (logs and f"{logs}/{job_id}.log"),
+            log=_with_ids(draft.log, job_id, first)
+            if draft.log
+            else (logs and f"{logs}/{job_id}.log"),
             spool=spool,
             sweep=sweep,
         )
@@ -85,6 +97,11 @@ def numbered(
     ]
     copies = {draft.id: job.id for draft, job in zip(drafts, jobs, strict=True) if draft.id}
     return _rechained(jobs, copies) if copies else jobs
+
+
+def _with_ids(path: str, job_id: int, first: int) -> str:
+    known = {"%j": str(job_id), "%A": str(first), "%%": "%"}
+    return re.sub("%[jA%]", lambda found: known[found[0]], path)
 
 
 def _filled(draft: Job, task: Task) -> Job:

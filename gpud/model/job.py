@@ -98,6 +98,8 @@ class Job:
     finished_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    cards_used: int | None = None
+    """How many of its cards it was ever seen on, if it was watched throughout."""
 
     @property
     def grants(self) -> tuple[Grant, ...]:

@@ -22,5 +22,10 @@ class State(StrEnum):
         return self in (State.PENDING, State.HELD)
 
     @property
+    def failure(self) -> bool:
+        """Whether the job ended badly by itself."""
+        return self in (State.FAILED, State.TIMEOUT)
+
+    @property
     def final(self) -> bool:
         return self not in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING)

@@ -151,6 +151,8 @@ def _check_values(sweep: Spread, command: tuple[str, ...]) -> None:
     is_shell = re.fullmatch(r"(ba|z|da|k|t?c|fi)?sh", posixpath.basename(command[0]))
     lines = [line for flag, line in pairwise(command) if re.fullmatch("-[a-z]*c", flag)]
     in_shell_line = placeholders(lines[0]) if is_shell and lines else []
+    for line in sweep.lines:
+        _check_bytes("a command", line)
     for name, values in sweep.grid.items():
         for value in values:
             _check_bytes("a grid's value", value)

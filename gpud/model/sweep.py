@@ -1,4 +1,4 @@
-"""Many jobs from one submit: an array, a grid, or each array index with each point of a grid."""
+"""Many jobs from one submit: an array, a grid, both together, or a list of commands."""
 
 import itertools
 import math
@@ -12,6 +12,8 @@ from gpud.model.quantities import MOST_IDS, parse_ids
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
 # ${name} belongs to the shell.
 _PLACEHOLDER = rf"(?<!\$)\{{({_NAME})\}}"
+FAIL_FAST = "--fail-fast"
+"""Who a job is held by, if it is held for its sweep's failures."""
 _MOST_NAMES, _LONGEST_VALUE = 16, 1000
 
 
@@ -20,6 +22,8 @@ class Sweep:
     first: int
     last: int
     at_once: int | None = None
+    fail_fast: int | None = None
+    """Its waiting jobs are held each time that so many more have failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +47,20 @@ class Spread:
     array: tuple[int, ...] = ()
     grid: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     at_once: int | None = None
+    fail_fast: int | None = None
+    lines: tuple[str, ...] = ()
+    """Each is one job's last argument."""
 
     def __post_init__(self) -> None:
-        if not self.array and not self.grid:
-            raise BadInput("--at-once caps a sweep: add --array or --grid")
-        if self.at_once is not None and not 1 <= self.at_once <= MOST_IDS:
-            raise BadInput(f"--at-once must be from 1 to {MOST_IDS:,}")
+        if not (self.array or self.grid or self.lines):
+            raise BadInput(
+                "--at-once and --fail-fast are for a sweep: add --array, --grid or --from"
+            )
+        if self.lines and (self.array or self.grid):
+            raise BadInput("--from lists the whole sweep: drop --array and --grid")
+        for flag, value in (("--at-once", self.at_once), ("--fail-fast", self.fail_fast)):
+            if value is not None and not 1 <= value <= MOST_IDS:
+                raise BadInput(f"{flag} must be from 1 to {MOST_IDS:,}")
         if not all(0 <= index < 2**31 for index in self.array):
             raise BadInput("--array takes indices from 0 to 2147483647")
         self._check_grid()
@@ -71,7 +83,7 @@ class Spread:
 
     @property
     def size(self) -> int:
-        return max(len(self.array), 1) * math.prod(map(len, self.grid.values()))
+        return len(self.array or self.lines or [0]) * math.prod(map(len, self.grid.values()))
 
     def tasks(self) -> Iterator[Task]:
         """As nested loops would make them, with the array innermost."""

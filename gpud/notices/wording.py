@@ -2,7 +2,8 @@
 
 from gpud.model.action import Warn
 from gpud.model.job import Change, Job, Kind
-from gpud.model.quantities import format_duration
+from gpud.model.quantities import count, format_duration
+from gpud.model.sweep import FAIL_FAST
 
 # Endings that the owner neither asked for nor could foresee.
 _SURPRISES = ("idle", "booking_missed")
@@ -24,6 +25,10 @@ def news(change: Change) -> str | None:
     reason = job.ending.reason if job.ending and change.before.ending is None else None
     if reason is not None and reason.code in _SURPRISES:
         return f"{_title(job)} was ended: {reason.text}."
+    if job.sweep and job.held_by == FAIL_FAST and change.before.held_by is None:
+        ids = f"{job.sweep.first}-{job.sweep.last}"
+        failures = count(job.sweep.fail_fast or 0, "failure")
+        return f"The rest of sweep {ids} is held after {failures}: `gpud unhold {ids}` goes on."
     return None
 
 

@@ -29,7 +29,11 @@ def job_variables(
     added = card_variables(job, cards, fenced=fenced) | {ATTEMPT_VARIABLE: job.attempt.token}
     added["GPUD_RESTARTS"] = str(job.restarts)
     if job.task is not None:
-        typed = (name for name in job.options.variables if name in submitted and name not in added)
+        typed = (
+            name
+            for name in job.options.variables
+            if name in submitted and not name.startswith("GPUD_") and name not in added
+        )
         added |= {name: job.task.fill(submitted[name]) for name in typed}
         added["GPUD_TASK"] = str(job.task.index)
     if "PYTHONUNBUFFERED" not in submitted:

@@ -1,6 +1,7 @@
-"""What the end of some jobs means for those that were submitted --after them."""
+"""What the end of some jobs means for those that come --after them, and for their sweeps."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from gpud.model.action import Stop, Unblock
@@ -51,6 +52,18 @@ def follow(
         elif _first_in(over, after) is not None and not _any_in(live, after):
             actions += map(Unblock, blocked[after])
     return actions
+
+
+def to_hold(ended: Iterable[Job], failures: Counter[int], waiting: Mapping[int, Job]) -> list[Job]:
+    """Count these ends into `failures`, and give the rest of each sweep that has had enough."""
+    tripped = set()
+    for job in ended:
+        if job.sweep is not None and job.sweep.fail_fast and job.state.failure:
+            failures[job.sweep.first] += 1
+            if failures[job.sweep.first] % job.sweep.fail_fast == 0:
+                tripped.add(job.sweep)
+    members = (i for sweep in tripped for i in range(sweep.first, sweep.last + 1))
+    return [waiting[job_id] for job_id in members if job_id in waiting]
 
 
 def _first_in(ids: Sequence[int], ranges: Ranges) -> int | None:

@@ -62,6 +62,7 @@ def progress_row(job: Job) -> Values:
         "finished_at": job.finished_at,
         "exit_code": job.exit_code,
         "signal": job.signal,
+        "cards_used": job.cards_used,
     }
 
 
@@ -133,6 +134,7 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]]) -> Job:
         finished_at=row.finished_at,
         exit_code=row.exit_code,
         signal=row.signal,
+        cards_used=row.cards_used,
     )
 
 

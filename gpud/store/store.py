@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 from sqlalchemy.exc import DBAPIError
 
 from gpud.model.books import Entry, Saved
@@ -17,6 +17,7 @@ from gpud.model.errors import StorageError
 from gpud.model.job import Change, Job
 from gpud.model.notice import Notice
 from gpud.model.state import State
+from gpud.model.sweep import Sweep
 from gpud.model.usage import Account, Boot
 from gpud.store import rows
 from gpud.store.migrate import open_database
@@ -63,12 +64,15 @@ class Store:
             own_accounts = db.execute(accounts.select().where(accounts.c.host == self._host)).all()
             unread = notices.select().where(notices.c.host == self._host).order_by(notices.c.id)
             own_cards = db.scalars(select(cards.c.record).where(cards.c.host == self._host))
+            live = _jobs(db, jobs.c.finished_at.is_(None), jobs.c.host == self._host)
+            wary = {job.sweep for job in live if job.sweep and job.sweep.fail_fast}
             return Saved(
                 install_id=host.install_id,
                 boot=Boot(host.boot_id, host.booted_at),
                 accounts={a.user_name: Account(a.total, a.decayed, a.as_of) for a in own_accounts},
                 cards=[msgspec.convert(record, CardRecord) for record in own_cards],
-                live=_jobs(db, jobs.c.finished_at.is_(None), jobs.c.host == self._host),
+                live=live,
+                failures={sweep.first: _failures(db, sweep) for sweep in wary},
                 recent=[job for a in own_accounts for job in _recent(db, a.user_name)],
                 notices=[Notice(n.user_name, n.at, n.job_id, n.text) for n in db.execute(unread)],
             )
@@ -196,6 +200,12 @@ def _advance(db: Connection, changes: Sequence[Change]) -> None:
             db.execute(attempts.insert(), rows.attempt_row(change.after, after))
             for grant in after.grants:
                 db.execute(grants.insert(), rows.grant_row(after, grant))
+
+
+def _failures(db: Connection, sweep: Sweep) -> int:
+    failed = jobs.c.state.in_([state for state in State if state.failure])
+    members = jobs.c.id.between(sweep.first, sweep.last)
+    return db.execute(select(func.count()).where(members, failed)).scalar_one()
 
 
 def _recent(db: Connection, user: str) -> list[Job]:

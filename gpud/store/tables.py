@@ -82,6 +82,7 @@ jobs = Table(
     Column("finished_at", Double),
     Column("exit_code", Integer),
     Column("signal", Integer),
+    Column("cards_used", Integer),
     UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
     Index("ix_jobs_finished_at", "finished_at"),
     Index("ix_jobs_user_finished_at", "user_name", "finished_at"),

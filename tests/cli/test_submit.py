@@ -100,8 +100,8 @@ def test_request_flags_reach_the_daemon(box):
 
 def test_bad_input_names_the_cause_and_queues_nothing(lab):
     (lab.work / "train.py").touch()
-    (lab.work / "crlf.sh").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
-    (lab.work / "crlf.sh").chmod(0o755)
+    (lab.work / "crlf").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (lab.work / "crlf").chmod(0o755)
     for arguments, status, cause in [
         (["--gpus", "5", "true"], 1, "5 cards can never be granted here\nThis box has 2 x"),
         (["--gpus", "2", "--mig", "1g.5gb", "true"], 2, "one slice"),
@@ -119,7 +119,7 @@ def test_bad_input_names_the_cause_and_queues_nothing(lab):
         (["A=1"], 2, "no command"),
         (["A=1", "-c", "true"], 2, "options go before"),
         (["-c", " "], 2, "empty line"),
-        (["./crlf.sh"], 1, "Windows line ends"),
+        (["./crlf"], 1, "Windows line ends"),
         (["--output", "/dev/stdout", "true"], 1, "use `gpud run`"),
     ]:
         done = lab.gpud("submit", *arguments, status=status)

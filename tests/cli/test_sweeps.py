@@ -63,7 +63,11 @@ def test_ten_thousand_jobs_are_queued_once_and_all_have_an_estimate(lab):
             ["sleep", "999"], sweep=sweep, key="k" * 8, cwd=lab.work, env=lab.env
         )
 
-    assert submit()["sweep"] == submit()["sweep"] == {"first": 1, "last": 10_000, "at_once": None}
+    assert (
+        submit()["sweep"]
+        == submit()["sweep"]
+        == {"first": 1, "last": 10_000, "at_once": None, "fail_fast": None}
+    )
     lab.kill()
     with closing(sqlite3.connect(lab.state / "gpud.db")) as db:
         assert db.execute("SELECT count(*), count(DISTINCT spool) FROM jobs").fetchone() == (
@@ -115,3 +119,32 @@ def test_only_an_admin_undoes_an_admins_hold(box, people):
     assert "only an admin" in box.gpud("unhold", "1", user=people.a, status=1).stderr
     box.client.cancel([1])
     assert "only they can" in box.gpud("rerun", "1", status=1).stderr
+
+
+def test_a_file_of_commands_is_one_sweep_however_it_was_saved(lab):
+    text = "# two runs\r\necho {task} $GPUD_TASK\r\n\r\n  printf '%s\\n' \\\r\n  'é b'"
+    (lab.work / "list").write_bytes(text.encode("utf-16"))
+    assert lab.gpud("submit", "--from", "list").stdout == "1-2\n"
+    assert lab.gpud("submit", "--from", "-", input=text).stdout == "3-4\n"
+    assert [lab.output(i) for i in range(1, 5)] == ["{task} 0\n", "é b\n"] * 2
+    assert lab.show(2)["name"] == "printf"
+    assert "has no commands" in lab.gpud("submit", "--from", "-", input="#\n", status=1).stderr
+    assert "give no other" in lab.gpud("submit", "--from", "list", "true", status=2).stderr
+
+
+def test_fail_fast_holds_the_rest_counts_across_a_restart_and_tells_the_owner(lab):
+    line = gated("t{task}", "exit 1")
+    lab.gpud("submit", "--array", "1-5", "--gpus", "2", "--fail-fast", "2", "-c", line)
+    lab.let_go("t1")
+    lab.pid_of("t2")
+    lab.kill()
+    lab.start()
+    for task in range(2, 6):
+        lab.let_go(f"t{task}")
+    lab.finished(2)
+    assert [(job["id"], job["state"]) for job in lab.client.queue()] == [
+        (i, "held") for i in (3, 4, 5)
+    ]
+    assert lab.gpud("unhold", "1-5").stderr.count("sweep 1-5 is held after 2 failures") >= 1
+    lab.finished(4)
+    assert lab.show(5)["reason"] == "held by --fail-fast"

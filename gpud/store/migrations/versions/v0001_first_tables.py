@@ -76,6 +76,7 @@ def _jobs() -> None:
         sa.Column("finished_at", sa.Double),
         sa.Column("exit_code", sa.Integer),
         sa.Column("signal", sa.Integer),
+        sa.Column("cards_used", sa.Integer),
         sa.UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
     )
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])

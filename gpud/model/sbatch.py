@@ -1,0 +1,130 @@
+"""The #SBATCH lines of a script written for Slurm, restated as gpud's flags."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from gpud.model.errors import BadInput
+
+Flags = dict[str, str]
+
+_SHORT = {
+    "J": "job-name",
+    "o": "output",
+    "t": "time",
+    "a": "array",
+    "c": "cpus-per-task",
+    "G": "gpus",
+}
+_TIME = r"(?:([0-9]+)-)?([0-9]+)(?::([0-9]+))?(?::([0-9]+))?"
+
+
+@dataclass
+class Directives:
+    flags: Flags = field(default_factory=dict)
+    """As they would be typed, by name without the dashes."""
+    ignored: list[str] = field(default_factory=list)
+
+
+def read_directives(script: str) -> Directives:
+    """As for Slurm, they count only until the first command, and a later one wins."""
+    found, in_header = Directives(), True
+    for number, line in enumerate(script.split("\n"), start=1):
+        in_header = in_header and (not line.strip() or line.lstrip().startswith("#"))
+        if not re.match(r"\s*#SBATCH\s", line):
+            continue
+        try:
+            for name, value in _options(shlex.split(line.strip()[7:], comments=True)):
+                _note(found, name, value, counts=in_header and line.startswith("#"))
+        except ValueError as error:
+            raise BadInput(f"line {number}: {error}") from None
+    return found
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+    while words:
+        word = words.pop(0)
+        name, _, value = word[2:].partition("=")
+        if not word.startswith("--"):
+            name, value = _SHORT.get(word[1:2], word[1:2]), word[2:].removeprefix("=")
+        if not word.startswith("-"):
+            raise ValueError(f"{word!r} is not an option")
+        if not value and words and not words[0].startswith("-"):
+            value = words.pop(0)
+        yield name, value
+
+
+def _note(found: Directives, name: str, value: str, *, counts: bool) -> None:
+    spelt = f"--{name}" if len(name) > 1 else f"-{name}"
+    if not counts:
+        found.ignored.append(f"{spelt} (indented, or after the first command)")
+    elif name not in _READERS or (name == "gres" and not re.search(r"(^|,)gpu\b", value)):
+        found.ignored.append(spelt)
+    elif not value:
+        raise ValueError(f"{spelt} has no value")
+    else:
+        flags = _READERS[name](value)
+        found.ignored += filter(None, [flags.pop("ignored", None)])
+        found.flags |= flags
+
+
+def _gres(value: str) -> Flags:
+    gpu = next(part for part in value.split(",") if re.match(r"gpu\b", part))
+    return _gpus(gpu[4:] or "1")
+
+
+def _gpus(value: str) -> Flags:
+    """The names of card types differ from cluster to cluster, but those of slices do not."""
+    found = re.fullmatch(r"([0-9]{1,4})|([^:]+)(?::([0-9]{1,4}))?", value)
+    if found is None:
+        raise ValueError(f"{value!r} is not a number of cards")
+    flags = {"gpus": found[1] or found[3] or "1"}
+    if profile := re.search(r"[0-9]g\.[0-9]+gb", found[2] or ""):
+        return flags | {"mig": profile[0]}
+    return flags | ({"ignored": f"the card type {found[2]} (use --model)"} if found[2] else {})
+
+
+def _time(value: str) -> Flags:
+    """Alone, a number is minutes and a pair minutes and seconds. After days, hours come first."""
+    if value.lower() in ("0", "infinite", "unlimited"):
+        return {}
+    if (found := re.fullmatch(_TIME, value)) is None:
+        raise ValueError(f"{value!r} is not one of Slurm's times, like 90 or 1-12:00:00")
+    days, *parts = found.groups()
+    units = "hms" if days or parts[2] else "ms"
+    return {
+        "time": f"{days or 0}d"
+        + "".join(f"{n or 0}{u}" for n, u in zip(parts, units, strict=False))
+    }
+
+
+def _memory(value: str) -> Flags:
+    if re.fullmatch("0+[A-Za-z]*", value):
+        return {}
+    return {"mem": f"{value}M" if value.isdecimal() else value}
+
+
+def _cpus(value: str) -> Flags:
+    if not re.fullmatch("[0-9]{1,5}", value):
+        raise ValueError(f"{value!r} is not a number of CPUs")
+    return {"cpus": value}
+
+
+def _array(value: str) -> Flags:
+    indices, _, cap = value.partition("%")
+    if cap and not re.fullmatch("[0-9]{1,6}", cap):
+        raise ValueError(f"{value!r} is not an array, like 0-49%4")
+    return {"array": indices} | ({"at-once": cap} if cap else {})
+
+
+_READERS: dict[str, Callable[[str], Flags]] = {
+    "gres": _gres,
+    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), _gpus),
+    "time": _time,
+    "job-name": lambda value: {"name": value},
+    "output": lambda value: {"output": value},
+    "array": _array,
+    "mem": _memory,
+    "cpus-per-task": _cpus,
+}
