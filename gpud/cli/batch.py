@@ -12,7 +12,7 @@ from gpud.cli.textfile import command_lines
 from gpud.model.errors import BadInput
 from gpud.model.options import Options, Preemption
 from gpud.model.quantities import parse_duration, parse_ids, to_ranges
-from gpud.model.sweep import Spread, parse_array, parse_grid, placeholders
+from gpud.model.sweep import Spread, is_template, parse_array, parse_grid, placeholders
 
 Array = Annotated[
     str | None,
@@ -88,9 +88,7 @@ def options(
 def point_out_unused(sweep: Spread | None, program: Invocation) -> None:
     """A name that is misspelt in one place would otherwise give many copies of one job."""
     values = (
-        os.fsdecode(program.env[name.encode()])
-        for name in program.variables
-        if not name.startswith("GPUD_")
+        os.fsdecode(program.env[name.encode()]) for name in program.variables if is_template(name)
     )
     used = {name for text in (*program.command, *values) for name in placeholders(text)}
     for name in sweep.grid if sweep else ():

@@ -13,7 +13,8 @@ from gpud.model.job import Job, Kind, User
 from gpud.model.process import ProcessId
 from gpud.model.quantities import LARGEST_ID, MOST_IDS, from_ranges
 from gpud.model.state import State
-from gpud.model.submission import Context, Rerun, Submission
+from gpud.model.submission import LONGEST_COMMAND, Context, Rerun, Submission
+from gpud.model.sweep import Spread, is_template
 from gpud.scheduling import admission, chains
 
 # Where the jobs of a dry run are numbered from: after every real one.
@@ -67,7 +68,7 @@ class Intake:
         await self._daemon.settings.look_up_groups([user.name])
         size, collected = self._books.ledger.command_bytes[user.name], []
         for draft in drafts:
-            admission.check_commands(size := size + sum(map(len, draft.command)))
+            admission.check_commands(size := size + draft.text_size)
             collected.append(draft)
             if len(collected) % 200 == 0:
                 await asyncio.sleep(0)
@@ -136,6 +137,14 @@ def _check_rerun(user: User, job: Job, context: Context) -> None:
         raise Refused(f"{job.id} is a {job.kind}, and only a submitted job can be run again")
     if not job.state.final:
         raise Refused(f"job {job.id} has not ended: wait for it, or cancel it first")
+    values = (
+        Spread(grid={name: (value,) for name, value in job.task.values})
+        if job.task and job.task.values
+        else None
+    )
+    typed = (context.env.get(name, "") for name in job.options.variables if is_template(name))
+    if values and sum(map(values.longest_fill, typed)) > LONGEST_COMMAND:
+        raise BadInput(f"once filled in, job {job.id}'s variables would be too long")
     if missing := [name for name in job.options.variables if name not in context.env]:
         again = " ".join(f"{name}=..." for name in missing)
         raise Refused(

@@ -49,7 +49,7 @@ class Ledger:
         if job.state.final:
             return
         self.jobs[job.id] = job
-        self.command_bytes[job.user] += sum(map(len, job.command))
+        self.command_bytes[job.user] += job.text_size
         self.spools[job.spool] += 1
         if job.state.active:
             self.active[job.id] = job
@@ -131,7 +131,7 @@ class Ledger:
     def _remove(self, job_id: int) -> None:
         if (job := self.jobs.pop(job_id, None)) is None:
             return
-        self.command_bytes[job.user] -= sum(map(len, job.command))
+        self.command_bytes[job.user] -= job.text_size
         self.spools[job.spool] -= 1
         if not self.spools[job.spool]:
             del self.spools[job.spool]

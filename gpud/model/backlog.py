@@ -55,7 +55,9 @@ class Backlog:
         """The jobs that could start now, given cards. Each line is by id, oldest first."""
         for line in self._unsorted:
             if line in self._lines:
-                self._lines[line] = dict(sorted(self._lines[line].items()))
+                self._lines[line] = {
+                    job.id: job for job in sorted(self._lines[line].values(), key=_place)
+                }
         self._unsorted.clear()
         return self._lines
 
@@ -69,7 +71,7 @@ class Backlog:
             self.blocked.setdefault(job.options.after, {})[job.id] = job
         elif job.state is State.PENDING:
             waiting = self._lines.setdefault(line, {})
-            if waiting and job.id < next(reversed(waiting)):
+            if waiting and _place(job) < _place(next(reversed(waiting.values()))):
                 self._unsorted.add(line)
             waiting[job.id] = job
 
@@ -94,6 +96,11 @@ class Backlog:
         other._lines = {line: jobs.copy() for line, jobs in self._lines.items()}
         other._unsorted = self._unsorted.copy()
         return other
+
+
+def _place(job: Job) -> tuple[float, int]:
+    """Only the head of a line can be protected, so a wide job that rejoins goes to the back."""
+    return job.queued_at if job.wide else 0, job.id
 
 
 def _decrement(counter: Counter[K], key: K) -> None:

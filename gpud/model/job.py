@@ -120,6 +120,13 @@ class Job:
         return None if self.attempt is None else self.attempt.started_at + self.request.time_limit
 
     @property
+    def text_size(self) -> int:
+        """How much of its owner's text is kept with it."""
+        values = (value for _, value in self.task.values) if self.task else ()
+        output = "" if self.private_log else self.log or ""
+        return sum(map(len, (*self.command, *values, output, self.cwd or "")))
+
+    @property
     def preemptible(self) -> bool:
         return self.options.preemption is not None
 

@@ -11,11 +11,12 @@ from gpud.model.job import Kind
 from gpud.model.options import Options
 from gpud.model.quantities import LARGEST_ID, MOST_IDS
 from gpud.model.request import Request
-from gpud.model.sweep import Spread, placeholders
+from gpud.model.sweep import Spread, is_template, placeholders
 from gpud.model.text import from_wire
 
 LONGEST_NAME = 200
 _LONGEST_PATH = 4096
+LONGEST_COMMAND = 4 * 2**20
 _END_OF_TIME = 2**37
 
 _INTERPRETER = (
@@ -76,6 +77,18 @@ class Submission:
         self._check_options()
         if self.sweep is not None:
             _check_values(self.sweep, self.command)
+            self._check_filled_sizes(self.sweep)
+
+    def _check_filled_sizes(self, sweep: Spread) -> None:
+        """By arithmetic, as a short template can stand for a great deal of text."""
+        env = self.context.env if self.context else {}
+        typed = (env.get(name, "") for name in self.options.variables if is_template(name))
+        for what, templates, most in (
+            ("command and variables", (*self.command, *typed), LONGEST_COMMAND),
+            ("--output path", (self.output or "",), _LONGEST_PATH),
+        ):
+            if sum(map(sweep.longest_fill, templates)) > most:
+                raise BadInput(f"once filled in, a job's {what} would be over {most:,} characters")
 
     def _check_options(self) -> None:
         plain = Options(variables=self.options.variables)

@@ -85,6 +85,10 @@ class Spread:
     def size(self) -> int:
         return len(self.array or self.lines or [0]) * math.prod(map(len, self.grid.values()))
 
+    def longest_fill(self, template: str) -> int:
+        longest = {name: max(map(len, values)) for name, values in self.grid.items()}
+        return len(template) + sum(longest.get(name, 0) for name in placeholders(template))
+
     def tasks(self) -> Iterator[Task]:
         """As nested loops would make them, with the array innermost."""
         axes = [[(name, value) for value in values] for name, values in self.grid.items()]
@@ -93,6 +97,11 @@ class Spread:
                 yield from (Task(index, (*point, ("task", str(index)))) for index in self.array)
             else:
                 yield Task(number, point)
+
+
+def is_template(variable: str) -> bool:
+    """Whether a variable that was typed before the command is filled in. gpud's own are not."""
+    return not variable.startswith("GPUD_")
 
 
 def placeholders(template: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gpud.model.card import Card
 from gpud.model.job import Job
+from gpud.model.sweep import is_template
 
 # Below torch's default of 29500, and below the ports that the kernel hands out by itself.
 _PORTS = range(20000, 29000, 2)
@@ -32,7 +33,7 @@ def job_variables(
         typed = (
             name
             for name in job.options.variables
-            if name in submitted and not name.startswith("GPUD_") and name not in added
+            if name in submitted and is_template(name) and name not in added
         )
         added |= {name: job.task.fill(submitted[name]) for name in typed}
         added["GPUD_TASK"] = str(job.task.index)

@@ -9,6 +9,7 @@ from gpud.model.quantities import count
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 
+ALLOWANCES = ("user_cap", "group_cap", "cpus", "mem")
 _HOST = {"cpus": "CPUs", "mem": "memory"}
 
 
@@ -29,6 +30,7 @@ class Allowances:
         self._taken: defaultdict[Hashable, float] = defaultdict(float)
         self._lent: defaultdict[Hashable, dict[int, float]] = defaultdict(dict)
         """The CPUs and memory of spare-time jobs, which others can have back."""
+        self._aside: defaultdict[Hashable, float] = defaultdict(float)
         self._fractions = {d.profile: d.fraction for card in snapshot.cards for d in card.devices}
         for job in snapshot.active.values():
             self.take(job)
@@ -40,10 +42,18 @@ class Allowances:
             else:
                 self._taken[draw[:2]] += draw.amount
 
+    def set_aside(self, job: Job) -> None:
+        """For a protected job. Jobs in reservations are exempt: it may be waiting for them."""
+        draws = list(self._draws(job))
+        for draw in draws if all(draw.amount <= draw.limit for draw in draws) else ():
+            self._aside[draw[:2]] += draw.amount
+
     def shortage(self, job: Job) -> Reason | None:
         for draw in self._draws(job):
-            lent = sum(self._lent[draw[:2]].values()) if job.preemptible else 0
-            if self._excess(draw) + lent > 0:
+            promised = self._aside[draw[:2]] if job.parent is None else 0
+            if job.preemptible:
+                promised = sum(self._lent[draw[:2]].values())
+            if self._excess(draw) + promised > 0:
                 return _reason(draw)
         return None
 

@@ -11,14 +11,15 @@ from gpud.model.snapshot import Snapshot
 from gpud.model.times import format_when
 from gpud.scheduling.calendar import Calendar
 from gpud.scheduling.guesses import Guesses
-from gpud.scheduling.matching import candidates
-from gpud.scheduling.timetable import Slot
+from gpud.scheduling.matching import candidates, suits
+from gpud.scheduling.protection import protected_at
+from gpud.scheduling.timetable import Slot, can_seat, clusters
 
 # Typing 14:00 a moment after it means now.
 _LATE = 2 * MINUTE
 _NEWEST = 2**62
 # Every plan seats them all.
-_MOST_BOOKINGS = 200
+_MOST_BOOKINGS = 100
 
 
 def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
@@ -54,6 +55,7 @@ def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
     if longer.booking is not None:
         _check_size(snapshot, longer)
     if longer.state.active:
+        _check_protected(snapshot, longer)
         devices = [grant.device for grant in longer.grants]
         after = calendar.taken(devices, longer.deadline or inf, longer)
     elif longer.booking is not None:
@@ -70,9 +72,26 @@ def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
         )
 
 
+def _check_protected(snapshot: Snapshot, reservation: Job) -> None:
+    """It got its cards from a protected job on the strength of its short time."""
+    assert reservation.attempt is not None
+    for line in snapshot.backlog.lines.values():
+        job = next(iter(line.values()))
+        if (
+            job.wide
+            and protected_at(snapshot, job) <= reservation.attempt.started_at
+            and any(suits(grant.device, job.request) for grant in reservation.grants)
+        ):
+            raise Refused(f"its cards are promised to job {job.id}, which has waited long for them")
+
+
 def _fits(calendar: Calendar, slot: Slot) -> bool:
-    after = _with(calendar, slot)
-    return slot.job.id in _hoped(after).firm and not _harmed(calendar, after)
+    near = next(run for run in clusters([*calendar.slots, slot]) if slot in run)
+    before = Calendar((other for other in near if other is not slot), calendar.free_at)
+    after = _with(before, slot)
+    hoped = _hoped(after)
+    beside = _hoped(before).firm.values()
+    return can_seat([*beside, slot], hoped.free_at) and not _harmed(before, after)
 
 
 def _with(calendar: Calendar, slot: Slot) -> Calendar:
@@ -80,9 +99,9 @@ def _with(calendar: Calendar, slot: Slot) -> Calendar:
 
 
 def _hoped(calendar: Calendar) -> Calendar:
-    """As it would be if all that has no known end ended in time."""
-    times = calendar.free_at.items()
-    return Calendar(calendar.slots, {uuid: 0 if at == inf else at for uuid, at in times})
+    """As it would be if all that has no known end ended in time, and sick cards were mended."""
+    known = {uuid: at for uuid, at in calendar.free_at.items() if at != inf}
+    return Calendar(calendar.slots, {uuid: 0 for s in calendar.slots for uuid in s.pool} | known)
 
 
 def _harmed(before: Calendar, after: Calendar) -> Sequence[Slot]:

@@ -13,7 +13,7 @@ from gpud.model.card import Device
 from gpud.model.job import Job
 from gpud.model.snapshot import Role, Snapshot
 from gpud.scheduling.guesses import Guesses
-from gpud.scheduling.timetable import Slot, can_seat, selections
+from gpud.scheduling.timetable import Slot, can_seat, clusters, selections
 
 
 class Calendar:
@@ -32,17 +32,7 @@ class Calendar:
     @cached_property
     def firm(self) -> dict[int, Slot]:
         """Where cards are short the earlier booking has them, so one that is firm stays so."""
-        if can_seat(self.slots, self.free_at):
-            return {slot.job.id: slot for slot in self.slots}
-        firm: dict[int, Slot] = {}
-        tentative: list[Slot] = []
-        for slot in self.slots:
-            behind = any(map(slot.overlaps, tentative))
-            if not behind and can_seat([*firm.values(), slot], self.free_at):
-                firm[slot.job.id] = slot
-            else:
-                tentative.append(slot)
-        return firm
+        return {slot.job.id: slot for run in clusters(self.slots) for slot in self._firm_in(run)}
 
     def seen_by(self, booking: Job) -> "Calendar":
         """The bookings that this one must not harm as it takes its cards."""
@@ -78,35 +68,56 @@ class Calendar:
         rest = (slot for slot in self.slots if slot.job.id != by.id)
         return Calendar(rest, self.free_at | {device.uuid: until for device in devices})
 
+    def _firm_in(self, cluster: list[Slot]) -> list[Slot]:
+        if can_seat(cluster, self.free_at):
+            return cluster
+        firm: list[Slot] = []
+        tentative: list[Slot] = []
+        for slot in sorted(filter(self._is_possible, cluster), key=lambda slot: slot.job.id):
+            behind = any(map(slot.overlaps, tentative))
+            seated = not behind and can_seat([*firm, slot], self.free_at)
+            (firm if seated else tentative).append(slot)
+        return firm
+
+    def _is_possible(self, slot: Slot) -> bool:
+        """One whose cards are out of service holds nobody up."""
+        return len(slot.pool & self.free_at.keys()) >= slot.job.request.gpus
+
     def _choose(
         self, offered: list[str], wanted: int, sure_end: float, likely_end: float
     ) -> list[str] | Slot:
         near = [slot for slot in self.slots if not slot.pool.isdisjoint(offered)]
-        tentative = [s for s in near if s.job.id not in self.firm and s.start < likely_end]
+        # For one that is due and still short of cards, the planner keeps a gap instead.
+        coming = (s for s in near if not s.due and s.start < likely_end and self._is_possible(s))
+        tentative = [slot for slot in coming if slot.job.id not in self.firm]
         uuids = [uuid for uuid in offered if not any(uuid in slot.pool for slot in tentative)]
         if len(uuids) < wanted:
             return min(tentative, key=lambda slot: slot.start)
-        firm = self.firm.values()
+        runs = (run for run in clusters(self.firm.values()) if run[0].start < sure_end)
+        firm = [slot for run in runs for slot in run]
         for chosen in selections(uuids, wanted, {slot.pool for slot in firm}):
             if can_seat(firm, self.free_at | dict.fromkeys(chosen, sure_end)):
                 return chosen
         return self._first_broken(self.free_at | dict.fromkeys(uuids[:wanted], sure_end))
 
     def _first_broken(self, free_at: Mapping[str, float]) -> Slot:
-        queue = sorted(self.firm.values(), key=lambda slot: slot.start)
+        runs = clusters(self.firm.values())
+        queue = next((run for run in runs if not can_seat(run, free_at)), runs[0])
         broken = (s for n, s in enumerate(queue, start=1) if not can_seat(queue[:n], free_at))
         return next(broken, queue[-1])
 
 
 def _sure_times(snapshot: Snapshot, guesses: Guesses) -> dict[str, float]:
-    """When each device is sure to be free. A spare-time job is displaced in time, so is ignored."""
+    """When each device in service is sure to be free. A spare-time job is displaced in time."""
     free_at = {
-        device.uuid: inf if card.out_of_service else 0.0
+        device.uuid: 0.0
         for card in snapshot.cards
+        if not card.out_of_service
         for device in card.devices
     }
     for job in snapshot.active.values():
         if job.parent is None and not job.preemptible:
-            for uuid in (grant.device.uuid for grant in job.grants):
-                free_at[uuid] = max(free_at.get(uuid, inf), guesses.latest_end(job))
-    return free_at | {use.device.uuid: inf for use in snapshot.uses if use.role is Role.OUTSIDE}
+            for uuid in free_at.keys() & {grant.device.uuid for grant in job.grants}:
+                free_at[uuid] = guesses.latest_end(job)
+    outside = {use.device.uuid for use in snapshot.uses if use.role is Role.OUTSIDE}
+    return free_at | dict.fromkeys(outside & free_at.keys(), inf)

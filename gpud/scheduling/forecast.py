@@ -6,6 +6,7 @@ from math import inf
 
 from gpud.model.job import Job
 from gpud.model.outlook import Estimate
+from gpud.model.quantities import DAY
 from gpud.model.snapshot import Role, Snapshot
 from gpud.model.state import State
 from gpud.scheduling.calendar import Calendar
@@ -16,13 +17,14 @@ from gpud.scheduling.simulation import Simulation, Started
 # The work that one forecast may do, in lines visited. A pass costs as much as ten of them.
 _EFFORT, _PASS = 1200, 10
 _LEAST_PASSES = 3
+_HORIZON = 100 * 365 * DAY
 
 
 class Forecast:
     """Assumes that nothing more is submitted and that every job succeeds."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
-        self._now = now
+        self._now, self._horizon = now, now + _HORIZON
         self._guesses = Guesses(snapshot, now)
         self._simulation = Simulation(snapshot, now, self._end_of)
         self._firm = Calendar.of(snapshot, self._guesses, now).firm
@@ -48,9 +50,11 @@ class Forecast:
             return Estimate(job.booking.start, guessed=False)
         if job.id in self._estimates or self._projection is None:
             found = self._estimates.get(job.id)
-            return replace(found, guessed=True) if found and job.booking else found
-        at = self._projection.start_of(job)
-        return None if at is None else Estimate(at, guessed=True)
+            found = replace(found, guessed=True) if found and job.booking else found
+        else:
+            at = self._projection.start_of(job.id)
+            found = None if at is None else Estimate(at, guessed=True)
+        return found if found and found.at < self._horizon else None
 
     def reached(self, job: Job) -> bool:
         """Whether `order` holds all the jobs that start before this one."""
@@ -62,7 +66,12 @@ class Forecast:
             self.order.append(started)
             self._estimates.setdefault(started.job.id, Estimate(simulation.now, self._guessed))
         backlog = simulation.snapshot.backlog
-        self._effort -= _PASS + len(backlog.lines) + _PASS * len(backlog.bookings)
+        self._effort -= (
+            _PASS
+            + len(backlog.lines)
+            + len(backlog.blocked) // _PASS
+            + _PASS * len(backlog.bookings)
+        )
         self._passes += 1
         if not backlog.jobs or (then := min(simulation.next_event, self._outside_ends)) == inf:
             self._over = True

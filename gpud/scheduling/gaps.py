@@ -17,7 +17,7 @@ _PROTECTED_GAP = HOUR
 @dataclass(frozen=True)
 class Gap:
     job: Job
-    """The wide job."""
+    """The wide job, or a booking that is due."""
     length: float
     """The time until it is expected to have all its cards."""
     waited: float | None = None
@@ -32,6 +32,8 @@ class Gap:
 
     @cached_property
     def reason(self) -> Reason:
+        if self.job.booking is not None:
+            return Reason("booked", f"free cards are kept for booking {self.job.id}, which is due")
         why = "whose turn it is"
         if self.waited is not None:
             why = f"which has waited {format_duration(self.waited)}"

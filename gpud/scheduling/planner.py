@@ -12,6 +12,7 @@ from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 from gpud.scheduling import idle, protection, reservations
+from gpud.scheduling.allowances import ALLOWANCES
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.ranking import Ranking
 from gpud.scheduling.supply import Displacing, Supply, Wait
@@ -73,6 +74,8 @@ class _Round:
                 self.passed_over[slot.job.id] = Reason(f"booking_{kind}", text)
             elif wait := self._try(slot.job, Basis.BOOKED):
                 self.passed_over[slot.job.id] = wait.reason
+                if wait.for_cards and slot.job.booking is not None:
+                    self._supply.keep_for_wait(slot.job, wait.for_cards, slot.job.booking.start)
         for slot in calendar.slots:
             if slot.start - self._now <= lead and slot.job.id not in self._settled:
                 self.actions += self._supply.clear_for(slot)
@@ -86,8 +89,8 @@ class _Round:
             self._settle(job, wait)
             if wait.for_cards:
                 self._supply.keep_for_wait(job, wait.for_cards, at)
-            elif at <= self._now and wait.reason.code in ("user_cap", "group_cap", "cpus", "mem"):
-                self._supply.allowances.take(job)
+            if at <= self._now and (wait.for_cards or wait.reason.code in ALLOWANCES):
+                self._supply.allowances.set_aside(job)
         rank = {user: self._ranking.score(user) for user, _ in self._heads}
         launchable.sort(key=lambda head: (rank[head.job.user], head.order))
         ranked = (head.job for head in launchable if head.job.id not in self._settled)
@@ -148,7 +151,10 @@ class _Round:
 
     def _settle(self, job: Job, wait: Wait) -> None:
         self._settled.add(job.id)
-        self.waits[Line.of(job)] = wait.reason
+        if wait.too_long:
+            self.passed_over[job.id] = wait.reason
+        else:
+            self.waits[Line.of(job)] = wait.reason
 
     def _skip(self, line: Line, reason_of_the_rest: Reason) -> bool:
         skipped = self._skipped[line] = self._skipped[line] + 1

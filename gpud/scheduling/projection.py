@@ -48,11 +48,12 @@ class Projection:
         self._ahead: dict[Hashable, Mapping[int, float]] = {}
         self._chain_ends: dict[Hashable, float | None] = {}
 
-    def start_of(self, job: Job) -> float | None:
+    def start_of(self, job_id: int) -> float | None:
+        job = self._snapshot.backlog.jobs.get(job_id)
+        if job is None or job.state is State.HELD:
+            return None
         if job.booking is not None:
             return max(job.booking.start, self._now)
-        if job.state is State.HELD or job.id not in self._snapshot.backlog.jobs:
-            return None
         if job.blocked:
             return self._after(job)
         if (cards := self._cards(job)) is None:
@@ -124,7 +125,7 @@ class Projection:
     def _expected_end(self, job: Job) -> float | None:
         if job.state.active:
             return self._end(job)
-        start = self._chain_ends.get(job.options.after) if job.blocked else self.start_of(job)
+        start = self._chain_ends.get(job.options.after) if job.blocked else self.start_of(job.id)
         return None if start is None else start + self._guesses.length(job)
 
     def _job(self, job_id: int) -> Job | None:

@@ -1,6 +1,6 @@
 """The planner, run forward in imagined time. Forecasts and replays are both made with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -59,15 +59,19 @@ class Simulation:
         for job in self._active.values():
             self._usage[job.user] = self._usage.get(job.user, 0.0) + job.charge * added
         self.now += passed
-        return [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
+        ended = [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
+        self._follow([job for job in ended if job.state.final])
+        return ended
 
     def plan(self) -> list[Started]:
         plan = planner.plan(self.snapshot, self.now)
         self._deadline = plan.next_deadline or inf
-        return self._apply(plan.actions)
+        started, stopped = self._apply(plan.actions)
+        self._follow(stopped)
+        return started
 
-    def _apply(self, actions: Iterable[Action]) -> list[Started]:
-        backlog, started = self.snapshot.backlog, []
+    def _apply(self, actions: Iterable[Action]) -> tuple[list[Started], list[Job]]:
+        backlog, started, stopped = self.snapshot.backlog, [], []
         for action in actions:
             match action:
                 case Start(job_id, grants):
@@ -86,24 +90,22 @@ class Simulation:
                         self._ends[job_id] = min(self._ends[job_id], self._end_of(job))
                 case Stop(job_id, ending) if job_id in backlog.jobs:
                     self._deadline = self.now
-                    self._follow(lifecycle.stop(backlog.remove(job_id), ending, self.now))
+                    stopped.append(lifecycle.stop(backlog.remove(job_id), ending, self.now))
                 case Unblock(job_id):
                     backlog.add(lifecycle.unblock(backlog.remove(job_id), self.now))
                 case Close(job_id):
                     self._ends[job_id] = self.now
-        return started
+        return started, stopped
 
     def _finish(self, job_id: int) -> Job:
         del self._ends[job_id]
         job = self._active.pop(job_id)
         job = lifecycle.finish(job, Outcome(self.now, 0, cause="stop" if job.ending else None))
-        if job.state.final:
-            self._follow(job)
-        else:
+        if not job.state.final:
             self.snapshot.backlog.add(job)
         return job
 
-    def _follow(self, ended: Job) -> None:
-        self._live.discard(ended.id)
-        if not ended.blocked:
-            self._apply(chains.follow(self.snapshot.backlog.blocked, [ended], self._live))
+    def _follow(self, ended: Sequence[Job]) -> None:
+        self._live -= {job.id for job in ended}
+        _, cancelled = self._apply(chains.follow(self.snapshot.backlog.blocked, ended, self._live))
+        self._live -= {job.id for job in cancelled}

@@ -76,7 +76,9 @@ class Supply:
                 refusal = refusal or choice
         pool.note_waiting(job)
         if refusal is not None:
-            return Wait(refusal, groups if refusal.code == "behind" else (), too_long=True)
+            return Wait(
+                refusal, groups if refusal.code == "behind" or job.booking else (), too_long=True
+            )
         return self._shortfall(job, groups, max(offers, key=len))
 
     def keep_for_turn(self, job: Job, groups: Sequence[Group]) -> None:
@@ -100,7 +102,6 @@ class Supply:
             # It waits only for jobs that were let into the gap, so no more may follow them.
             gap = replace(gap, length=0)
         self._keep(group, gap)
-        self.allowances.take(job)
 
     def clear_for(self, slot: Slot) -> list[Stop]:
         """Displace the spare-time jobs whose cards a booking is about to need."""

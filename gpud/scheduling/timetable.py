@@ -16,15 +16,29 @@ class Slot:
     start: float
     end: float
     pool: frozenset[str]
+    due: bool
 
     @classmethod
     def of(cls, job: Job, now: float) -> "Slot":
         assert job.booking is not None
-        return cls(job, max(job.booking.start, now), job.deadline or 0, frozenset(job.booking.pool))
+        start, pool = job.booking.start, frozenset(job.booking.pool)
+        return cls(job, max(start, now), job.deadline or 0, pool, due=start <= now)
 
     def overlaps(self, other: "Slot") -> bool:
         at_once = self.start < other.end and other.start < self.end
         return at_once and not self.pool.isdisjoint(other.pool)
+
+
+def clusters(slots: Iterable[Slot]) -> list[list[Slot]]:
+    """Runs of bookings that overlap in time. No run has any bearing on another."""
+    found: list[list[Slot]] = []
+    until = -inf
+    for slot in sorted(slots, key=lambda slot: slot.start):
+        if slot.start >= until:
+            found.append([])
+        found[-1].append(slot)
+        until = max(until, slot.end)
+    return found
 
 
 def can_seat(slots: Iterable[Slot], free_at: Mapping[str, float]) -> bool:

@@ -89,6 +89,7 @@ def test_mistakes_in_a_sweep_are_caught_before_anything_is_queued(lab):
         (1, "'b' does not exist", "--grid", "x=.,b", "--output", "{x}/log", "true"),
         (1, "no program 'nope'", "--grid", "x=true,nope", "{x}"),
         (1, "would pass 64M", "--array", "0-999", "true", "x" * 100_000),
+        (2, "would be over 4,194,304", "--grid", f"a={'x' * 999}", f"V={'{a}' * 5000}", "true"),
         (0, "has no {lr}", "--dry-run", "--grid", "lr=1,2", "echo", "{rl}"),
     ):
         assert message in lab.gpud("submit", *arguments, status=status).stderr

@@ -1,8 +1,9 @@
 import pytest
 
+from gpud.config.sections import Config, UserSettings
 from gpud.model.quantities import DAY, HOUR, MINUTE
 from gpud.model.reason import Reason
-from tests.harness.build import card, cards, job, past, running, spare
+from tests.harness.build import booking, card, cards, job, past, reservation, running, spare
 from tests.harness.planning import starts, why
 
 BOX = cards(2)
@@ -92,3 +93,29 @@ def test_cpus_are_kept_for_a_protected_job_too():
     )
     assert starts(BOX, *jobs) == [(3, [])]
     assert starts(BOX, *jobs, now=3 * DAY) == []
+
+
+def test_what_is_kept_for_it_holds_up_no_job_inside_the_reservation_that_it_waits_for():
+    held = running(reservation(1, "c", time_limit=9 * DAY, gpus=2), *BOX)
+    jobs = (held, job(2, "b", gpus=2, cpus=12), job(3, "c", parent=1, cpus=8))
+    assert starts(BOX, *jobs, now=4 * DAY) == [(3, [0])]
+
+
+def test_a_job_that_a_lowered_cap_rules_out_holds_up_nobody():
+    config = Config(groups={"g": UserSettings(max_gpus=1)})
+    groups = dict.fromkeys("ab", ("g",))
+    assert starts(BOX, WIDE, job(3), config=config, groups=groups, now=9 * DAY) == [(3, [0])]
+
+
+def test_an_old_job_that_a_booking_keeps_out_does_not_block_a_shorter_one_in_its_line():
+    jobs = (
+        booking(1, 20 * DAY, BOX),
+        job(2, gpus=2, time_limit=30 * DAY),
+        job(3, gpus=2, time_limit=60),
+    )
+    assert starts(BOX, *jobs, now=DAY) == [(3, [0, 1])]
+
+
+def test_an_older_job_that_rejoins_the_line_takes_no_protection_away():
+    rejoined = job(0, "b", gpus=2, queued_at=4 * DAY)
+    assert starts(BOX, first(), rejoined, WIDE, job(3), past(1), now=4 * DAY) == []

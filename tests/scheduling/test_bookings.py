@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpud.config.sections import Bookings, Config, Limits
+from gpud.model.card import Drain
 from gpud.model.errors import Refused
 from gpud.model.job import Booking
 from gpud.model.quantities import DAY, HOUR
@@ -173,3 +174,26 @@ def test_a_booking_that_was_ever_firm_begins_on_time_or_within_a_grace_period(se
     run_until(world.now + DAY)
     assert firm
     assert all(start <= began[i] <= start + grace for i, start in firm.items())
+
+
+def test_one_that_is_due_but_short_of_cards_lets_short_jobs_use_the_rest():
+    due = (running(job(1, "c"), BOX[0]), booking(5, NINE, BOX, gpus=2, time_limit=7 * DAY))
+    assert why(job(6), BOX, *due, past(1), now=NINE + 1).code == "booked"
+    assert starts(BOX, *due, job(6, time_limit=60), now=NINE + 1) == [(6, [1])]
+
+
+@pytest.mark.parametrize("now", [0, NINE + 1])
+def test_one_whose_cards_are_out_of_service_holds_up_nothing(now):
+    box = [card(0, drain=Drain("root")), *cards(3)[1:]]
+    jobs = (booking(1, NINE, box, gpus=3), booking(2, now, box), job(3))
+    assert starts(box, *jobs, now=now) == [(2, [1]), (3, [2])]
+
+
+def test_a_reservation_that_was_let_into_a_protected_gap_cannot_be_extended():
+    def extend(started_at):
+        held = running(build.reservation(1, time_limit=9 * DAY), BOX[0], at=started_at)
+        return check_extension(snapshot(BOX, held, job(2, "b", gpus=2)), held, 4 * DAY)
+
+    assert extend(DAY) is None
+    with pytest.raises(Refused, match="promised to job 2"):
+        extend(4 * DAY)

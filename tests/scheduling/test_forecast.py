@@ -125,3 +125,14 @@ def test_an_explanation_names_those_ahead_and_the_rule_that_puts_them_there():
 def test_it_gives_the_least_change_that_would_start_the_job_now(waiting, others, at_once):
     found = explained(waiting, cards(4), *others).alternatives
     assert [it.change for it in found if it.start is None] == at_once
+
+
+def test_jobs_that_are_unblocked_within_the_forecast_all_have_an_estimate():
+    blocked = [job(i, after=((1, 1),), blocked=True) for i in range(2, 1000)]
+    forecast = Forecast(snapshot(BOX, running(job(1), BOX[0]), *blocked), 0)
+    assert all(map(forecast.start_of, blocked))
+
+
+def test_a_start_that_no_calendar_could_show_is_no_estimate():
+    jobs = [job(i, time_limit=3650 * DAY) for i in range(1000)]
+    assert start_of(jobs[-1], [card(0)], *jobs[:-1]) is None
