@@ -83,7 +83,10 @@ def explanation(found: Explanation | None) -> Json:
         _holder(it.job) | {"estimated_end": _time(it.end.at), "estimate_is_guess": it.end.guessed}
         for it in found.holders
     ]
-    ahead = [_standing(it.standing) | {"basis": it.basis, "ids": it.job_ids} for it in found.rivals]
+    ahead = [
+        _standing(it.standing) | {"basis": it.basis, "ids": it.job_ids, "gpus": it.gpus}
+        for it in found.rivals
+    ]
     sooner = [
         {"change": it.change, "now": it.start is None} | _start(it.start)
         for it in found.alternatives
@@ -95,6 +98,7 @@ def explanation(found: Explanation | None) -> Json:
             "ahead": ahead,
             "ahead_is_complete": found.rivals_complete,
             "protected_at": _time(found.protected_at),
+            "protection_put_off": found.protection_put_off,
             "sooner": sooner,
         }
     }
@@ -124,6 +128,10 @@ def status(view: View, reader: User) -> Json:
         "cards": [_card(card, holders, uses) for card in view.snapshot.cards],
         "running": len(view.snapshot.active),
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
+        "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
+        "held": sum(
+            n for (_, state), n in view.snapshot.backlog.counts.items() if state is State.HELD
+        ),
         "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],
     }
 

@@ -94,3 +94,8 @@ def point_out_unused(sweep: Spread | None, program: Invocation) -> None:
     for name in sweep.grid if sweep else ():
         if name not in used:
             console.say(f"The command has no {{{name}}}, so --grid {name} only repeats it.")
+    for name in program.variables if sweep and sweep.grid else ():
+        if name in used and b"," in program.env[name.encode()]:
+            console.say(f"{name}=... sets a variable. To fill in {{{name}}}, put --grid before it.")
+    if sweep and len(sweep.array) == 1 and (index := sweep.array[0]) > 1:
+        console.say(f"--array {index} is one index. For {index} jobs, write 0-{index - 1}.")

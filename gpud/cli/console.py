@@ -33,20 +33,28 @@ def deliver_notices() -> None:
             notices = connect().notices()
             for notice in notices:
                 label = paint(f"gpud, {words.clock(notice['at'])}:", "yellow", sys.stderr)
-                print(label, printable(notice["text"]), file=sys.stderr, flush=True)
+                print(label, file=sys.stderr)
+                say(notice["text"])
             if notices:
                 connect().mark_read(notices[-1])
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    """On a terminal, a long message is broken between words."""
+    text = printable(message)
+    if len(text) > 60 and sys.stderr.isatty():
+        import textwrap
+
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        text = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    print(text, file=sys.stderr, flush=True)
 
 
 def error(message: str) -> None:
     first, *rest = message.split("\n")
     print(paint("gpud:", "red", sys.stderr), printable(first), file=sys.stderr)
     for line in rest:
-        say(line)
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:

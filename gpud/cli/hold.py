@@ -31,7 +31,9 @@ def unhold(
     jobs = console.connect().unhold(options.ids_or_all("unhold", ids, everything))
     groups: dict[str, list[Json]] = {}
     for job in jobs:
-        groups.setdefault(job["state"].capitalize(), []).append(job)
+        groups.setdefault(
+            "Queued" if job["state"] == "pending" else job["state"].capitalize(), []
+        ).append(job)
     _report(jobs, groups, as_json=as_json)
 
 

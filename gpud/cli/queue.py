@@ -1,3 +1,5 @@
+import re
+import shutil
 import time
 from collections import Counter, defaultdict
 from typing import Annotated
@@ -10,6 +12,26 @@ from gpud.client import Json, is_final
 from gpud.model.errors import BadInput
 from gpud.model.quantities import MOST_IDS, format_ids
 
+_WIDE = 120
+# For a narrower terminal, with the id that the whole reason names.
+_SHORT = {
+    "cards_busy": "cards busy",
+    "behind": "behind {}",
+    "booked": "booking {}",
+    "booking_firm": "firm booking",
+    "booking_tentative": "tentative",
+    "after": "after {}",
+    "after_failed": "{} ended badly",
+    "displacing": "displacing {}",
+    "no_spare_cards": "no spare card",
+    "reservation_pending": "in {}",
+    "sweep_limit": "--at-once",
+    "user_cap": "user's cap",
+    "group_cap": "group's cap",
+    "outside_use": "outside use",
+    "cpus": "CPUs taken",
+    "mem": "memory taken",
+}
 _TELLING = {
     state: place
     for place, state in enumerate(
@@ -84,7 +106,7 @@ def _place(jobs: list[Json]) -> tuple[int, str]:
 
 def _row(job: Json) -> list[Cell]:
     state = (job["state"], words.STATE_COLOURS.get(job["state"]))
-    reason = job["reason"] or ""
+    reason = _reason(job)
     if not reason and job["deadline"] and not is_final(job):
         reason = f"until {words.clock(job['deadline'])}"
     described = [str(job["id"]), job["user"], job["name"]]
@@ -101,8 +123,24 @@ def _sweep_row(jobs: list[Json]) -> list[Cell]:
         shown = shown | {"gpus": held}
     tally = ", ".join(f"{number:,} {state}" for state, number in states.items())
     _, user, name, state, cards, elapsed, *_ = _row(shown)
-    starts, reason = (_starts(waiting), f"{tally}: {waiting['reason']}") if waiting else ("", tally)
+    starts, reason = (
+        (_starts(waiting), tally + (f": {waiting['reason']}" if _is_wide() else ""))
+        if waiting
+        else ("", tally)
+    )
     return [words.ids(shown), user, name, state, cards, elapsed, starts, reason]
+
+
+def _is_wide() -> bool:
+    return shutil.get_terminal_size((80, 24)).columns >= _WIDE
+
+
+def _reason(job: Json) -> str:
+    text, short = job["reason"] or "", _SHORT.get(job["reason_code"])
+    if short is None or _is_wide():
+        return text
+    named = re.search(r"(?:job|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
+    return short.format(named[1] if named else "").strip()
 
 
 def _starts(job: Json) -> str:

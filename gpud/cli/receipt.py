@@ -13,6 +13,8 @@ def queued(job: Json) -> None:
     if (sweep := job["sweep"]) and sweep["last"] > sweep["first"]:
         console.say(f"{count(sweep['last'] - sweep['first'] + 1, 'job')}: {words.ids(job)}.")
     console.say(words.progress(job))
+    if job["reason_code"] == "booked" and job["kind"] == "job":
+        console.say(f"`gpud why {job['id']}` has the --time with which it could start sooner.")
 
 
 def rehearsed(answer: Json) -> None:
@@ -31,7 +33,7 @@ def rehearsed(answer: Json) -> None:
 
 def point_out_default_time(answer: Json, asked: float | None) -> None:
     if asked is None and (limit := answer["request"]["time_limit"]):
-        console.say(f"It has no --time, so it gets this box's limit of {format_duration(limit)}.")
+        console.say(f"It has no --time, so it gets the admin's limit of {format_duration(limit)}.")
 
 
 def _outlook(subject: str, answer: Json) -> str:

@@ -11,6 +11,7 @@ from gpud.model.quantities import HOUR, count, format_duration
 
 if TYPE_CHECKING:
     from gpud.replay.playback import Run
+    from gpud.replay.trace import Row
 
 _HEADERS = ("USER", "JOBS", "CARD HOURS", "MEAN DELAY", "MEDIAN", "WORST")
 
@@ -38,14 +39,17 @@ def replay(
       gpud replay jobs.csv --gpus 10 --config trial.toml --schedule out.csv
     """
     from gpud.replay import results
+    from gpud.replay.trace import read_trace
 
     if schedule is not None:
         _check_target(schedule, [trace, config])
-    runs = _play(trace, gpus, config)
+    rows = read_trace(trace, gpus)
+    if not (runs := _play(rows, gpus, config)):
+        raise Refused(f"the caps and limits in {config} refuse every job of {trace}")
     if schedule is not None:
         with schedule.open("w", encoding="utf-8", newline="") as file:
             results.write_schedule(runs, file)
-    summary = results.summary(runs, gpus)
+    summary = results.summary(runs, gpus, refused=len(rows) - len(runs))
     if as_json:
         console.print_json(summary)
     else:
@@ -59,18 +63,23 @@ def _check_target(schedule: Path, inputs: list[Path | None]) -> None:
         raise Refused(f"--schedule {schedule}: name a file in a folder that exists")
 
 
-def _play(trace: Path, gpus: int, config: Path | None) -> "list[Run]":
+def _play(rows: "list[Row]", gpus: int, config: Path | None) -> "list[Run]":
     from rich.console import Console
     from rich.progress import track
 
     from gpud.config import Config, load
     from gpud.config.policy import look_up_groups, policy_of
     from gpud.replay.playback import play
-    from gpud.replay.trace import read_trace
 
     settings = Config() if config is None else load(config)
-    rows = read_trace(trace, gpus)
-    policy = policy_of(settings, look_up_groups(settings, {row.user for row in rows}))
+    users = {row.user for row in rows}
+    policy = policy_of(settings, groups := look_up_groups(settings, users))
+    for name in sorted(settings.users.keys() - users):
+        console.say(f"[users.{name}] does nothing, as the trace has no such user.")
+    for name in sorted(set(settings.groups).difference(*groups.values())):
+        console.say(
+            f"[groups.{name}] does nothing, as on this box it has none of the trace's users."
+        )
     terminal = Console(stderr=True)
     runs, hidden = play(rows, gpus, policy), not terminal.is_terminal
     return list(
@@ -89,6 +98,8 @@ def _print(summary: Json) -> None:
     )
     if summary["cut_short"]:
         note += f" A time limit cut {count(summary['cut_short'], 'job')} short."
+    if summary["refused"]:
+        note += f" Caps or limits refused {count(summary['refused'], 'job')}, left out above."
     print("", *wrap(note, indent=0), sep="\n")
 
 

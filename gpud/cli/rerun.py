@@ -45,6 +45,8 @@ def _script_variables(client: Client, ids: list[int]) -> Iterator[tuple[str, str
             continue
         job = client.show(job_id)
         done = job["sweep"]["last"] if job["sweep"] and len(ids) > _FEW else job_id
+        if job["cwd"] and not os.path.isdir(job["cwd"]):
+            raise Refused(f"job {job_id} ran in {job['cwd']}, which is gone: submit it anew")
         if path := scripts.copied_by(job["command"] or []):
             script = scripts.find(os.path.join(job["cwd"], path))
             if script is None or script.obstacle:

@@ -72,6 +72,12 @@ def _notes(box: Json) -> Iterator[str]:
     yield f"{total} waiting, next in turn first: {waiting}." if waiting else "Nothing is waiting."
     for it in box["bookings"]:
         yield f"Booked by {it['user']}, #{it['id']}: {words.booking(it, firm=it['firm'])}."
+    if any(it["firm"] for it in box["bookings"]):
+        yield "Until a firm booking begins, its cards take only jobs with a --time that ends first."
+    if idle := box["warned_idle"]:
+        yield f"Idle while a job waits, and warned: {', '.join(f'#{job_id}' for job_id in idle)}."
+    if box["held"]:
+        yield f"{count(box['held'], 'job')} held."
     if box["storage_error"]:
         yield f"Nothing can start or end: {box['storage_error']}."
     by_reason: dict[str, list[str]] = {}

@@ -30,11 +30,15 @@ def why(job_id: options.Id, as_json: options.AsJson = False) -> None:
         console.print_json(answer)
     else:
         print(*wrap(words.progress(job), indent=0), sep="\n")
-        if found is not None and job["state"] == "pending":
+        if job["reason_code"] == "after":
+            print("`gpud why` on those jobs says what they wait for.")
+        elif found is not None and job["state"] == "pending":
             _print_section("On the cards that it could use", list(map(_holder, found["holders"])))
             _print_section("Ahead of it", list(_ahead(job, found)))
-            _print_section("It would start sooner", list(map(_sooner, found["sooner"])))
-            _print_section("Its guarantee", list(_protection(found["protected_at"])))
+            _print_section(
+                "Submitted again, it would start sooner", list(map(_sooner, found["sooner"]))
+            )
+            _print_section("Its guarantee", list(_protection(found)))
     console.note_simulation(client)
 
 
@@ -48,7 +52,8 @@ def _print_section(heading: str, items: list[str]) -> None:
 
 
 def _holder(job: Json) -> str:
-    who = f"{job['user']}'s {job['kind']} {job['id']} ({job['name']})"
+    who = f"{job['user']}'s {job['kind']} {job['id']}"
+    who += "" if job["name"] == job["kind"] else f" ({job['name']})"
     if job["preemptible"]:
         return f"{who} gives way when it must"
     guess = job["estimate_is_guess"]
@@ -62,21 +67,22 @@ def _ahead(job: Json, found: Json) -> Iterator[str]:
         ids = format_ids(rival["ids"])
         which = f"job {ids}" if len(rival["ids"]) == 1 else count(len(rival["ids"]), "job")
         which += f" ({ids})" if len(rival["ids"]) > 1 and len(ids) < _MOST_IDS else ""
-        cause = _BASES.get(rival["basis"]) or _turn(rival, found["owner"])
+        cause = _BASES.get(rival["basis"]) or _turn(rival, found["owner"], job["request"]["gpus"])
         yield f"{rival['user']}, {which}: {cause}"
     if not found["ahead_is_complete"] and job["estimated_start"] and found["ahead"]:
         yield "and more after those"
-    elif not found["ahead"] and job["reason_code"] in ("cards_busy", "displacing"):
+    elif not found["ahead"] and job["reason_code"] == "cards_busy" and not job["booked_start"]:
         yield "Nobody, unless a lighter user submits first."
 
 
-def _turn(rival: Json, owner: Json) -> str:
+def _turn(rival: Json, owner: Json, gpus: int) -> str:
     if rival["user"] == owner["user"]:
-        return "the same user's, and older, of higher priority or quicker to fit"
-    use = f"{_use(rival)} against {_use(owner)}"
+        return "the same user's, which go by priority and then age, as they fit"
     if rival["score"] < owner["score"]:
-        return f"a lighter user, with {use}"
-    return f"not a lighter user now ({use}), but their turn comes or they fit sooner"
+        return f"a lighter user, with {_use(rival)} against {_use(owner)}"
+    if rival["gpus"] < gpus:
+        return "not a lighter user, but they need fewer cards, which are free sooner"
+    return "they will have their turn by then, as users take turns"
 
 
 def _use(standing: Json) -> str:
@@ -89,8 +95,8 @@ def _sooner(alternative: Json) -> str:
     return f"{alternative['change']}, {words.expected_start(alternative) or 'now'}"
 
 
-def _protection(stamp: str | None) -> Iterator[str]:
-    if stamp is not None:
+def _protection(found: Json) -> Iterator[str]:
+    if (stamp := found["protected_at"]) is not None:
         since = (
             "It is protected since" if words.moment(stamp) < time.time() else "It is protected from"
         )
@@ -98,3 +104,5 @@ def _protection(stamp: str | None) -> Iterator[str]:
             f"{since} {words.clock(stamp)}. The oldest protected job starts once the jobs "
             "then on its cards have ended."
         )
+        if found["protection_put_off"]:
+            yield "That is later than usual, as cards were recently gathered for the same user."

@@ -6,6 +6,7 @@ from datetime import datetime
 from gpud.client import Json, is_final
 from gpud.model.outcome import exit_status
 from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges
+from gpud.model.sweep import FAIL_FAST
 
 STATE_COLOURS = {
     "running": "green",
@@ -90,7 +91,9 @@ def progress(job: Json) -> str:
             return f"{title(job)} was {job['reason']}."
         return f"{ending}: {job['reason']}." if job["reason"] else f"{ending}."
     if job["state"] == "held":
-        return f"{title(job)} is {job['reason']}: `gpud unhold {job['id']}` lets it start."
+        own = job["reason"] in (f"held by {job['user']}", f"held by {FAIL_FAST}")
+        unhold = f"`gpud unhold {job['id']}`" if own else "an admin's `gpud unhold`"
+        return f"{title(job)} is {job['reason']}: {unhold} lets it start."
     if job["started_at"] is None and job["reason_code"] in ("booking_firm", "booking_tentative"):
         return f"{title(job)} books {booking(job, firm=job['reason_code'] == 'booking_firm')}."
     if job["started_at"] is None:
@@ -105,7 +108,10 @@ def progress(job: Json) -> str:
 
 def booking(job: Json, *, firm: bool) -> str:
     span = f"from {clock(job['booked_start'])} to {clock(job['deadline'])}"
-    return f"{wanted(job['request'])} {span} ({'firm' if firm else 'tentative'})"
+    kind = "firm" if firm else "tentative"
+    if not firm and moment(job["booked_start"]) < time.time():
+        kind = "late, as its cards are not free"
+    return f"{wanted(job['request'])} {span} ({kind})"
 
 
 def unused_cards(job: Json) -> str | None:

@@ -67,7 +67,7 @@ class Bookings:
     per_user: int = _setting(5, values.whole_or_zero)
     horizon: float = _setting(30.0 * DAY, values.duration(least=1))
     max_gpus: int | None = _setting(None, values.whole)
-    max_time: float | None = _setting(None, values.duration(least=1))
+    max_time: float = _setting(7.0 * DAY, values.duration(least=1))
 
 
 @dataclass(frozen=True)

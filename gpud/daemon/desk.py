@@ -45,6 +45,8 @@ class Desk:
     async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         def checked(job: Job) -> Job:
             if not user.admin and job.held_by not in (None, user.name, FAIL_FAST):
+                if ids is None:
+                    return job
                 raise Forbidden(f"job {job.id} was held by {job.held_by}: only an admin may unhold")
             return lifecycle.unhold(job, self._books.now())
 

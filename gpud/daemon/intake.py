@@ -107,6 +107,8 @@ class Intake:
     ) -> list[Job]:
         """`known` holds the reservations that they name, and the jobs that they come `after`."""
         now = self._books.now()
+        if held := next((i for i in after if known[i].kind is Kind.RESERVATION), None):
+            raise Refused(f"{held} is a reservation, and --after takes jobs: did you mean --in?")
         admitted = admission.admit(self._daemon.snapshot(now), drafts, known, now)
         if ending := chains.already_broken(known[job_id] for job_id in after):
             return [lifecycle.stop(job, ending, now) for job in admitted]
@@ -137,17 +139,18 @@ def _check_rerun(user: User, job: Job, context: Context) -> None:
         raise Refused(f"{job.id} is a {job.kind}, and only a submitted job can be run again")
     if not job.state.final:
         raise Refused(f"job {job.id} has not ended: wait for it, or cancel it first")
-    values = (
-        Spread(grid={name: (value,) for name, value in job.task.values})
-        if job.task and job.task.values
-        else None
-    )
-    typed = (context.env.get(name, "") for name in job.options.variables if is_template(name))
-    if values and sum(map(values.longest_fill, typed)) > LONGEST_COMMAND:
-        raise BadInput(f"once filled in, job {job.id}'s variables would be too long")
+    values = dict(job.task.values) if job.task else {}
+    if values:
+        point = Spread(grid={name: (value,) for name, value in values.items()})
+        typed = (context.env.get(name, "") for name in job.options.variables if is_template(name))
+        if sum(map(point.longest_fill, typed)) > LONGEST_COMMAND:
+            raise BadInput(f"once filled in, job {job.id}'s variables would be too long")
     if missing := [name for name in job.options.variables if name not in context.env]:
-        again = " ".join(f"{name}=..." for name in missing)
+        again = " ".join(
+            f"{name}={{{name.lower()}}}" if name.lower() in values else f"{name}=..."
+            for name in missing
+        )
         raise Refused(
             f"job {job.id} was given {', '.join(missing)}, and gpud keeps no values of variables\n"
-            f"Give them again: {again} gpud rerun {job.id}"
+            f"Give them again, before the command: {again} gpud rerun ..."
         )

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from gpud.model.job import Job, Kind
+from gpud.model.quantities import HOUR
 from gpud.model.state import State
 
 _SAMPLES = 10
@@ -48,13 +49,16 @@ class History:
             self._wide_starts[job.user] = (*self.wide_starts(job.user), start)[-_WIDE_STARTS:]
 
     def note_end(self, job: Job) -> None:
-        """A cancelled or failed job counts too: what matters is how long cards stay taken."""
+        """A failed job counts too: what matters is how long cards stay taken."""
         if job.attempt is None or job.finished_at is None or job.kind is Kind.RESERVATION:
             return
         # After a restart, its last attempt was only part of its work.
         if job.state is State.LOST or job.restarts:
             return
         length = job.finished_at - job.attempt.started_at
+        # A cancel soon after the start says nothing of how long its like will run.
+        if job.state is State.CANCELLED and length < HOUR:
+            return
         for likeness in likenesses(job):
             self._lengths[likeness] = (*self._lengths.pop(likeness, ()), length)[-_SAMPLES:]
         while len(self._lengths) > _MOST_KEYS:

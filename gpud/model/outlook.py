@@ -28,6 +28,8 @@ class Rival:
     standing: Standing
     basis: Basis
     job_ids: Sequence[int]
+    gpus: int
+    """The most that any of them needs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,4 +48,5 @@ class Explanation:
     rivals_complete: bool
     """False if the job is so far back that only the first of them were worked out."""
     protected_at: float | None
+    protection_put_off: bool
     alternatives: Sequence[Alternative]

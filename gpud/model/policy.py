@@ -38,7 +38,7 @@ class BookingPolicy:
     per_user: int
     horizon: float
     max_gpus: int | None
-    max_time: float | None
+    max_time: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gpud.model.card import Card, Readings
-from gpud.model.errors import GpudError, Refused
+from gpud.model.errors import Refused
 from gpud.model.job import Job, Kind
 from gpud.model.policy import Policy
 from gpud.model.quantities import DAY, HOUR
@@ -36,10 +36,15 @@ class Run(NamedTuple):
 
 
 def play(rows: Sequence[Row], cards: int, policy: Policy) -> Iterator[Run]:
-    """Yields each job as it starts. The planner learns a duration only when that job ends."""
+    """Yields each job as it starts, leaving out those that the policy refuses at the submit.
+
+    The planner learns a duration only when that job ends.
+    """
     box = [Card(f"GPU-{i}", i, "card", readings=Readings()) for i in range(cards)]
     empty = Snapshot(policy, Box(cpus=0, memory=0), box)
-    arrivals = deque(_job(empty, number, row) for number, row in enumerate(rows, start=1))
+    arrivals = deque(
+        filter(None, (_job(empty, number, row) for number, row in enumerate(rows, start=1)))
+    )
 
     def end_of(job: Job) -> float:
         assert job.attempt is not None
@@ -49,20 +54,19 @@ def play(rows: Sequence[Row], cards: int, policy: Policy) -> Iterator[Run]:
     snapshot, quiet_since = simulation.snapshot, simulation.now
     while arrivals or snapshot.backlog.jobs:
         event = min(simulation.next_event, arrivals[0].submitted_at if arrivals else inf)
-        held = sum(len(job.grants) for job in snapshot.active.values())
         poll = simulation.now + max(_POLL, (simulation.now - quiet_since - 7 * DAY) / 8)
-        then = min(event, poll) if snapshot.backlog.jobs and held < cards else event
+        then = min(event, poll) if snapshot.backlog.jobs and _has_free_card(snapshot) else event
         quiet_since = then if then == event else quiet_since
         for job in simulation.advance(then):
             snapshot.history.note_end(job)
         while arrivals and arrivals[0].submitted_at <= then:
             simulation.submit(arrivals.popleft())
-        for job, _ in simulation.plan():
+        for job, _ in simulation.plan() if _has_free_card(snapshot) else ():
             indices = tuple(grant.device.index for grant in job.grants)
             yield Run(rows[job.id - 1], simulation.now, end_of(job), indices)
 
 
-def _job(empty: Snapshot, number: int, row: Row) -> Job:
+def _job(empty: Snapshot, number: int, row: Row) -> Job | None:
     request = Request(gpus=row.gpus, time_limit=row.time_limit or None)
     draft = Job(
         id=number,
@@ -78,5 +82,9 @@ def _job(empty: Snapshot, number: int, row: Row) -> Job:
     )
     try:
         return admit(empty, [draft], {}, row.submit)[0]
-    except GpudError as error:
-        raise Refused(f"these settings refuse job {row.job} of {row.user}\n{error}") from None
+    except Refused:
+        return None
+
+
+def _has_free_card(snapshot: Snapshot) -> bool:
+    return sum(len(job.grants) for job in snapshot.active.values()) < len(snapshot.cards)

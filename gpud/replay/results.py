@@ -12,7 +12,7 @@ from gpud.replay.playback import Run
 Json = dict[str, Any]
 
 
-def summary(runs: Sequence[Run], cards: int) -> Json:
+def summary(runs: Sequence[Run], cards: int, refused: int) -> Json:
     """A light user is one who used no more than an equal share of the card time."""
     by_user = defaultdict(list)
     for run in runs:
@@ -27,6 +27,7 @@ def summary(runs: Sequence[Run], cards: int) -> Json:
         "light_users_delay": fmean(user["mean_delay"] for user in light),
         "utilization": overall["card_seconds"] / (span * cards) if span else 0.0,
         "cut_short": sum(run.cut_short for run in runs),
+        "refused": refused,
         "users": users,
     }
 

@@ -45,7 +45,7 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     if slot is not None:
         way_out = f'The next free slot is --start "{format_when(slot)}"'
     raise Refused(
-        f"{draft.request.describe()} cannot be booked then, as others have them\n{way_out}"
+        f"{draft.request.describe()} cannot be booked then, as too many are taken\n{way_out}"
     )
 
 
@@ -135,7 +135,7 @@ def _check_limits(snapshot: Snapshot, draft: Job, start: float, now: float) -> N
 def _check_size(snapshot: Snapshot, booking: Job) -> None:
     """A booking begins whatever else its owner holds, so the caps are held against it here."""
     policy, limits = snapshot.policy, snapshot.policy.bookings
-    if limits.max_time is not None and (booking.request.time_limit or 0) > limits.max_time:
+    if (booking.request.time_limit or 0) > limits.max_time:
         raise OverLimit(
             f"a booking can last {format_duration(limits.max_time)} at most: "
             "an admin can raise [bookings] max_time"

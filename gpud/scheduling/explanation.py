@@ -30,20 +30,25 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Generator[None, None, E
     if job.state is State.PENDING and not job.blocked and job.booking is None:
         alternatives = yield from _alternatives(snapshot, job, forecast.start_of(job), now)
     by_user = {standing.user: standing for standing in standings(snapshot)}
-    rivals: dict[tuple[str, Basis], list[int]] = {}
+    rivals: dict[tuple[str, Basis], list[Job]] = {}
     for other, action in forecast.order:
         if other.id == job.id:
             break
         if _competes(other, job) and not (other.preemptible and not job.preemptible):
-            rivals.setdefault((other.user, action.basis), []).append(other.id)
+            rivals.setdefault((other.user, action.basis), []).append(other)
     guesses = Guesses(snapshot, now)
     holders = (Holder(it, guesses.end(it)) for it in snapshot.active.values() if _competes(it, job))
+    protected_at = protection.protected_at(snapshot, job) if job.wide else None
     return Explanation(
         standing=by_user[job.user],
         holders=sorted(holders, key=lambda holder: holder.end.at),
-        rivals=[Rival(by_user[user], basis, ids) for (user, basis), ids in rivals.items()],
+        rivals=[
+            Rival(by_user[user], basis, [it.id for it in own], max(it.request.gpus for it in own))
+            for (user, basis), own in rivals.items()
+        ],
         rivals_complete=forecast.reached(job),
-        protected_at=protection.protected_at(snapshot, job) if job.wide else None,
+        protected_at=protected_at,
+        protection_put_off=(protected_at or 0) > job.queued_at + snapshot.policy.protect_after,
         alternatives=alternatives,
     )
 
@@ -107,9 +112,11 @@ def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
         yield [("without --card", asking(cards=()))]
     shorter = (limit for limit in _LIMITS if limit < (request.time_limit or limit + 1))
     yield [(f"with --time {format_duration(it)}", asking(time_limit=it)) for it in shorter]
-    if job.kind is Kind.JOB and options.priority < HIGHEST_PRIORITY:
+    if job.kind is not Kind.JOB or (job.sweep and job.sweep.at_once):
+        return
+    if options.priority < HIGHEST_PRIORITY:
         higher = replace(options, priority=options.priority + 1)
         yield [(f"with --priority {higher.priority}", replace(job, options=higher))]
-    if job.kind is Kind.JOB and job.parent is None and request.gpus and not job.preemptible:
+    if job.parent is None and request.gpus and not job.preemptible:
         spare = replace(options, preemption=Preemption())
         yield [("with --preemptible", replace(job, options=spare))]

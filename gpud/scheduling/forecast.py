@@ -86,7 +86,11 @@ class Forecast:
         simulation = self._simulation
         self._now = max(then, self._now)
         for job in simulation.advance(then):
-            self._guessed |= job.request.time_limit is None and job.state is State.SUCCEEDED
+            idled = (
+                job.ending is not None and job.ending.reason and job.ending.reason.code == "idle"
+            )
+            unlimited = job.request.time_limit is None and job.state is State.SUCCEEDED
+            self._guessed |= bool(idled or unlimited)
         if then >= self._outside_ends:
             uses = [use for use in simulation.snapshot.uses if use.role is not Role.OUTSIDE]
             simulation.snapshot = replace(simulation.snapshot, uses=uses)

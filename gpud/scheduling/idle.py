@@ -14,11 +14,12 @@ from gpud.model.state import State
 class Verdict(NamedTuple):
     actions: list[Warn | Stop]
     idlers: set[int]
+    deadlines: list[float]
 
 
 def review(snapshot: Snapshot, wanted: Collection[str], now: float) -> Verdict:
     """`wanted` holds the devices that some job is waiting for."""
-    grace, verdict = snapshot.policy.idle.grace, Verdict([], set())
+    grace, verdict = snapshot.policy.idle.grace, Verdict([], set(), [])
     # One at a time, longest idle first: the cards of the first may be all that is wanted.
     may_end = not any(_is_wanted(job, wanted) for job in _holders(snapshot, State.STOPPING))
     for idle_for, job, rule in sorted(_idlers(snapshot, now), key=lambda found: -found[0]):
@@ -31,7 +32,9 @@ def review(snapshot: Snapshot, wanted: Collection[str], now: float) -> Verdict:
         verdict.idlers.add(job.id)
         if warned_at is None:
             verdict.actions.append(Warn(job.id, idle_for, grace if rule == "end" else None))
-        elif rule == "end" and now >= warned_at + grace and may_end:
+        elif rule == "end" and now < warned_at + grace:
+            verdict.deadlines.append(warned_at + grace)
+        elif rule == "end" and may_end:
             text = f"its cards were idle for {format_duration(idle_for)}, and others were waiting"
             verdict.actions.append(Stop(job.id, Ending(State.CANCELLED, Reason("idle", text))))
             may_end = False

@@ -29,12 +29,13 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     round_.serve_in_turn(preemptible=False)
     round_.serve_in_turn(preemptible=True)
     verdict = idle.review(snapshot, round_.wanted, now)
+    deadlines = (reservations.next_deadline(snapshot, now), *verdict.deadlines)
     return Plan(
         actions=(*reservations.wind_up(snapshot, now), *round_.actions, *verdict.actions),
         waits=round_.waits,
         passed_over=round_.passed_over,
         idlers=verdict.idlers,
-        next_deadline=reservations.next_deadline(snapshot, now),
+        next_deadline=min(filter(None, deadlines), default=None),
     )
 
 

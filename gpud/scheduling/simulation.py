@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gpud.model import lifecycle
-from gpud.model.action import Action, Close, Start, Stop, Unblock
+from gpud.model.action import Action, Close, Start, Stop, Unblock, Warn
 from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.snapshot import Snapshot
@@ -27,6 +27,7 @@ class Simulation:
         self._end_of = end_of
         self._active = dict(snapshot.active)
         self._usage = dict(snapshot.usage)
+        self._idle, self._warned = dict(snapshot.idle), dict(snapshot.warned)
         self._live = {*snapshot.active, *snapshot.backlog.jobs}
         self.snapshot = replace(
             snapshot,
@@ -36,7 +37,8 @@ class Simulation:
             usage=self._usage,
             unconfirmed=(),
             stalled={},
-            idle={},
+            idle=self._idle,
+            warned=self._warned,
         )
         self._ends = {
             job.id: end_of(job) for job in self._active.values() if job.kind is not Kind.RESERVATION
@@ -80,19 +82,21 @@ class Simulation:
                     self.snapshot.history.note_start(job)
                     if job.kind is not Kind.RESERVATION:
                         self._ends[job_id] = self._end_of(job)
-                    elif job.deadline is not None:
-                        self._deadline = min(self._deadline, job.deadline)
+                    else:
+                        self._deadline = self.now
                     started.append(Started(job, action))
                 case Stop(job_id, ending) if job_id in self._active:
                     job = lifecycle.stop(self._active[job_id], ending, self.now)
                     self._active[job_id], self._deadline = job, self.now
                     if job_id in self._ends:
-                        self._ends[job_id] = min(self._ends[job_id], self._end_of(job))
+                        self._ends[job_id] = self._end_of(job)
                 case Stop(job_id, ending) if job_id in backlog.jobs:
                     self._deadline = self.now
                     stopped.append(lifecycle.stop(backlog.remove(job_id), ending, self.now))
                 case Unblock(job_id):
                     backlog.add(lifecycle.unblock(backlog.remove(job_id), self.now))
+                case Warn(job_id):
+                    self._warned[job_id] = self._deadline = self.now
                 case Close(job_id):
                     self._ends[job_id] = self.now
         return started, stopped
@@ -100,6 +104,8 @@ class Simulation:
     def _finish(self, job_id: int) -> Job:
         del self._ends[job_id]
         job = self._active.pop(job_id)
+        for grant in job.grants:
+            self._idle.pop(grant.device.uuid, None)
         job = lifecycle.finish(job, Outcome(self.now, 0, cause="stop" if job.ending else None))
         if not job.state.final:
             self.snapshot.backlog.add(job)

@@ -198,7 +198,7 @@ class Supply:
         if job.parent is None and not job.preemptible:
             self.calendar = self.calendar.taken(devices, self._guesses.latest_end(job), job)
         if in_the_way:
-            text = f"spare-time job {format_ids(in_the_way)} is making way for it"
+            text = f"spare-time job {format_ids(in_the_way)} must first make way for it"
             return Displacing(stops, Reason("displacing", text))
         if any((job.parent, device.uuid) in self._gaps for device in devices):
             basis = Basis.SPARE if job.preemptible else Basis.GAP

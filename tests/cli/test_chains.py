@@ -40,6 +40,10 @@ def test_a_failure_or_a_cancel_ends_the_whole_chain_with_the_reason(lab):
         ("cancelled", "job 1, which failed"),
     ]
     until(lambda: len(list(lab.state.glob("spool/*"))) == 1)
+    assert (
+        "did you mean --in"
+        in lab.gpud("submit", "--after", str(lab.reserve()), "true", status=1).stderr
+    )
     assert "no job 99" in lab.gpud("submit", "--after", "99", "true", status=1).stderr
 
 
@@ -63,7 +67,7 @@ def test_a_job_is_retried_into_the_same_log_and_those_after_it_wait_for_the_last
 def test_a_rerun_has_the_old_directory_and_the_present_environment(lab):
     lab.gpud("submit", "--gpus", "2", "SEED=1", "sh", "-c", "echo $PWD $SEED $V", env={"V": "old"})
     lab.finished(1)
-    assert "SEED=... gpud rerun 1" in lab.gpud("rerun", "1", status=1).stderr
+    assert "SEED=... gpud rerun" in lab.gpud("rerun", "1", status=1).stderr
     assert lab.gpud("rerun", "1", cwd="/", env={"SEED": "2", "V": "new"}).stdout == "2\n"
     assert (lab.output(2), len(lab.show(2)["gpus"])) == (f"{lab.work} 2 new\n", 2)
     assert "has not ended" in lab.gpud("rerun", str(lab.hold("a")), status=1).stderr

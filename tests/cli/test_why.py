@@ -20,6 +20,7 @@ def test_submit_and_a_dry_run_give_the_reason_and_the_start(lab):
         assert re.search(r"waiting for \d cards?\. It should start in 2h \([\w :]+\)\.", said)
     assert re.search(r"in about 3h \([\w :]+, a guess\)", lab.gpud("submit", "true").stderr)
     assert re.search(r"pending +\(1\) +\S+ +~3h", lab.gpud("queue").stdout)
+    assert lab.gpud("queue").stdout.endswith("  cards busy\n")
 
 
 def test_run_times_are_learned_and_remembered_across_a_restart(lab):
@@ -63,5 +64,5 @@ def test_a_groups_policy_reaches_its_members_at_a_reload(box, people):
     until(lambda: box.show(3)["reason_code"] == "group_cap")
     weights = {row["user"]: row["weight"] for row in box.client.fairshare()}
     assert weights == {people.a.pw_name: 3, people.b.pw_name: 1}
-    assert "this box's limit of 2h" in box.gpud("submit", "true", user=people.a).stderr
+    assert "the admin's limit of 2h" in box.gpud("submit", "true", user=people.a).stderr
     assert "limit of" not in box.gpud("submit", "true", user=people.b).stderr

@@ -71,8 +71,9 @@ def test_the_command_tries_a_config_and_overwrites_neither_input(box):
     assert "cut 2 jobs short" in " ".join(
         box.gpud("replay", "t.csv", "--config", trial).stdout.split()
     )
-    trial.write_text("[users.a]\nmax_gpus = 1")
-    assert "refuse job 1 of a" in box.gpud("replay", "t.csv", "--config", trial, status=1).stderr
+    trial.write_text("[users.a]\nmax_gpus = 1\n[users.z]\nweight = 2")
+    done = box.gpud("replay", "t.csv", "--config", trial, "--json")
+    assert (json.loads(done.stdout)["refused"], done.stderr[:22]) == (2, "[users.z] does nothing")
     assert (
         "would overwrite" in box.gpud("replay", "t.csv", "--schedule", "./t.csv", status=1).stderr
     )

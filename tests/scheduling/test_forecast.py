@@ -46,6 +46,23 @@ def test_an_estimate_is_marked_when_it_rests_on_a_guess(others, now, estimate):
     assert start_of(job(9, "b"), [card(0)], *others, now=now) == estimate
 
 
+def test_a_displacement_takes_its_grace_period_however_short_the_job_seems():
+    lent = running(build.spare(1, grace=240), card(0))
+    assert start_of(job(9), [card(0)], lent, past(5, "c")) == Estimate(240, guessed=False)
+
+
+@pytest.mark.parametrize(("warned", "left"), [({}, 900), ({1: 2 * HOUR - 800}, 100)])
+def test_the_end_of_an_idle_reservation_is_foreseen(warned, left):
+    held = running(build.reservation(1, time_limit=DAY), card(0))
+    found = start_of(job(9), [card(0)], held, now=2 * HOUR, idle={"GPU-0": HOUR}, warned=warned)
+    assert found == Estimate(2 * HOUR + left, guessed=True)
+
+
+def test_a_job_in_a_booking_starts_when_that_does():
+    booked = build.booking(1, DAY, BOX, "a")
+    assert start_of(job(2, parent=1), BOX, booked) == Estimate(DAY, guessed=False)
+
+
 def test_outside_use_is_guessed_at_but_what_waits_for_a_person_is_not():
     assert start_of(job(1), [occupied(card(0))]) == Estimate(HOUR, guessed=True)
     assert start_of(job(1), [card(0, drain=Drain("root"))]) is None

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from gpud.model.outlook import Estimate
 from gpud.model.quantities import DAY, HOUR
+from gpud.model.state import State
 from gpud.scheduling.guesses import Guesses
 from tests.harness.build import card, job, past, running, snapshot
 from tests.harness.planning import stops
@@ -39,6 +42,11 @@ def test_a_length_comes_from_the_limit_or_the_closest_of_its_owners_jobs(fields,
 def test_a_guess_is_revised_as_the_job_outlives_it(age, end):
     started = running(job(1), card(0))
     assert guesses(past(100), past(1000), started, now=age).end(started) == Estimate(end, True)
+
+
+def test_an_early_cancel_teaches_nothing():
+    cancelled = [replace(past(length), state=State.CANCELLED) for length in (3, 3, DAY)]
+    assert guesses(*cancelled).length(job(1)) == DAY
 
 
 def test_a_limit_is_no_guess():
