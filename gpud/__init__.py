@@ -1,3 +1,16 @@
 """A fair-share queue and Prometheus exporter for a shared GPU box."""
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpud.holding import acquire as acquire
+
+
+def __getattr__(name: str) -> object:
+    """Late, so that no command pays for it."""
+    if name != "acquire":
+        raise AttributeError(f"module 'gpud' has no attribute {name!r}")
+    from gpud.holding import acquire
+
+    return acquire

@@ -20,6 +20,7 @@ from typing import Any, Literal
 from urllib.parse import urlencode
 
 from gpud.model import locations
+from gpud.model.code import Code
 from gpud.model.errors import BadInput, Forbidden, GpudError, Unreachable, error_for
 from gpud.model.options import Options
 from gpud.model.peer import Peer
@@ -117,11 +118,13 @@ class Client:
         ids: Iterable[int],
         *,
         failed: bool = False,
+        code: Mapping[str, Code] | None = None,
         env: Env | None = None,
         key: str | None = None,
     ) -> Json:
         """Queue ended jobs again as new ones, each in its own directory. Returns the first."""
-        body = {"key": key or new_key(), "ids": list(ids), "failed": failed}
+        body: Json = {"key": key or new_key(), "ids": list(ids), "failed": failed}
+        body["code"] = {folder: asdict(state) for folder, state in (code or {}).items()}
         return dict(self._call("POST", "/v1/rerun", body | {"context": _context("/", env)}))
 
     def why(self, job_id: int) -> Json:

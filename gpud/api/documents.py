@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from math import inf
 from typing import Any
 
 from gpud import __version__
@@ -41,6 +42,8 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "priority": it.options.priority,
         "after": format_ranges(it.options.after) or None,
         "retries": it.options.retries,
+        "service": it.options.service,
+        "code": _code(it) if private else None,
         "restarts": it.restarts,
         "restart_reason": it.setback and it.setback.text,
         "preemptible": preemption and {"signal": preemption.signal, "grace": preemption.grace},
@@ -185,6 +188,12 @@ def _request(it: Job) -> Json:
     }
 
 
+def _code(it: Job) -> Json | None:
+    if (code := it.options.code) is None:
+        return None
+    return {"commit": code.commit, "dirty": code.dirty, "changed": it.code_changed}
+
+
 def _start(estimate: Estimate | None) -> Json:
     return {
         "estimated_start": _time(estimate.at if estimate else None),
@@ -209,7 +218,7 @@ def _booking(it: Job, view: View) -> Json:
 
 
 def _time(moment: float | None) -> str | None:
-    if moment is None:
+    if moment is None or moment == inf:
         return None
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
@@ -279,6 +288,7 @@ def _process(use: Use) -> Json:
         "user": use.process.user,
         "name": use.process.name,
         "memory": use.process.memory,
+        "container": use.process.container,
         "role": use.role,
         "job": use.process.job_id,
         "idle_seconds": use.process.idle_for,

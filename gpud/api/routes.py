@@ -158,6 +158,7 @@ class _Routes:
     async def _job(self, call: Call, job: Job) -> Json:
         reason = self._daemon.reason(job)
         start = (await self._daemon.forecasts.starts([job])).get(job.id)
+        job = self._daemon.runner.as_it_runs(job)
         return documents.job(job, call.user, self._daemon.host, reason, start)
 
     async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
@@ -167,7 +168,7 @@ class _Routes:
         for first in range(0, len(jobs), _CHUNK):
             described = [
                 documents.job(job, call.user, daemon.host, daemon.reason(job), starts.get(job.id))
-                for job in jobs[first : first + _CHUNK]
+                for job in map(daemon.runner.as_it_runs, jobs[first : first + _CHUNK])
             ]
             chunks.append(json.dumps(described))
             await asyncio.sleep(0)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpud.cli import console
+from gpud.cli import code, console
 from gpud.cli.invocation import Invocation
 from gpud.cli.options import option, parsed
 from gpud.cli.textfile import command_lines
@@ -41,6 +41,9 @@ Priority = Annotated[
 ]
 Preemptible = Annotated[
     bool, typer.Option("--preemptible", help="Use spare cards, and give way to other jobs.")
+]
+Service = Annotated[
+    bool, typer.Option("--service", help="Start it again whenever it ends, until cancelled.")
 ]
 Signal = Annotated[
     str | None,
@@ -80,9 +83,12 @@ def options(
     retries: int,
     priority: int,
     how: Preemption | None,
+    service: bool,
 ) -> Options:
     before = parsed("--after", lambda text: parse_ids([text]), ",".join(after) if after else None)
-    return Options(priority, retries, to_ranges(before or ()), how, program.variables)
+    return Options(
+        priority, retries, to_ranges(before or ()), how, service, program.variables, code.state()
+    )
 
 
 def point_out_unused(sweep: Spread | None, program: Invocation) -> None:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpud.cli import console, pitfalls, scripts
+from gpud.cli import console, containers, pitfalls, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
 from gpud.model.sweep import Spread, placeholders
@@ -29,6 +29,12 @@ class Invocation(NamedTuple):
     env: dict[bytes, bytes]
     variables: tuple[str, ...]
     """The names that were set before the command."""
+
+    @property
+    def name(self) -> str | None:
+        """None leaves it to the daemon, which would name a container after its wrapper."""
+        engine = containers.untethered(self.command)
+        return os.path.basename(engine[0]) if engine else None
 
     def with_variables(self, more: Mapping[str, str]) -> "Invocation":
         env = self.env | {name.encode(): from_wire(value) for name, value in more.items()}
@@ -68,6 +74,7 @@ def prepare(
     _check_directory()
     for program in _variants(command[0], sweep):
         _check_program([program, *command[1:]], os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
+    command = containers.tethered(command)
     pitfalls.point_out_own_choice_of_cards(command, sweep.lines if sweep else ())
     return Invocation(command, env, tuple(dict.fromkeys(typed)))
 

@@ -32,6 +32,7 @@ VERBS = {
     "env": "reservations",
     "extend": "reservations",
     "release": "reservations",
+    "kernel": "kernel",
     "fairshare": "fairshare",
     "replay": "replay",
     "demo": "serve",

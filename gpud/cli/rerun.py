@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gpud.cli import console, invocation, options, receipt, scripts
-from gpud.client import Client
+from gpud.cli import code, console, invocation, options, receipt, scripts
+from gpud.client import Client, Json
 from gpud.model.errors import BadInput, Refused
 from gpud.model.quantities import parse_ids
 from gpud.model.text import from_wire
@@ -31,14 +31,18 @@ def rerun(
     if not (wanted := parse_ids(ids or ())):
         raise BadInput("name the jobs to run again, as in `gpud rerun 12`")
     client = console.connect()
+    jobs = list(_representatives(client, wanted))
     env = invocation.environment()
-    env |= {name.encode(): from_wire(value) for name, value in _script_variables(client, wanted)}
-    receipt.queued(client.rerun(wanted, failed=failed, env=env))
+    for job in jobs:
+        env |= {name.encode(): from_wire(value) for name, value in _script_variables(job).items()}
+    folders = {job["cwd"] for job in jobs if job["cwd"]}
+    states = {folder: state for folder in folders if (state := code.state(folder))}
+    receipt.queued(client.rerun(wanted, failed=failed, env=env, code=states))
     console.note_simulation(client)
 
 
-def _script_variables(client: Client, ids: list[int]) -> Iterator[tuple[str, str]]:
-    """A script is copied afresh, as it is now. One job of a large sweep stands for the rest."""
+def _representatives(client: Client, ids: list[int]) -> Iterator[Json]:
+    """Among very many, one job of each sweep stands for the rest."""
     done = -1
     for job_id in sorted(ids):
         if job_id <= done:
@@ -47,10 +51,15 @@ def _script_variables(client: Client, ids: list[int]) -> Iterator[tuple[str, str
         done = job["sweep"]["last"] if job["sweep"] and len(ids) > _FEW else job_id
         if job["cwd"] and not os.path.isdir(job["cwd"]):
             raise Refused(f"job {job_id} ran in {job['cwd']}, which is gone: submit it anew")
-        if path := scripts.copied_by(job["command"] or []):
-            script = scripts.find(os.path.join(job["cwd"], path))
-            if script is None or script.obstacle:
-                raise Refused(f"{path} of job {job_id} is gone or cannot be copied: submit it anew")
-            in_array = bool(job["task"]) and "task" in job["task"]["values"]
-            cpus = job["request"]["cpus"]
-            yield from script.variables(job["cwd"], in_array=in_array, cpus=cpus).items()
+        yield job
+
+
+def _script_variables(job: Json) -> dict[str, str]:
+    """A script is copied afresh, as it is now."""
+    if (path := scripts.copied_by(job["command"] or [])) is None:
+        return {}
+    script = scripts.find(os.path.join(job["cwd"], path))
+    if script is None or script.obstacle:
+        raise Refused(f"{path} of job {job['id']} is gone or cannot be copied: submit it anew")
+    in_array = bool(job["task"]) and "task" in job["task"]["values"]
+    return script.variables(job["cwd"], in_array=in_array, cpus=job["request"]["cpus"])

@@ -1,8 +1,11 @@
 import contextlib
+import math
 import os
 import select
 import signal
 import socket
+from time import monotonic
+from typing import NoReturn
 
 import typer
 
@@ -13,8 +16,14 @@ from gpud.model.errors import GpudError, Unreachable
 from gpud.model.locations import run_address
 from gpud.model.outcome import exit_status
 from gpud.model.peer import Peer
+from gpud.model.request import Request
 
 _CHECK_EVERY = 0.5
+
+
+class NoCardsYet(Exception):
+    def __init__(self, job: Json) -> None:
+        self.job = job
 
 
 def run(
@@ -42,7 +51,17 @@ def run(
       gpud run --in 12 python -m pdb train.py
     """
     request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
-    program = invocation.prepare(command, shell_line)
+    in_terminal(invocation.prepare(command, shell_line), request, name=name, inside=inside)
+
+
+def in_terminal(
+    program: invocation.Invocation,
+    request: Request,
+    *,
+    name: str | None,
+    inside: int | None = None,
+    patience: float = math.inf,
+) -> NoReturn:
     client, key = console.connect(), new_key()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(run_address(key))
@@ -50,7 +69,7 @@ def run(
         job = client.submit(
             program.command,
             request,
-            name=name,
+            name=name or program.name,
             reservation=inside,
             env=program.env,
             key=key,
@@ -59,7 +78,7 @@ def run(
         receipt.point_out_default_time(job, request.time_limit)
         invocation.point_out_reservation(client, job)
         console.note_simulation(client)
-        supervisor = _await_supervisor(listener, job)
+        supervisor = _await_supervisor(listener, job, patience)
     with supervisor:
         record, interrupt_typed = relay(supervisor)
     status = _conclude(job, record)
@@ -68,9 +87,9 @@ def run(
     raise typer.Exit(status)
 
 
-def _await_supervisor(listener: socket.socket, job: Json) -> socket.socket:
+def _await_supervisor(listener: socket.socket, job: Json, patience: float) -> socket.socket:
     """The supervisor calls us, so the daemon may restart at any point without harm."""
-    told = None
+    told, give_up_at = None, monotonic() + patience
     while True:
         if job["started_at"] is None and not is_final(job) and job["reason_code"] != told:
             console.say(words.progress(job) + ("" if told else " Ctrl-C gives up."))
@@ -86,6 +105,8 @@ def _await_supervisor(listener: socket.socket, job: Json) -> socket.socket:
             job = console.reconnect().show(job["id"])
         if is_final(job):
             raise GpudError(words.progress(job))
+        if job["started_at"] is None and monotonic() > give_up_at:
+            raise NoCardsYet(job)
 
 
 def _conclude(job: Json, record: Json | None) -> int:

@@ -2,7 +2,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, options, scripts, words
+from gpud.cli import console, containers, options, scripts, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
@@ -39,6 +39,7 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     yield "user", job["user"]
     yield "command", job["command"] and _command(job["command"])
     yield "directory", job["cwd"]
+    yield "code", job["code"] and _code(job["code"])
     yield "asked for", ", ".join(_asked(job))
     yield "given", f"{words.cards(job)} on {job['host']}" if job["gpus"] else None
     yield "warning", (waste := words.unused_cards(job)) and f"It {waste}"
@@ -67,6 +68,7 @@ def _asked(job: Json) -> Iterator[str]:
         (job["reservation"], "in reservation {}".format),
         (job["after"], "after {}".format),
         (job["priority"], "priority {}".format),
+        (job["service"], lambda _: "as a service"),
         (job["retries"], "retries {}".format),
         (
             job["preemptible"],
@@ -82,7 +84,13 @@ def _asked(job: Json) -> Iterator[str]:
 def _command(command: list[str]) -> str:
     if path := scripts.copied_by(command):
         return f"{shlex.join(command[command.index(path) :])} (as copied at the submit)"
-    return shlex.join(command)
+    return shlex.join(containers.untethered(command) or command)
+
+
+def _code(code: Json) -> str:
+    edits = " with uncommitted edits" if code["dirty"] else ""
+    warning = ". WARNING: it changed before the job started" if code["changed"] else ""
+    return f"commit {code['commit'][:12]}{edits}{warning}"
 
 
 def _tunnel(job: Json) -> str:

@@ -95,7 +95,8 @@ def _notes(box: Json) -> Iterator[str]:
 
 
 def _outsider(process: Json) -> str:
-    facts = [process["name"], process["memory"] and format_size(process["memory"])]
+    container = process["container"] and f"in container {process['container']}"
+    facts = [process["name"], container, process["memory"] and format_size(process["memory"])]
     if process["idle_seconds"] is not None:
         facts.append(f"idle for {format_duration(process['idle_seconds'])}")
     details = ", ".join(filter(None, facts))

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from gpud.cli import batch, console, invocation, options, receipt, scripts
+from gpud.cli import batch, console, containers, invocation, options, receipt, scripts
+from gpud.model.errors import BadInput
 
 
 def submit(
@@ -34,6 +35,7 @@ def submit(
     preemptible: batch.Preemptible = False,
     signal: batch.Signal = None,
     grace: batch.Grace = None,
+    service: batch.Service = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Queue a job and print its id.
@@ -72,16 +74,18 @@ def submit(
     if script is not None:
         extra = script.variables(os.getcwd(), in_array=array is not None, cpus=cpus)
         program = program.with_variables(extra)
+    if preemption and preemption.signal != "TERM" and containers.untethered(program.command):
+        raise BadInput("a container is stopped by its engine: use its --stop-signal, not --signal")
     if output is not None:
         invocation.check_output(output, sweep)
     client = console.connect()
     answer = client.submit(
         program.command,
         request,
-        name=name,
+        name=name or program.name,
         output=output,
         reservation=inside,
-        options=batch.options(program, after, retries, priority, preemption),
+        options=batch.options(program, after, retries, priority, preemption, service),
         sweep=sweep,
         env=program.env,
         dry_run=dry_run,

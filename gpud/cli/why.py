@@ -56,6 +56,8 @@ def _holder(job: Json) -> str:
     who += "" if job["name"] == job["kind"] else f" ({job['name']})"
     if job["preemptible"]:
         return f"{who} gives way when it must"
+    if job["estimated_end"] is None:
+        return f"{who} is a service, and stays"
     guess = job["estimate_is_guess"]
     return (
         f"{who} {'should end' if guess else 'ends'} {words.when(job['estimated_end'], guess=guess)}"

@@ -33,6 +33,7 @@ def policy_of(config: Config, memberships: Memberships | None = None) -> Policy:
         kill_grace=config.jobs.kill_grace,
         cardless_jobs=config.limits.cardless_jobs,
         waiting_jobs=config.limits.waiting_jobs,
+        services=config.limits.services,
         outside=OutsidePolicy(**vars(config.outside)),
         idle=IdlePolicy(
             after=idle.after,

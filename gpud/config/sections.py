@@ -83,6 +83,7 @@ class Limits:
     max_time: float | None = _setting(None, values.duration(least=1))
     waiting_jobs: int = _setting(20_000, values.whole)
     cardless_jobs: int = _setting(16, values.whole)
+    services: int = _setting(1, values.whole_or_zero)
     connections: int = _setting(128, values.whole)
 
 

@@ -59,7 +59,9 @@ def action(ledger: Ledger, planned: Action, now: float, half_life: float) -> Non
         case Start(job_id, grants):
             job, port = ledger.jobs[job_id], None
             if job.kind is not Kind.RESERVATION:
-                port = pick_ports({j.attempt.port for j in ledger.active.values() if j.attempt})
+                port = pick_ports(
+                    {j.attempt.port for j in ledger.active.values() if j.attempt}, job
+                )
             attempt = Attempt(secrets.token_hex(8), ledger.boot.id, now, grants, port)
             ledger.put(lifecycle.start(job, attempt))
         case Stop(job_id, ending):

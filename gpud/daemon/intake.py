@@ -55,7 +55,7 @@ class Intake:
             _check_rerun(user, job, ask.context)
         live = self._books.ledger.jobs
         originals = [job if job.parent in live else replace(job, parent=None) for job in originals]
-        drafts = await self._collect(user, drafting.of_rerun(originals, ask.key, self._books.now()))
+        drafts = await self._collect(user, drafting.of_rerun(originals, ask, self._books.now()))
         return await self._queue(user, drafts, ask.context, ())
 
     async def _draft(self, user: User, ask: Submission, caller: ProcessId | None) -> list[Job]:

@@ -146,10 +146,11 @@ class Telemetry:
             text = f"gpud has let go of the driver until `gpud undrain {format_ids(released)}`"
             return Sample(fault=Reason("driver_released", text))
         sample = await self.backend.read(only)
-        job_of = self._job_of()
+        job_of, active = self._job_of(), self._books.ledger.active.values()
+        attempts = {job.attempt.token: job.id for job in active if job.attempt}
 
         def attribute() -> Sample:
-            cards = (self._attribution.attribute(card, job_of) for card in sample.cards)
+            cards = (self._attribution.attribute(card, job_of, attempts) for card in sample.cards)
             return replace(sample, cards=tuple(cards))
 
         if any(card.processes for card in sample.cards):

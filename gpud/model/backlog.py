@@ -21,7 +21,8 @@ class Line(NamedTuple):
     priority: int
     preemptible: bool
     limited: bool
-    sweep: int | None
+    own: int | None
+    """The id of a sweep or a service, each of which has a line to itself."""
 
     @classmethod
     def of(cls, job: Job) -> "Line":
@@ -32,7 +33,7 @@ class Line(NamedTuple):
             job.options.priority,
             job.preemptible,
             job.request.time_limit is not None,
-            job.sweep.first if job.sweep else None,
+            job.id if job.options.service else job.sweep.first if job.sweep else None,
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpud.model.job import Booking, Job, Kind, User
 from gpud.model.process import ProcessId
 from gpud.model.quantities import Ranges, from_ranges, to_ranges
-from gpud.model.submission import LONGEST_NAME, Submission, default_name
+from gpud.model.submission import LONGEST_NAME, Rerun, Submission, default_name
 from gpud.model.sweep import Sweep, Task
 from gpud.model.text import printable
 
@@ -49,7 +49,7 @@ def of_submission(
     yield from (_filled(draft, task) for task in ask.sweep.tasks())
 
 
-def of_rerun(originals: Sequence[Job], key: str, now: float) -> Iterator[Job]:
+def of_rerun(originals: Sequence[Job], ask: Rerun, now: float) -> Iterator[Job]:
     """Several become one sweep. Their `after` still has old ids, which `numbered` restates."""
     sweeps = {job.sweep for job in originals if job.sweep}
     at_once = min(filter(None, (it.at_once for it in sweeps)), default=None)
@@ -65,13 +65,13 @@ def of_rerun(originals: Sequence[Job], key: str, now: float) -> Iterator[Job]:
             request=job.request,
             submitted_at=now,
             queued_at=now,
-            key=key,
+            key=ask.key,
             command=job.command,
             cwd=job.cwd,
             log=None if job.private_log or not job.log else job.log.replace("%", "%%"),
             private_log=job.private_log,
             parent=job.parent,
-            options=job.options,
+            options=replace(job.options, code=ask.code.get(job.cwd or "")),
             sweep=sweep,
             task=job.task,
         )

@@ -53,7 +53,7 @@ class History:
         if job.attempt is None or job.finished_at is None or job.kind is Kind.RESERVATION:
             return
         # After a restart, its last attempt was only part of its work.
-        if job.state is State.LOST or job.restarts:
+        if job.state is State.LOST or job.restarts or job.options.service:
             return
         length = job.finished_at - job.attempt.started_at
         # A cancel soon after the start says nothing of how long its like will run.

@@ -90,6 +90,8 @@ class Job:
     held_by: str | None = None
     restarts: int = 0
     retries_used: int = 0
+    not_before: float | None = None
+    """When a service that has ended may start again."""
     setback: Reason | None = None
     """Why it was last queued again."""
     attempt: Attempt | None = None
@@ -98,6 +100,8 @@ class Job:
     finished_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    code_changed: bool = False
+    """Whether an attempt found its code different from how it was at the submit."""
     cards_used: int | None = None
     """How many of its cards it was ever seen on, if it was watched throughout."""
 

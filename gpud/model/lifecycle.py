@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpud.model.job import Attempt, Ending, Job
 from gpud.model.outcome import Outcome
-from gpud.model.quantities import format_duration, format_size
+from gpud.model.quantities import MINUTE, format_duration, format_size
 from gpud.model.reason import Reason
 from gpud.model.state import State
 
@@ -22,6 +22,8 @@ _ENDINGS = {
 }
 # A job that was lost in any other way may have done its work, or was stopped on purpose.
 _WORTH_A_RETRY = ("exit_code", "signal", "out_of_memory", "reboot")
+_WORTH_A_RESTART = (*_WORTH_A_RETRY, "supervisor_died", None)
+_STEADY, _LONGEST_PAUSE = 10 * MINUTE, 5 * MINUTE
 
 
 def hold(job: Job, by: str) -> Job:
@@ -52,12 +54,16 @@ def stop(job: Job, ending: Ending, now: float) -> Job:
 
 
 def finish(job: Job, outcome: Outcome) -> Job:
+    if outcome.code_changed:
+        job = replace(job, code_changed=True)
     if outcome.cause == "not_launched" and job.ending is None:
         # The fault is the box's and nothing ran, so the job keeps its place in the queue.
         return replace(job, state=State.PENDING, attempt=None)
     ending = _ending(job, outcome)
     if ending.state is State.PENDING:
         return _requeue(job, ending, outcome)
+    if job.options.service and job.ending is None and _code(ending) in _WORTH_A_RESTART:
+        return _restart(job, ending, outcome)
     if _deserves_retry(job, ending):
         return _requeue(replace(job, retries_used=job.retries_used + 1), ending, outcome)
     return replace(
@@ -87,9 +93,22 @@ def _deserves_retry(job: Job, ending: Ending) -> bool:
     return (
         job.retries_used < job.options.retries
         and (job.ending is None or job.displaced)
-        and ending.reason is not None
-        and ending.reason.code in _WORTH_A_RETRY
+        and _code(ending) in _WORTH_A_RETRY
     )
+
+
+def _code(ending: Ending) -> str | None:
+    return ending.reason.code if ending.reason else None
+
+
+def _restart(service: Job, ending: Ending, outcome: Outcome) -> Job:
+    """The pause doubles for as long as it keeps ending soon after its start."""
+    assert service.attempt is not None
+    steady = outcome.ended_at - service.attempt.started_at >= _STEADY
+    streak = 0 if steady else service.retries_used
+    why = replace(ending, reason=ending.reason or Reason("exit_code", "exited with code 0"))
+    not_before = outcome.ended_at + min(2 ** min(streak, 30), _LONGEST_PAUSE)
+    return replace(_requeue(service, why, outcome), retries_used=streak + 1, not_before=not_before)
 
 
 def _requeue(job: Job, ending: Ending, outcome: Outcome) -> Job:

@@ -3,6 +3,7 @@
 import signal
 from dataclasses import dataclass
 
+from gpud.model.code import Code
 from gpud.model.errors import BadInput
 from gpud.model.quantities import LARGEST_ID, LONGEST_DURATION, MOST_IDS, Ranges
 
@@ -39,8 +40,11 @@ class Options:
     after: Ranges = ()
     """The jobs that must succeed first."""
     preemption: Preemption | None = None
+    service: bool = False
+    """Started again whenever it ends, until it is cancelled."""
     variables: tuple[str, ...] = ()
     """The names of the NAME=value words before the command. Their values stay in the spool."""
+    code: Code | None = None
 
     def __post_init__(self) -> None:
         if abs(self.priority) > HIGHEST_PRIORITY:
@@ -49,6 +53,8 @@ class Options:
             raise BadInput(f"--retries must be from 0 to {MOST_RETRIES}")
         if len(self.variables) > 100 or any(len(name) > 100 for name in self.variables):
             raise BadInput("give at most 100 NAME=value words, with names of up to 100 characters")
+        if self.service and (self.retries or self.preemption):
+            raise BadInput("a --service is always restarted: drop --retries and --preemptible")
         self._check_after()
 
     def _check_after(self) -> None:

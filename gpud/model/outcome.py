@@ -14,6 +14,7 @@ class Outcome:
     cause: str | None = None
     """None if the job ended by itself. The causes are listed in docs/architecture.md."""
     detail: str | None = None
+    code_changed: bool = False
 
 
 def exit_status(exit_code: int | None, signal: int | None, *, timed_out: bool, lost: bool) -> int:

@@ -57,6 +57,7 @@ class Policy:
     kill_grace: float
     cardless_jobs: int
     waiting_jobs: int
+    services: int
     outside: OutsidePolicy
     idle: IdlePolicy
     bookings: BookingPolicy

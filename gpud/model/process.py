@@ -37,4 +37,5 @@ class Process:
     uid: int | None = None
     user: str | None = None
     job_id: int | None = None
+    container: str | None = None
     idle_for: float | None = None

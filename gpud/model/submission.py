@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from gpud.model.code import Code
 from gpud.model.errors import BadInput
 from gpud.model.job import Kind
 from gpud.model.options import Options
@@ -91,9 +92,11 @@ class Submission:
                 raise BadInput(f"once filled in, a job's {what} would be over {most:,} characters")
 
     def _check_options(self) -> None:
-        plain = Options(variables=self.options.variables)
+        plain = Options(variables=self.options.variables, code=self.options.code)
         if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
             raise BadInput("sweeps, chains, priorities, retries and preemption are for batch jobs")
+        if self.options.service and (self.sweep or self.parent or self.request.time_limit):
+            raise BadInput("a --service is one job with no end: drop --time, --in and any sweep")
         if self.options.preemption and (self.parent is not None or self.request.gpus == 0):
             raise BadInput("--preemptible is for spare cards of the box: drop --in and --gpus 0")
 
@@ -115,6 +118,8 @@ class Rerun:
     key: str
     ids: tuple[int, ...]
     context: Context
+    code: Mapping[str, Code] = field(default_factory=dict)
+    """The present state of the code, by directory."""
     failed: bool = False
     """Only those of them that ended without success."""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpud.model.card import Card
 from gpud.model.process import Process, ProcessId
 from gpud.model.text import printable
-from gpud.runner import processes
+from gpud.runner import containers, processes
 
 _DEEPEST_TREE = 256
 
@@ -16,19 +16,31 @@ _DEEPEST_TREE = 256
 class Attribution:
     def __init__(self) -> None:
         self._busy_at: dict[str, dict[ProcessId, float]] = {}
+        self._origins: dict[str, dict[ProcessId, containers.Origin]] = {}
 
-    def attribute(self, card: Card, job_of: Mapping[ProcessId, int]) -> Card:
-        """`job_of` maps each job's topmost processes to its id. May block on the user database."""
+    def attribute(
+        self, card: Card, job_of: Mapping[ProcessId, int], attempts: Mapping[str, int]
+    ) -> Card:
+        """`job_of` maps each job's topmost processes to its id, and `attempts` its token.
+
+        May block on the user database.
+        """
         now = time.monotonic()
         before, busy_at = self._busy_at.get(card.uuid, {}), {}
+        known, origins = self._origins.get(card.uuid, {}), {}
         found = []
         for process in (_identify(process, job_of) for process in card.processes):
+            if process.identity is not None and process.job_id is None:
+                origin = known.get(process.identity) or containers.origin(process.pid)
+                origins[process.identity] = origin
+                job_id = attempts.get(origin.attempt or "")
+                process = replace(process, job_id=job_id, container=origin.container)
             if process.identity is not None and process.busy is not None:
                 since = now if process.busy else before.get(process.identity, now)
                 busy_at[process.identity] = since
                 process = replace(process, idle_for=None if process.busy else now - since)
             found.append(process)
-        self._busy_at[card.uuid] = busy_at
+        self._busy_at[card.uuid], self._origins[card.uuid] = busy_at, origins
         return replace(card, processes=tuple(found))
 
 

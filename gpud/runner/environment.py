@@ -48,9 +48,11 @@ def job_variables(
     return added
 
 
-def pick_ports(taken: Collection[int | None]) -> int | None:
+def pick_ports(taken: Collection[int | None], job: Job) -> int | None:
     """The first of two ports in a row that no other attempt has and nothing listens on."""
-    untaken = (port for port in random.sample(_PORTS, 64) if port not in taken)
+    # A service's clients expect to find it in the same place after a restart.
+    usual = [_PORTS[job.id % len(_PORTS)]] if job.options.service else []
+    untaken = (port for port in (*usual, *random.sample(_PORTS, 64)) if port not in taken)
     return next((port for port in untaken if _is_free(port) and _is_free(port + 1)), None)
 
 
@@ -79,6 +81,7 @@ def _user_set(submitted: Mapping[str, str], name: str) -> bool:
 def _is_free(port: int) -> bool:
     try:
         with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(("", port))
     except OSError:
         return False

@@ -45,6 +45,12 @@ class Folder:
         link = self._link("leader")
         return None if link is None else ProcessId.parse(link)
 
+    def code_changed(self) -> bool:
+        try:
+            return (self.path / "changed").stat().st_size > 0
+        except FileNotFoundError:
+            return False
+
     def withdraw(self) -> None:
         """Make sure that the attempt never starts, unless a supervisor has claimed it already."""
         try:
@@ -66,6 +72,7 @@ class Folder:
             signal=record.get("signal"),
             cause=record.get("cause"),
             detail=record.get("detail") and printable(record["detail"]),
+            code_changed=self.code_changed(),
         )
 
     def remove(self) -> None:

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 HEARTBEAT = 60.0
 _CLAIM_PATIENCE = 30.0
 _ORPHAN_POLL = 0.5
+# Nobody edits their code in less time than this.
+_AT_ONCE = 0.1
 
 
 class StopRequest(asyncio.Event):
@@ -71,6 +73,11 @@ class Runner:
         """Call every HEARTBEAT seconds. After a power cut, the last beat dates the jobs' end."""
         with contextlib.suppress(OSError):
             self._heartbeat.touch()
+
+    def as_it_runs(self, job: Job) -> Job:
+        """With what its supervisor has found, which reaches the books when the attempt ends."""
+        changed = job.state.active and job.options.code and self._folder(job).code_changed()
+        return replace(job, code_changed=True) if changed else job
 
     def is_orphaned(self, job: Job) -> bool:
         return job.id in self._orphaned
@@ -155,6 +162,7 @@ class Runner:
             "env": environment.job_variables(job, submitted, terms.cards, fenced=fenced),
             "log": job.log,
             "private_log": job.private_log,
+            "code_check": _code_check(job),
             "banner": _banner(job),
             "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
             "caller": run_address(job.key) if job.kind is Kind.RUN else None,
@@ -196,6 +204,12 @@ class Runner:
             elif kill_at is not None and now >= kill_at:
                 orphans.kill()
             await asyncio.sleep(_ORPHAN_POLL)
+
+
+def _code_check(job: Job) -> str | None:
+    assert job.attempt is not None
+    at_once = job.attempt.started_at - job.submitted_at < _AT_ONCE
+    return None if job.options.code is None or at_once else job.options.code.check()
 
 
 def _banner(job: Job) -> str | None:

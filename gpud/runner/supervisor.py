@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 ATTACH_PATIENCE = 30.0
+CHECK_PATIENCE, CODE_CHANGED = 20, 3
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
 
@@ -190,6 +191,21 @@ def enter(order: "dict[str, Any]", context: "dict[str, Any]", streams: list[int]
         raise obstacle("enter its directory", error) from None
 
 
+def check_code(order: "dict[str, Any]", env: dict[bytes, bytes], note: int) -> None:
+    """The check prints its own warning. Whatever else becomes of it, the job starts."""
+    try:
+        if (pid := os.fork()) == 0:
+            try:
+                signal.alarm(CHECK_PATIENCE)
+                os.execve(b"/bin/sh", [b"sh", b"-c", raw(order["code_check"])], env)
+            finally:
+                os._exit(0)
+        if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == CODE_CHANGED:
+            os.write(note, b"1")
+    except OSError:
+        pass
+
+
 def execute(command: list[bytes], env: dict[bytes, bytes]) -> "NoReturn":
     """What execvp does, with the job's PATH. Python's own version imports a module late."""
     program = command[0]
@@ -210,7 +226,7 @@ def execute(command: list[bytes], env: dict[bytes, bytes]) -> "NoReturn":
 
 
 def run_child(
-    order: "dict[str, Any]", streams: list[int], cgroup: str | None, report: int
+    folder: str, order: "dict[str, Any]", streams: list[int], cgroup: str | None, report: int
 ) -> "NoReturn":
     """Everything of the user's is touched only after `become_owner`."""
     try:
@@ -221,9 +237,13 @@ def run_child(
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             context = json.loads(read(order["spool"]))
+            checks = order["code_check"] is not None
+            note = os.open(f"{folder}/changed", os.O_WRONLY | os.O_CREAT, 0o600) if checks else -1
             become_owner(order, cgroup)
             enter(order, context, streams)
             env = {raw(name): raw(value) for name, value in (context["env"] | order["env"]).items()}
+            if checks:
+                check_code(order, env, note)
             execute([raw(word) for word in order["command"]], env)
         except OSError as error:
             raise obstacle("start it", error) from None
@@ -293,7 +313,7 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self.leader = os.fork()
         if self.leader == 0:
-            run_child(self.order, streams, cgroup, child_end)
+            run_child(self.folder, self.order, streams, cgroup, child_end)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for descriptor in (child_end, *streams):
             os.close(descriptor)

@@ -31,12 +31,15 @@ def admit(
     terms: dict[tuple[object, ...], Job] = {}
     admitted = []
     for draft in drafts:
-        if (kind := (draft.request, draft.options.preemption, draft.parent)) not in terms:
+        if (
+            kind := (draft.request, draft.options.preemption, draft.options.service, draft.parent)
+        ) not in terms:
             terms[kind] = _admit(
                 snapshot, draft, None if draft.parent is None else parents[draft.parent], now
             )
         admitted.append(_on_terms_of(terms[kind], draft))
     _check_variety(snapshot, admitted)
+    _check_services(snapshot, admitted)
     return admitted
 
 
@@ -78,6 +81,8 @@ def _admit(snapshot: Snapshot, job: Job, parent: Job | None, now: float) -> Job:
         preemption = _with_grace(snapshot.policy, job.options.preemption)
         return replace(job, options=replace(job.options, preemption=preemption))
     _check_caps(quota, request)
+    if job.options.service:
+        return job
     check_time(quota, request.time_limit)
     if job.booking is not None:
         return bookings.book(snapshot, job, now)
@@ -113,6 +118,16 @@ def _check_variety(snapshot: Snapshot, jobs: Sequence[Job]) -> None:
             f"your waiting jobs make {MOST_LINES} different requests or sweeps, which is the "
             "limit: use fewer values of --gpu-mem, --mem and --priority"
         )
+
+
+def _check_services(snapshot: Snapshot, jobs: Sequence[Job]) -> None:
+    if any(job.options.service for job in jobs):
+        everyone = (*jobs, *snapshot.active.values(), *snapshot.backlog.jobs.values())
+        own = sum(job.options.service and job.user == jobs[0].user for job in everyone)
+        if own > (most := snapshot.policy.services):
+            raise OverLimit(
+                f"you may have {count(most, 'service')}: an admin can raise [limits] services"
+            )
 
 
 def _check_box(box: Box, request: Request) -> None:

@@ -110,6 +110,8 @@ def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
             yield [(f"without {flag}", asking(**{name: None}))]
     if request.cards:
         yield [("without --card", asking(cards=()))]
+    if options.service:
+        return
     shorter = (limit for limit in _LIMITS if limit < (request.time_limit or limit + 1))
     yield [(f"with --time {format_duration(it)}", asking(time_limit=it)) for it in shorter]
     if job.kind is not Kind.JOB or (job.sweep and job.sweep.at_once):

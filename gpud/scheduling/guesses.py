@@ -29,17 +29,21 @@ class Guesses:
         self._now = now
         self._running: defaultdict[str, list[Job]] = defaultdict(list)
         for job in snapshot.active.values():
-            if job.kind is not Kind.RESERVATION:
+            if job.kind is not Kind.RESERVATION and not job.options.service:
                 self._running[job.user].append(job)
         self._ends: dict[int, Estimate] = {}
         self._samples: dict[Hashable, list[float]] = {}
 
     def length(self, job: Job) -> float:
         """Of a job that has yet to start: its limit, or the median of its like."""
+        if job.options.service:
+            return inf
         return job.request.time_limit or median_high(self._like(job) or [USUAL_LENGTH])
 
     def long_length(self, job: Job) -> float:
         """A cautious guess: the longest of its like."""
+        if job.options.service:
+            return inf
         return job.request.time_limit or max(self._like(job), default=_LONG_LENGTH)
 
     def end(self, job: Job) -> Estimate:
@@ -60,6 +64,8 @@ class Guesses:
         assert job.attempt is not None
         if job.state is State.STOPPING:
             return Estimate(self._now + stopping_time(job), guessed=False)
+        if job.options.service:
+            return Estimate(inf, guessed=False)
         if job.deadline is not None:
             return Estimate(max(job.deadline, self._now), guessed=False)
         age = max(self._now - job.attempt.started_at, 0)

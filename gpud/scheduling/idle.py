@@ -60,5 +60,9 @@ def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
         # Ending a reservation would end the batch jobs inside it.
         batch = any(it.kind is Kind.JOB for it in (job, *inside))
         rule = policy.batch if batch else policy.interactive
-        if idle_for >= policy.after and rule != "ignore" and not job.preemptible:
+        if (
+            idle_for >= policy.after
+            and rule != "ignore"
+            and not (job.preemptible or job.options.service)
+        ):
             yield idle_for, job, rule

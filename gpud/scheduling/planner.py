@@ -29,7 +29,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     round_.serve_in_turn(preemptible=False)
     round_.serve_in_turn(preemptible=True)
     verdict = idle.review(snapshot, round_.wanted, now)
-    deadlines = (reservations.next_deadline(snapshot, now), *verdict.deadlines)
+    deadlines = (reservations.next_deadline(snapshot, now), *verdict.deadlines, *round_.pauses)
     return Plan(
         actions=(*reservations.wind_up(snapshot, now), *round_.actions, *verdict.actions),
         waits=round_.waits,
@@ -65,6 +65,7 @@ class _Round:
         self.waits: dict[Line, Reason] = {}
         self.passed_over: dict[int, Reason] = {}
         self.wanted: set[str] = set()
+        self.pauses: list[float] = []
 
     def serve_bookings(self) -> None:
         calendar, lead = self._supply.calendar, self._snapshot.policy.preemptible.max_grace
@@ -137,6 +138,8 @@ class _Round:
     def _try(self, job: Job, basis: Basis) -> Wait | None:
         answer = self._supply.serve(job, basis)
         if isinstance(answer, Wait):
+            if job.not_before is not None and job.not_before > self._now:
+                self.pauses.append(job.not_before)
             if self._snapshot.idle and job.parent is None:
                 self.wanted.update(device.uuid for group in answer.for_cards for device in group)
             return answer

@@ -38,11 +38,12 @@ class Projection:
         self._demand = defaultdict(lambda: defaultdict(float))
         for line, jobs in snapshot.backlog.lines.items():
             head = next(iter(jobs.values()))
-            self._work[line] = max(head.request.gpus, 1) * guesses.length(head)
+            length = 0 if head.options.service else guesses.length(head)
+            self._work[line] = max(head.request.gpus, 1) * length
             self._lines[_market(head), line.preemptible][line.user].append(line)
             self._demand[_market(head), line.preemptible][line.user] += len(jobs) * self._work[line]
         self._running: defaultdict[Hashable, float] = defaultdict(float)
-        for job in snapshot.active.values():
+        for job in (job for job in snapshot.active.values() if not job.options.service):
             self._running[_market(job)] += max(len(job.grants), 1) * (self._end(job) - now)
         self._rivals: dict[Hashable, list[tuple[float, float, float]]] = {}
         self._ahead: dict[Hashable, Mapping[int, float]] = {}
@@ -71,7 +72,11 @@ class Projection:
             parent = self._job(job.parent)
             return parent.request.gpus if parent else None
         groups = self._pool.usable(job)
-        return None if isinstance(groups, Reason) else sum(map(len, groups))
+        if isinstance(groups, Reason):
+            return None
+        serving = {uuid for uuid, it in self._pool.holders.items() if it.options.service}
+        sizes = (sum(device.uuid not in serving for device in group) for group in groups)
+        return sum(size for size in sizes if size >= job.request.gpus) or None
 
     def _most_held(self, job: Job, cards: int) -> float:
         at_once = job.sweep.at_once if job.sweep else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from gpud.model import lifecycle
 from gpud.model.action import Basis, Start, Stop
@@ -90,8 +91,10 @@ class Supply:
 
     def keep_for_wait(self, job: Job, groups: Sequence[Group], protected_at: float) -> None:
         """Always the same group, so that no change of guess can undo what has gathered."""
-        group, protected = groups[0], protected_at <= self._now
-        if any((None, device.uuid) in self._gaps for device in group):
+        # A service never leaves, so cards would gather in vain where one is in the way.
+        group = next((group for group in groups if self._gap(job, group) < inf), None)
+        protected = protected_at <= self._now
+        if group is None or any((None, device.uuid) in self._gaps for device in group):
             return
         gap = Gap(job, self._gap(job, group), self._now - job.queued_at, protected)
         holders = filter(None, (self._pool(job).holders.get(device.uuid) for device in group))
@@ -125,6 +128,9 @@ class Supply:
     def _obstacle(self, job: Job) -> Reason | None:
         if self._snapshot.shutting_down:
             return Reason("shutdown", "the box is shutting down")
+        if job.not_before is not None and job.not_before > self._now:
+            left = format_duration(job.not_before - self._now)
+            return Reason("backoff", f"the service has ended, and starts again in {left}")
         parent = None if job.parent is None else self._snapshot.active.get(job.parent)
         if job.parent is not None and not reservations.is_open(parent, self._now):
             return Reason("reservation_pending", f"waiting for reservation {job.parent}")

@@ -23,6 +23,7 @@ def folder(tmp_path):
         "env": {},
         "cwd": "/",
         "banner": None,
+        "code_check": None,
         "log": str(tmp_path / "log"),
         "kill_grace": 1,
     }

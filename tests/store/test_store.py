@@ -7,6 +7,7 @@ import pytest
 from gpud.model import lifecycle
 from gpud.model.books import Entry
 from gpud.model.card import CardRecord, Drain
+from gpud.model.code import Code
 from gpud.model.errors import StorageError
 from gpud.model.job import Booking, Change
 from gpud.model.notice import Notice
@@ -53,7 +54,15 @@ def test_every_field_comes_back(store):
     request = {"mig": "1g.5gb", "cards": (4,), "gpu_mem": 2**33, "time_limit": 1.5}
     odd |= {
         "cwd": "/\udcfe",
-        "options": Options(-3, 2, ((1, 4), (7, 7)), Preemption("USR1", 9.5), ("SEED",)),
+        "options": Options(
+            -3,
+            2,
+            ((1, 4), (7, 7)),
+            Preemption("USR1", 9.5),
+            False,
+            ("SEED",),
+            Code("a" * 40, "1 2"),
+        ),
         "sweep": Sweep(1, 8, 2),
         "task": Task(3, (("lr", "\udce9"),)),
         "booking": Booking(4.5, ("GPU-1",)),
@@ -63,6 +72,9 @@ def test_every_field_comes_back(store):
         "held_by": "b",
         "restarts": 2,
         "retries_used": 1,
+        "not_before": 3.5,
+        "code_changed": True,
+        "cards_used": 1,
     }
     waiting = add(store, lambda i: build.job(i, parent=9, spool="s", **request, **odd))
     running = build.running(waiting, build.sliced(4, "1g.5gb"), at=5.0)

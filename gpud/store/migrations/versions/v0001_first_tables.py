@@ -68,6 +68,7 @@ def _jobs() -> None:
         sa.Column("held_by", sa.Text),
         sa.Column("restarts", sa.Integer, nullable=False),
         sa.Column("retries_used", sa.Integer, nullable=False),
+        sa.Column("not_before", sa.Double),
         sa.Column("setback", sa.JSON),
         sa.Column("attempt_token", sa.Text),
         sa.Column("end_state", sa.Text),
@@ -77,6 +78,7 @@ def _jobs() -> None:
         sa.Column("exit_code", sa.Integer),
         sa.Column("signal", sa.Integer),
         sa.Column("cards_used", sa.Integer),
+        sa.Column("code_changed", sa.Boolean, nullable=False),
         sa.UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
     )
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])

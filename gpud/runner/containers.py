@@ -1,0 +1,40 @@
+"""Where a process comes from, if it descends from no job: a container's parent is its engine."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gpud.model.text import printable
+from gpud.runner.environment import ATTEMPT_VARIABLE
+
+_CONTAINER_ID = r"(?:docker[-/]|libpod-)([0-9a-f]{64})"
+
+
+class Origin(NamedTuple):
+    attempt: str | None
+    """The token of the attempt that started it."""
+    container: str | None
+
+
+def origin(pid: int, root: Path = Path("/")) -> Origin:
+    """The daemon never talks to an engine: that would be with root's rights and not the user's."""
+    attempt = container = None
+    with contextlib.suppress(OSError):
+        environment = (root / f"proc/{pid}/environ").read_bytes()
+        found = re.search(rb"(?:^|\0)%s=([0-9a-f]+)" % ATTEMPT_VARIABLE.encode(), environment)
+        attempt = found[1].decode() if found else None
+    with contextlib.suppress(OSError):
+        cgroup = (root / f"proc/{pid}/cgroup").read_text(errors="replace")
+        if named := re.search(_CONTAINER_ID, cgroup):
+            container = _name(root, named[1])
+    return Origin(attempt, container)
+
+
+def _name(root: Path, container_id: str) -> str:
+    try:
+        record = root / f"var/lib/docker/containers/{container_id}/config.v2.json"
+        return printable(str(json.loads(record.read_bytes())["Name"]).removeprefix("/"))
+    except (OSError, ValueError, KeyError):
+        return container_id[:12]

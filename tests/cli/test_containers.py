@@ -1,0 +1,73 @@
+"""Against a stand-in for the client, whose container is started by this test as dockerd would."""
+
+import pytest
+
+from gpud.cli.containers import tethered, untethered
+from gpud.runner.containers import origin
+from tests.harness.driver import geforce
+from tests.harness.waiting import read_line, until
+
+CLIENT = """#!/bin/sh
+case $1 in
+  run) printf '%s\\n' "$@" > arguments; echo $GPUD_ATTEMPT > token; exec sleep 999 ;;
+  ps) echo "$4" > filter; echo c0ffee ;;
+  stop) echo "$2" > stopped ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        ("run --gpus all --rm -v a:b img --gpus 2 -d", "--rm -v a:b img --gpus 2 -d"),
+        ("container run -dit --gpus=2 -e CUDA_VISIBLE_DEVICES=3 -eA=1 img", "-it -eA=1 img"),
+        (
+            "run --detach --device nvidia.com/gpu=all --device /dev/fuse -itp 80 i",
+            "--device /dev/fuse -itp 80 i",
+        ),
+        ("run --name -d --detach-keys a img", "--name -d --detach-keys a img"),
+    ],
+)
+def test_only_the_engines_own_choice_of_cards_and_its_detach_are_left_out(typed, kept):
+    assert untethered(tethered(["docker", *typed.split()])) == ["docker", "run", *kept.split()]
+
+
+@pytest.mark.parametrize(
+    ("engine", "devices"),
+    [
+        ("docker", '--gpus "device=GPU-0,GPU-1"'),
+        ("podman", "--device nvidia.com/gpu=GPU-1 --device nvidia.com/gpu=GPU-0"),
+    ],
+)
+def test_a_container_gets_the_cards_counts_as_the_jobs_and_is_stopped(
+    box, plug_in, engine, devices
+):
+    plug_in(geforce(), geforce())
+    (box.work / engine).write_text(CLIENT)
+    (box.work / engine).chmod(0o755)
+    done = box.start().gpud(
+        "submit", "--gpus", "2", f"./{engine}", "run", "--gpus", "all", "i", "a b"
+    )
+    assert "Left out: --gpus all." in done.stderr
+    token = read_line(box.work / "token")
+    arguments = (box.work / "arguments").read_text().splitlines()
+    assert (" ".join(arguments[:-2]).endswith(devices), arguments[-2:]) == (True, ["i", "a b"])
+    assert f"{engine} run i 'a b'" in box.gpud("show", "1").stdout
+
+    box.driver.add_process(0, box.spawn("sleep", "999", env={"GPUD_ATTEMPT": token}).pid)
+    assert until(lambda: box.card(0)["processes"])[0]["job"] == 1
+    following = box.submit(gpus=2)
+    box.client.cancel([1])
+    assert read_line(box.work / "stopped") == "c0ffee"
+    assert read_line(box.work / "filter") == f"label={arguments[arguments.index('--label') + 1]}"
+    until(lambda: box.show(following)["reason_code"] == "outside_use")
+
+
+@pytest.mark.parametrize(("scope", "name"), [("docker", "trainer"), ("libpod", "a" * 12)])
+def test_a_container_is_known_by_its_name_or_else_its_id(tmp_path, scope, name):
+    (tmp_path / "proc/7").mkdir(parents=True)
+    (tmp_path / "proc/7/cgroup").write_text(f"0::/system.slice/{scope}-{'a' * 64}.scope\n")
+    if scope == "docker":
+        (folder := tmp_path / "var/lib/docker/containers" / ("a" * 64)).mkdir(parents=True)
+        (folder / "config.v2.json").write_text('{"Name": "/trainer"}')
+    assert origin(7, tmp_path) == (None, name)
