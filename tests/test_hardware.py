@@ -161,3 +161,22 @@ def test_a_displaced_training_checkpoints_and_resumes(real, index):
     assert real.finished(real.submit(cards=(index,)))["state"] == "succeeded"
     first, second = (int(step) for step in re.findall(r"saved (\d+)", real.output(1)))
     assert second == first + 1
+
+
+@needs_torch
+def test_acquire_works_after_importing_torch_and_is_refused_after_using_it(real):
+    script = "import gpud, torch\nwith gpud.acquire() as job:\n"
+    script += (
+        " print(f'GPU-{torch.cuda.get_device_properties(0).uuid}' == job['gpus'][0]['uuid'])\n"
+    )
+    script += "with gpud.acquire(): pass"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    out, error = real.spawn(sys.executable, "-c", script, text=True, **pipes).communicate()
+    assert (out, "CUDA has already started" in error) == ("True\n", True)
+
+
+@needs_torch
+def test_a_job_that_stays_on_the_cpu_is_pointed_out_and_one_that_does_not_is_not(real, index):
+    script = "import time, torch; x = torch.ones(1, device='{}'); time.sleep(2)"
+    jobs = [python(real, index, script.format(device)) for device in ("cpu", "cuda")]
+    assert [real.finished(job)["gpus_used"] for job in jobs] == [0, 1]

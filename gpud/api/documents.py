@@ -44,6 +44,7 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "retries": it.options.retries,
         "service": it.options.service,
         "code": _code(it) if private else None,
+        "snapshot": it.options.snapshot,
         "restarts": it.restarts,
         "restart_reason": it.setback and it.setback.text,
         "preemptible": preemption and {"signal": preemption.signal, "grace": preemption.grace},

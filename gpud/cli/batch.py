@@ -42,6 +42,9 @@ Priority = Annotated[
 Preemptible = Annotated[
     bool, typer.Option("--preemptible", help="Use spare cards, and give way to other jobs.")
 ]
+Snapshot = Annotated[
+    bool, typer.Option("--snapshot", help="Run on a copy of the source as it is now.")
+]
 Service = Annotated[
     bool, typer.Option("--service", help="Start it again whenever it ends, until cancelled.")
 ]
@@ -84,10 +87,18 @@ def options(
     priority: int,
     how: Preemption | None,
     service: bool,
+    snapshot: bool,
 ) -> Options:
     before = parsed("--after", lambda text: parse_ids([text]), ",".join(after) if after else None)
     return Options(
-        priority, retries, to_ranges(before or ()), how, service, program.variables, code.state()
+        priority,
+        retries,
+        to_ranges(before or ()),
+        how,
+        service,
+        program.variables,
+        code.state(),
+        snapshot,
     )
 
 

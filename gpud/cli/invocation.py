@@ -4,12 +4,14 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpud.cli import console, containers, pitfalls, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
+from gpud.model.submission import default_name
 from gpud.model.sweep import Spread, placeholders
 from gpud.model.text import from_wire
 
@@ -31,10 +33,8 @@ class Invocation(NamedTuple):
     """The names that were set before the command."""
 
     @property
-    def name(self) -> str | None:
-        """None leaves it to the daemon, which would name a container after its wrapper."""
-        engine = containers.untethered(self.command)
-        return os.path.basename(engine[0]) if engine else None
+    def name(self) -> str:
+        return default_name(tuple(containers.untethered(self.command) or self.command))
 
     def with_variables(self, more: Mapping[str, str]) -> "Invocation":
         env = self.env | {name.encode(): from_wire(value) for name, value in more.items()}
@@ -117,6 +117,13 @@ def point_out_reservation(client: Client, job: Json) -> None:
                 console.say(
                     f"It is outside reservation {named}: to use those cards, add --in {named}."
                 )
+
+
+def own_command() -> list[str]:
+    """How to run gpud later. An installed command outlives the release that its Python is in."""
+    if os.path.basename(sys.argv[0]) == "gpud":
+        return [os.path.abspath(sys.argv[0])]
+    return [sys.executable, "-m", "gpud"]
 
 
 def environment() -> dict[bytes, bytes]:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import threading
 import time as clock
 from pathlib import Path
@@ -82,13 +81,9 @@ def _install(request: Request, flags: list[str], name: str | None, python: str) 
     environment = Path(python).parent.parent
     title = environment.parent.name if environment.name.startswith(".") else environment.name
     name = name or f"{title}, {request.describe()}"
-    # An installed gpud outlives the release that its Python belongs to.
-    gpud = [sys.executable, "-m", "gpud"]
-    if os.path.basename(sys.argv[0]) == "gpud":
-        gpud = [os.path.abspath(sys.argv[0])]
     start = ["kernel", "start", *flags, f"--name={name}", f"--python={python}"]
     spec = {
-        "argv": [*gpud, *start, "--connection-file={connection_file}"],
+        "argv": [*invocation.own_command(), *start, "--connection-file={connection_file}"],
         "display_name": f"gpud: {name}",
         "language": "python",
         "env": {

@@ -43,7 +43,8 @@ VERBS = {
     "drain": "drain",
     "undrain": "drain",
 }
-_TAKE_A_COMMAND = ("submit", "run")
+_HIDDEN = {"in-snapshot": "snapshot"}
+_TAKE_A_COMMAND = ("submit", "run", "in-snapshot")
 
 
 def _root(
@@ -74,7 +75,8 @@ def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for verb in verbs:
-        function = getattr(importlib.import_module(f"gpud.cli.{VERBS[verb]}"), verb)
+        module = importlib.import_module(f"gpud.cli.{(VERBS | _HIDDEN)[verb]}")
+        function = getattr(module, verb.replace("-", "_"))
         settings = {"allow_interspersed_args": verb not in _TAKE_A_COMMAND}
         app.command(verb, context_settings=settings)(function)
     return app
@@ -83,7 +85,7 @@ def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
 def main() -> NoReturn:
     _open_standard_streams()
     arguments = sys.argv[1:]
-    verb = arguments[0] if arguments and arguments[0] in VERBS else None
+    verb = arguments[0] if arguments and arguments[0] in VERBS | _HIDDEN else None
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # A shell ends its loop or script only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

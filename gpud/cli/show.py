@@ -2,7 +2,7 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, containers, options, scripts, words
+from gpud.cli import console, containers, options, scripts, snapshot, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
@@ -37,7 +37,7 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     )
     yield "sweep", _sweep(job)
     yield "user", job["user"]
-    yield "command", job["command"] and _command(job["command"])
+    yield "command", job["command"] and _command(job)
     yield "directory", job["cwd"]
     yield "code", job["code"] and _code(job["code"])
     yield "asked for", ", ".join(_asked(job))
@@ -68,6 +68,7 @@ def _asked(job: Json) -> Iterator[str]:
         (job["reservation"], "in reservation {}".format),
         (job["after"], "after {}".format),
         (job["priority"], "priority {}".format),
+        (job["snapshot"], lambda _: "on a snapshot"),
         (job["service"], lambda _: "as a service"),
         (job["retries"], "retries {}".format),
         (
@@ -81,7 +82,8 @@ def _asked(job: Json) -> Iterator[str]:
             yield form(value)
 
 
-def _command(command: list[str]) -> str:
+def _command(job: Json) -> str:
+    command = snapshot.unwrapped(job["command"]) if job["snapshot"] else job["command"]
     if path := scripts.copied_by(command):
         return f"{shlex.join(command[command.index(path) :])} (as copied at the submit)"
     return shlex.join(containers.untethered(command) or command)

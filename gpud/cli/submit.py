@@ -1,9 +1,10 @@
 import os
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from gpud.cli import batch, console, containers, invocation, options, receipt, scripts
+from gpud.cli import batch, console, containers, invocation, options, receipt, scripts, snapshot
 from gpud.model.errors import BadInput
 
 
@@ -36,6 +37,7 @@ def submit(
     signal: batch.Signal = None,
     grace: batch.Grace = None,
     service: batch.Service = False,
+    on_snapshot: batch.Snapshot = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Queue a job and print its id.
@@ -79,17 +81,22 @@ def submit(
     if output is not None:
         invocation.check_output(output, sweep)
     client = console.connect()
-    answer = client.submit(
-        program.command,
-        request,
-        name=name or program.name,
-        output=output,
-        reservation=inside,
-        options=batch.options(program, after, retries, priority, preemption, service),
-        sweep=sweep,
-        env=program.env,
-        dry_run=dry_run,
-    )
+    how = batch.options(program, after, retries, priority, preemption, service, on_snapshot)
+    with ExitStack() as stack:
+        words = program.command
+        if on_snapshot:
+            words = stack.enter_context(snapshot.taken(words, keep=not dry_run))
+        answer = client.submit(
+            words,
+            request,
+            name=name or (None if source else program.name),
+            output=output,
+            reservation=inside,
+            options=how,
+            sweep=sweep,
+            env=program.env,
+            dry_run=dry_run,
+        )
     if dry_run:
         receipt.rehearsed(answer)
     else:

@@ -43,7 +43,7 @@ def of_submission(
     if ask.sweep.lines:
         for index, line in enumerate(ask.sweep.lines):
             command = (*ask.command, line)
-            own_name = printable(ask.name or default_name(command))
+            own_name = printable(ask.name or default_name(command[-3:]))
             yield replace(draft, task=Task(index), command=command, name=own_name)
         return
     yield from (_filled(draft, task) for task in ask.sweep.tasks())
@@ -71,7 +71,9 @@ def of_rerun(originals: Sequence[Job], ask: Rerun, now: float) -> Iterator[Job]:
             log=None if job.private_log or not job.log else job.log.replace("%", "%%"),
             private_log=job.private_log,
             parent=job.parent,
-            options=replace(job.options, code=ask.code.get(job.cwd or "")),
+            options=job.options
+            if job.options.snapshot
+            else replace(job.options, code=ask.code.get(job.cwd or "")),
             sweep=sweep,
             task=job.task,
         )

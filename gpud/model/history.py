@@ -8,6 +8,7 @@ from gpud.model.quantities import HOUR
 from gpud.model.state import State
 
 _SAMPLES = 10
+_SNAPSHOT_PREFIX = 3
 _WIDE_STARTS = 32
 _MOST_KEYS = 20_000
 
@@ -21,7 +22,9 @@ class WideStart(NamedTuple):
 def likenesses(job: Job) -> tuple[Hashable, ...]:
     """The families of its owner's jobs that it belongs to, closest first."""
     size = (job.user, job.request.gpus, job.request.mig)
-    return (*size, hash(job.command)), (*size, job.name), size, job.user
+    # A snapshot's command begins with the place of its copy, which is new each time.
+    command = job.command[_SNAPSHOT_PREFIX:] if job.options.snapshot else job.command
+    return (*size, hash(command)), (*size, job.name), size, job.user
 
 
 class History:

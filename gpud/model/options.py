@@ -45,6 +45,8 @@ class Options:
     variables: tuple[str, ...] = ()
     """The names of the NAME=value words before the command. Their values stay in the spool."""
     code: Code | None = None
+    snapshot: bool = False
+    """Whether its command runs it on a copy of that code."""
 
     def __post_init__(self) -> None:
         if abs(self.priority) > HIGHEST_PRIORITY:

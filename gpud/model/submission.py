@@ -166,7 +166,8 @@ def _name_in_line(line: str) -> str | None:
 
 def _check_values(sweep: Spread, command: tuple[str, ...]) -> None:
     """No quoting is right for every place in a shell line, so what would need it is refused."""
-    is_shell = re.fullmatch(r"(ba|z|da|k|t?c|fi)?sh", posixpath.basename(command[0]))
+    programs = map(posixpath.basename, command)
+    is_shell = any(re.fullmatch(r"(ba|z|da|k|t?c|fi)?sh", word) for word in programs)
     lines = [line for flag, line in pairwise(command) if re.fullmatch("-[a-z]*c", flag)]
     in_shell_line = placeholders(lines[0]) if is_shell and lines else []
     for line in sweep.lines:

@@ -209,7 +209,8 @@ class Runner:
 def _code_check(job: Job) -> str | None:
     assert job.attempt is not None
     at_once = job.attempt.started_at - job.submitted_at < _AT_ONCE
-    return None if job.options.code is None or at_once else job.options.code.check()
+    code = None if at_once or job.options.snapshot else job.options.code
+    return None if code is None else code.check()
 
 
 def _banner(job: Job) -> str | None:

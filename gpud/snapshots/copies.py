@@ -1,0 +1,105 @@
+"""Take a copy of a project's source, and remove old ones.
+
+A copy is PROJECT/.gpud/KEY/source. It is on the project's own disk, so outputs move by a rename.
+"""
+
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gpud.model.errors import Refused
+from gpud.model.quantities import DAY, MIB, format_size
+from gpud.snapshots import views
+
+LARGEST = 100 * MIB
+MOST_FILES = 20_000
+_KEEP_FOR = 7 * DAY
+_SOURCE = frozenset(
+    {
+        *(".py", ".pyi", ".pyx", ".sh", ".bash", ".sbatch", ".slurm", ".jl", ".r", ".lua"),
+        *(".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"),
+        *(".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin", ".jsonnet"),
+    }
+)
+
+
+def take(folder: Path) -> Path:
+    top = _git(folder, "rev-parse", "--show-toplevel")
+    project = Path(os.fsdecode(top.rstrip(b"\n"))) if top else folder
+    files = _within_limits(project, _in_git(project) if top else _on_disk(project))
+    (home := project / views.HOME).mkdir(exist_ok=True)
+    (home / ".gitignore").write_text("*\n")
+    copy = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home))
+    try:
+        for path in files:
+            (target := copy / "source" / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(project / path, target)
+    except OSError as error:
+        shutil.rmtree(copy, ignore_errors=True)
+        raise Refused(f"--snapshot could not copy {error.filename}: {error.strerror}") from None
+    return copy
+
+
+def tidy(home: Path, in_use: Callable[[], set[str]]) -> None:
+    """Bring back what killed jobs left, and remove the copies that are a week unused."""
+    own = [it for it in home.iterdir() if it.is_dir() and it.stat().st_uid == os.geteuid()]
+    old = [copy for copy in own if copy.stat().st_mtime < time.time() - _KEEP_FOR]
+    emptied = [copy for copy in own if views.rescue(copy) and copy in old]
+    wanted = in_use() if emptied else set()
+    for copy in emptied:
+        if str(copy) not in wanted:
+            shutil.rmtree(copy, ignore_errors=True)
+
+
+def _git(folder: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return b""
+    return done.stdout
+
+
+def _in_git(project: Path) -> Iterator[Path]:
+    """JSON is as often a result as a setting, so it counts only if it is tracked."""
+    for which, kinds in (
+        (("--cached", "--recurse-submodules"), _SOURCE | {".json"}),
+        (("--others", "--exclude-standard"), _SOURCE),
+    ):
+        names = _git(project, "ls-files", "-z", *which).split(b"\0")
+        yield from (path for n in names if (path := Path(os.fsdecode(n))).suffix.lower() in kinds)
+
+
+def _on_disk(project: Path) -> Iterator[Path]:
+    seen = 0
+    for folder, folders, names in os.walk(project):
+        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
+        folders[:] = [] if is_environment else [it for it in folders if not it.startswith(".")]
+        if (seen := seen + len(names) + 1) > 10 * MOST_FILES:
+            raise Refused(f"--snapshot: {project} has too many files to search: put it under git")
+        paths = (Path(folder, name).relative_to(project) for name in names)
+        yield from (path for path in paths if path.suffix.lower() in _SOURCE)
+
+
+def _within_limits(project: Path, paths: Iterator[Path]) -> list[Path]:
+    sizes: dict[Path, int] = {}
+    for path in paths:
+        if os.path.lexists(project / path) and stat.S_ISREG(
+            (found := (project / path).lstat()).st_mode
+        ):
+            sizes[path] = found.st_size
+        if len(sizes) > MOST_FILES:
+            raise Refused(f"--snapshot copies {MOST_FILES:,} files at most: add more to .gitignore")
+    if not sizes:
+        raise Refused(f"--snapshot found no source files in {project}")
+    if sum(sizes.values()) > LARGEST:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise Refused(
+            f"--snapshot copies {format_size(LARGEST)} of source at most, and the largest file is "
+            f"{largest} ({format_size(sizes[largest])})"
+        )
+    return list(sizes)
