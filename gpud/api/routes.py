@@ -18,9 +18,10 @@ from gpud.daemon.loop import Daemon
 from gpud.model.card import Drain
 from gpud.model.errors import BadInput
 from gpud.model.job import Job
+from gpud.model.naming import LONGEST_NAME
 from gpud.model.quantities import LARGEST_ID, MOST_IDS
 from gpud.model.state import State
-from gpud.model.submission import LONGEST_NAME, Rerun, Submission
+from gpud.model.submission import Rerun, Submission
 from gpud.model.text import printable
 from gpud.runner import processes
 

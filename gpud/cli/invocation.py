@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpud.cli import console, containers, pitfalls, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
-from gpud.model.submission import default_name
+from gpud.model.naming import default_name
 from gpud.model.sweep import Spread, placeholders
 from gpud.model.text import from_wire
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpud.model.job import Booking, Job, Kind, User
+from gpud.model.naming import LONGEST_NAME, default_name
 from gpud.model.process import ProcessId
 from gpud.model.quantities import Ranges, from_ranges, to_ranges
-from gpud.model.submission import LONGEST_NAME, Rerun, Submission, default_name
+from gpud.model.submission import Rerun, Submission
 from gpud.model.sweep import Sweep, Task
 from gpud.model.text import printable
 

@@ -3,8 +3,9 @@ import shlex
 import pytest
 
 from gpud.model.errors import BadInput
+from gpud.model.naming import default_name
 from gpud.model.request import Request
-from gpud.model.submission import Context, default_name
+from gpud.model.submission import Context
 
 
 @pytest.mark.parametrize(

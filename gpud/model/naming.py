@@ -1,0 +1,42 @@
+"""What a job is called if its owner does not say."""
+
+import posixpath
+import re
+
+LONGEST_NAME = 200
+_LONGEST_LINE = 4096
+_INTERPRETER = (
+    r"(i?python|pypy)[\d.]*|(ba|z|da)?sh|torchrun|accelerate|deepspeed|mpirun|mpiexec"
+    r"|uv|poetry|pixi|conda|mamba|micromamba|env|nice|nohup|time|julia|Rscript"
+)
+_SCRIPT = r"[^\s=-][^\s=]*\.(py|sh|bash|jl|R|ipynb)"
+
+
+def default_name(command: tuple[str, ...]) -> str:
+    """The script's name. Everyone sees it, so it holds no argument: those may be secrets."""
+    program, arguments = posixpath.basename(command[0]), command[1:]
+    if not re.fullmatch(_INTERPRETER, program):
+        return program[:LONGEST_NAME]
+    if program.endswith("sh") and arguments[:1] == ("-c",) and len(arguments) > 1:
+        return _name_in_line(arguments[1][:_LONGEST_LINE]) or program
+    for word, following in zip(arguments, (*arguments[1:], ""), strict=False):
+        if word == "-c":
+            break
+        if word == "-m" and re.fullmatch(r"[\w.]+", following):
+            return following[:LONGEST_NAME]
+        if re.fullmatch(_SCRIPT, word):
+            return posixpath.basename(word)[:LONGEST_NAME]
+    return program
+
+
+def _name_in_line(line: str) -> str | None:
+    """The name of the first command in a shell line that does more than set the scene."""
+    unquoted = re.sub(r"""'[^']*'|"[^"]*"|\\.""", "?", line)
+    # Nothing from a substitution or a here-document on can be told from an argument.
+    unquoted = re.split(r"[(`]|<<", unquoted)[0]
+    for part in re.split(r"[;&|\n]+", unquoted):
+        words = [word for word in part.split() if "=" not in word]
+        sets_scene = not words or words[0] in ("cd", "source", ".", "export", "set", "module")
+        if not sets_scene and "activate" not in words and re.fullmatch(r"[\w./+-]+", words[0]):
+            return default_name(tuple(word for word in words if word != "-c"))
+    return None
