@@ -2,6 +2,8 @@
 
 __version__ = "0.1.0"
 
+from gpud.model.errors import GpudError as GpudError
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpud.holding import acquire as acquire

@@ -13,7 +13,7 @@ from gpud.client import Client, Json
 from gpud.model.errors import Refused
 
 _CUDA_SUCCESS = 0
-_CLOSING = 2.0
+_STARTING, _CLOSING = 2.0, 2.0
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 # The cards are held by a `gpud run` of this, whose input closes however this process ends.
 _HOLDER = ("sh", "-c", "echo $GPUD_JOB_ID; exec cat")
@@ -39,6 +39,8 @@ def acquire(
             "CUDA has already started in this process, and its cards can no longer be chosen\n"
             "Call gpud.acquire() before anything touches CUDA. In a notebook, restart the kernel"
         )
+    if outer := os.environ.get("GPUD_GPU_UUIDS") and os.environ.get("GPUD_JOB_ID"):
+        raise Refused(f"this process already has the cards of job {outer}: use those")
     asked = {"gpus": gpus, "mig": mig, "gpu-mem": gpu_mem, "model": model, "time": time}
     asked["name"] = name or Path(sys.argv[0]).name or "python"
     flags = [f"--{flag}={value}" for flag, value in asked.items() if value is not None]
@@ -75,7 +77,8 @@ def _held(flags: list[str], timeout: float | None) -> Iterator[int]:
 def _await_id(holder: "subprocess.Popen[bytes]", timeout: float | None) -> int:
     assert holder.stdout is not None
     assert holder.stderr is not None
-    started = select.select([holder.stdout], [], [], timeout)[0]
+    patience = None if timeout is None else max(timeout, _STARTING)
+    started = select.select([holder.stdout], [], [], patience)[0]
     if started and (line := holder.stdout.readline()):
         return int(line)
     holder.terminate()

@@ -98,7 +98,7 @@ def options(
         service,
         program.variables,
         code.state(),
-        snapshot,
+        snapshot=snapshot,
     )
 
 

@@ -35,17 +35,22 @@ _OVERRULED = (
 )
 
 
-def tethered(command: list[str]) -> list[str]:
+def tethered(command: list[str], *, terminal: bool) -> list[str]:
     """Any other command is returned as it is."""
     words = command[2:] if command[1:2] == ["container"] else command[1:]
     if os.path.basename(command[0]) not in ("docker", "podman") or words[:1] != ["run"]:
         return command
-    kept, dropped, rest = [], [], words[1:]
+    kept: list[str] = []
+    dropped: list[str] = []
+    rest, unwanted = words[1:], "d" if terminal else "dt"
     while rest and rest[0].startswith("-") and rest[0] != "--":
         option, rest = _next_option(rest)
-        if re.fullmatch(r"-[itqP]*d[itqP]*", option[0]):
-            dropped.append("-d")
-            kept += [option[0].replace("d", "")] if option[0] != "-d" else []
+        if re.fullmatch("-[ditqP]+", option[0]):
+            dropped += [f"-{letter}" for letter in unwanted if letter in option[0]]
+            rest_of_it = re.sub(f"[{unwanted}]", "", option[0])
+            kept += [rest_of_it] if rest_of_it != "-" else []
+        elif option[0] == "--tty" and not terminal:
+            dropped.append("--tty")
         elif re.fullmatch(_OVERRULED, " ".join(option)):
             dropped.append(" ".join(option))
         else:
@@ -54,7 +59,7 @@ def tethered(command: list[str]) -> list[str]:
         "The container is given the job's cards and a label, and is stopped when the job ends."
         + (f" Left out: {', '.join(dropped)}." if dropped else "")
     )
-    if "--privileged" in kept:
+    if {"--privileged", "--privileged=true"} & set(kept):
         console.say("With --privileged it can still open every card.")
     return [*_PREFIX, command[0], "run", *kept, *rest]
 

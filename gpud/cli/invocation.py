@@ -46,6 +46,8 @@ def prepare(
     shell_line: str | None,
     sweep: Spread | None = None,
     script: scripts.Script | None = None,
+    *,
+    terminal: bool = False,
 ) -> Invocation:
     command, env, typed = list(words or ()), environment(), []
     while command and re.match(_ASSIGNMENT, command[0]):
@@ -74,8 +76,11 @@ def prepare(
     _check_directory()
     for program in _variants(command[0], sweep):
         _check_program([program, *command[1:]], os.fsdecode(env.get(b"PATH", b"/usr/bin:/bin")))
-    command = containers.tethered(command)
-    pitfalls.point_out_own_choice_of_cards(command, sweep.lines if sweep else ())
+    texts = [*(sweep.lines if sweep else ()), *([script.text] if script else ())]
+    command = containers.tethered(command, terminal=terminal)
+    if not containers.untethered(command):
+        pitfalls.point_out_loose_containers(command, texts)
+    pitfalls.point_out_own_choice_of_cards(command, texts)
     return Invocation(command, env, tuple(dict.fromkeys(typed)))
 
 

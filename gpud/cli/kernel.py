@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import time as clock
+import zlib
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -90,7 +91,10 @@ def _install(request: Request, flags: list[str], name: str | None, python: str) 
             it: os.environ[it].replace("$", "$$") for it in _KEPT_VARIABLES if it in os.environ
         },
     }
-    folder = _kernels() / f"gpud-{re.sub('[^a-z0-9]+', '-', name.lower()).strip('-')[:100]}"
+    slug = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
+    # Jupyter allows only ASCII here, which may leave nothing to tell two names apart.
+    slug += "" if name.isascii() else f"{zlib.crc32(os.fsencode(name)):x}"
+    folder = _kernels() / f"gpud-{slug}"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "kernel.json").write_text(json.dumps(spec, indent=1))
     print(folder.name)
@@ -108,7 +112,7 @@ def _start(request: Request, name: str | None, command: list[str]) -> None:
     # It names a process that is not the kernel's parent, so this one watches it instead.
     program.env.pop(b"JPY_PARENT_PID", None)
     try:
-        run.in_terminal(program, request, name=name, patience=_PATIENCE)
+        run.in_terminal(program, request, name=name, patience=_PATIENCE, no_grace=True)
     except run.NoCardsYet as late:
         client, job = console.connect(), late.job
         client.cancel([job["id"]])

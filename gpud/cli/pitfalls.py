@@ -9,9 +9,11 @@ from gpud.cli import console
 
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 _SETS_IT = (
-    rf"(?m)^[^#\n]{{0,500}}?(\b{_VARIABLE}=(?![\"']?\$\{{?{_VARIABLE})"
+    rf"(?m)^[^#\n]{{0,500}}?(\b{_VARIABLE}=(?!\{{|[\"']?\$\{{?{_VARIABLE})|unset {_VARIABLE}"
+    rf"|environ\.update\(\{{[\"']{_VARIABLE}"
     rf"|environ\[[\"']{_VARIABLE}[\"']\]\s*=(?!=)|putenv\([\"']{_VARIABLE})"
 )
+_CONTAINER = r"(?m)^[^#\n]{0,500}?\b(docker|podman)\b[^\n;|&]{0,80}? (run|up)\b"
 _LARGEST_SOURCE = 256 * 1024
 _MOST_WORDS = 16
 
@@ -26,6 +28,14 @@ def point_out_own_choice_of_cards(command: list[str], texts: Iterable[str] = ())
                 "remove that, and choose with --card if you must."
             )
             return
+
+
+def point_out_loose_containers(command: list[str], texts: Iterable[str]) -> None:
+    if any(re.search(_CONTAINER, text) for text in (" ".join(command), *texts)):
+        console.say(
+            "gpud cannot give that container its cards or stop it. It can if the command itself "
+            "begins `docker run` or `podman run`."
+        )
 
 
 def _sources(command: list[str]) -> Iterator[tuple[str, str]]:

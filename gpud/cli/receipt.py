@@ -1,8 +1,7 @@
 """What a person is told on queueing something, or on asking what would happen."""
 
-import shlex
 
-from gpud.cli import console, words
+from gpud.cli import console, spelling, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration
 
@@ -21,7 +20,7 @@ def rehearsed(answer: Json) -> None:
     if answer["jobs"] > 1:
         console.say(f"This would be {count(answer['jobs'], 'job')}:")
         for command in answer["commands"]:
-            console.say(f"  {shlex.join(command)}")
+            console.say(f"  {spelling.as_typed(command)}")
         if more := answer["jobs"] - len(answer["commands"]):
             console.say(f"  and {more:,} more")
     console.say(_outlook("The first" if answer["jobs"] > 1 else "It", answer))

@@ -14,6 +14,7 @@ from gpud.cli.terminal import relay, share_interrupt
 from gpud.client import Json, is_final, new_key
 from gpud.model.errors import GpudError, Unreachable
 from gpud.model.locations import run_address
+from gpud.model.options import Options
 from gpud.model.outcome import exit_status
 from gpud.model.peer import Peer
 from gpud.model.request import Request
@@ -51,7 +52,10 @@ def run(
       gpud run --in 12 python -m pdb train.py
     """
     request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
-    in_terminal(invocation.prepare(command, shell_line), request, name=name, inside=inside)
+    if (script := invocation.script_in(command)) and script.directives.flags:
+        console.say(f"Only `gpud submit` reads the #SBATCH lines of {script.path}.")
+    program = invocation.prepare(command, shell_line, terminal=os.isatty(0))
+    in_terminal(program, request, name=name, inside=inside)
 
 
 def in_terminal(
@@ -61,6 +65,7 @@ def in_terminal(
     name: str | None,
     inside: int | None = None,
     patience: float = math.inf,
+    no_grace: bool = False,
 ) -> NoReturn:
     client, key = console.connect(), new_key()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -71,6 +76,7 @@ def in_terminal(
             request,
             name=name or program.name,
             reservation=inside,
+            options=Options(no_grace=no_grace),
             env=program.env,
             key=key,
             kind="run",

@@ -17,6 +17,7 @@ from gpud.model.text import from_wire
 # The copy travels in a variable, which keeps it out of `ps` and of the database. Linux allows 128K.
 LARGEST_COPY = 120_000
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+_PROVIDED = ("SLURM_SUBMIT_DIR", "SLURM_ARRAY_TASK_ID", "SLURM_CPUS_PER_TASK")
 _SHELL = r"(^|/)(ba|z|da|k)?sh$"
 _RUN_COPY = r'eval "unset (GPUD_SCRIPT_\w+); \$\1"'
 
@@ -34,7 +35,8 @@ class Script:
     @property
     def interpreter(self) -> list[str]:
         first = self.text.partition("\n")[0]
-        return (first[2:].split() if first.startswith("#!") else []) or ["bash"]
+        words = first[2:].split() if first.startswith("#!") else []
+        return [word for word in words if word not in ("-", "--")] or ["bash"]
 
     @property
     def obstacle(self) -> str | None:
@@ -98,11 +100,17 @@ def copied_by(command: list[str]) -> str | None:
 def point_out(script: Script) -> None:
     if ignored := script.directives.ignored:
         console.say(f"Ignored in {script.path}: {', '.join(dict.fromkeys(ignored))}.")
+    read = dict.fromkeys(re.findall(r"\$\{?(SLURM_\w+)", re.sub(r"(?m)^\s*#.*", "", script.text)))
+    if unset := [f"${name}" for name in read if name not in _PROVIDED]:
+        console.say(
+            f"{script.path} reads {', '.join(unset)}, which will not be set. "
+            "The job's id is in $GPUD_JOB_ID."
+        )
     if script.obstacle:
         console.say(
             f"{script.path} is not copied, as {script.obstacle}: edits until it starts count."
         )
-    if re.search(r"(?m)^\s*srun\s", script.text):
+    if re.search(r"(?m)^[^#\n]*\bsrun\s", script.text):
         console.say(f"{script.path} calls srun, which is Slurm's: run the program without it.")
 
 

@@ -1,8 +1,7 @@
-import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, containers, options, scripts, snapshot, words
+from gpud.cli import console, options, spelling, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
@@ -37,7 +36,7 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     )
     yield "sweep", _sweep(job)
     yield "user", job["user"]
-    yield "command", job["command"] and _command(job)
+    yield "command", job["command"] and spelling.as_typed(job["command"])
     yield "directory", job["cwd"]
     yield "code", job["code"] and _code(job["code"])
     yield "asked for", ", ".join(_asked(job))
@@ -80,13 +79,6 @@ def _asked(job: Json) -> Iterator[str]:
     ):
         if value:
             yield form(value)
-
-
-def _command(job: Json) -> str:
-    command = snapshot.unwrapped(job["command"]) if job["snapshot"] else job["command"]
-    if path := scripts.copied_by(command):
-        return f"{shlex.join(command[command.index(path) :])} (as copied at the submit)"
-    return shlex.join(containers.untethered(command) or command)
 
 
 def _code(code: Json) -> str:

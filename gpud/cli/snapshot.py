@@ -21,6 +21,9 @@ def taken(command: list[str], *, keep: bool) -> Iterator[list[str]]:
     from gpud.snapshots import copies
 
     copy = copies.take(Path.cwd())
+    project = f"{copy.parent.parent}/"
+    if any(project in word[1:] and " " in word for word in command):
+        console.say(f"Paths that begin {project} reach the live files: make them relative.")
     try:
         yield [*invocation.own_command(), VERB, str(copy), *command]
     except Unreachable:
@@ -35,7 +38,7 @@ def taken(command: list[str], *, keep: bool) -> Iterator[list[str]]:
 
 
 def unwrapped(command: list[str]) -> list[str]:
-    return command[command.index(VERB) + 2 :]
+    return command[command.index(VERB) + 2 :] if VERB in command[1:4] else command
 
 
 def _named_by_live_jobs() -> set[str]:
@@ -51,5 +54,6 @@ def in_snapshot(words: options.Command = None) -> None:
     if status < 0:
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         os.kill(os.getpid(), -status)
     raise typer.Exit(status)

@@ -30,7 +30,9 @@ def command_lines(path: str) -> tuple[str, ...]:
         raise Refused(f"--from: {path} is over {format_size(_LARGEST_LIST)}: split it")
     if "\0" in (text := decode(data)):
         raise Refused(f"--from: {path} is not plain text: save it as UTF-8")
-    joined = re.sub(r"(?m)^\s*#.*$", "", text).replace("\\\n", "")
+    joined = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?m)^[ \t]*#.*\n?", "", text))
     if not (lines := tuple(filter(None, map(str.strip, joined.split("\n"))))):
         raise Refused(f"--from: {path} has no commands")
+    if detached := next((line for line in lines if re.search(r"(?<![&\\])&$", line)), None):
+        raise Refused(f"--from: remove the last & from {detached[:60]!r}, or its job ends at once")
     return lines

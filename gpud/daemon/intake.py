@@ -109,6 +109,8 @@ class Intake:
         now = self._books.now()
         if held := next((i for i in after if known[i].kind is Kind.RESERVATION), None):
             raise Refused(f"{held} is a reservation, and --after takes jobs: did you mean --in?")
+        if endless := next((i for i in after if known[i].options.service), None):
+            raise Refused(f"job {endless} is a service, which never succeeds: drop it from --after")
         admitted = admission.admit(self._daemon.snapshot(now), drafts, known, now)
         if ending := chains.already_broken(known[job_id] for job_id in after):
             return [lifecycle.stop(job, ending, now) for job in admitted]

@@ -45,6 +45,8 @@ class Options:
     variables: tuple[str, ...] = ()
     """The names of the NAME=value words before the command. Their values stay in the spool."""
     code: Code | None = None
+    no_grace: bool = False
+    """Whether a stop kills it at once, as Jupyter expects of a kernel whose ports it reuses."""
     snapshot: bool = False
     """Whether its command runs it on a copy of that code."""
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from gpud.model.errors import BadInput
 
@@ -35,11 +36,18 @@ def read_directives(script: str) -> Directives:
         if not re.match(r"\s*#SBATCH\s", line):
             continue
         try:
-            for name, value in _options(shlex.split(line.strip()[7:], comments=True)):
+            for name, value in _options(_words(line.strip()[7:])):
                 _note(found, name, value, counts=in_header and line.startswith("#"))
         except ValueError as error:
             raise BadInput(f"line {number}: {error}") from None
     return found
+
+
+def _words(text: str) -> list[str]:
+    """A comment begins only at the start of a word."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    return list(takewhile(lambda word: not word.startswith("#"), lexer))
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:
@@ -87,7 +95,7 @@ def _gpus(value: str) -> Flags:
 
 def _time(value: str) -> Flags:
     """Alone, a number is minutes and a pair minutes and seconds. After days, hours come first."""
-    if value.lower() in ("0", "infinite", "unlimited"):
+    if re.fullmatch("[0:-]+|infinite|unlimited", value.lower()):
         return {}
     if (found := re.fullmatch(_TIME, value)) is None:
         raise ValueError(f"{value!r} is not one of Slurm's times, like 90 or 1-12:00:00")
@@ -120,7 +128,8 @@ def _array(value: str) -> Flags:
 
 _READERS: dict[str, Callable[[str], Flags]] = {
     "gres": _gres,
-    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), _gpus),
+    **dict.fromkeys(("gpus", "gpus-per-node"), _gpus),
+    "gpus-per-task": lambda value: {"ignored": "all tasks but one (use --gpus)"} | _gpus(value),
     "time": _time,
     "job-name": lambda value: {"name": value},
     "output": lambda value: {"output": value},

@@ -167,7 +167,7 @@ class Runner:
             "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
             "caller": run_address(job.key) if job.kind is Kind.RUN else None,
             "time_limit": job.request.time_limit,
-            "kill_grace": terms.kill_grace,
+            "kill_grace": 0 if job.options.no_grace else terms.kill_grace,
             "cgroup": fenced,
             "memory": job.request.mem,
         }

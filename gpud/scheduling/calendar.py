@@ -108,7 +108,10 @@ class Calendar:
 
 
 def _sure_times(snapshot: Snapshot, guesses: Guesses) -> dict[str, float]:
-    """When each device in service is sure to be free. A spare-time job is displaced in time."""
+    """When each device in service is sure to be free. A spare-time job is displaced in time.
+
+    A service's is left out, as a booking that needs it has no hope.
+    """
     free_at = {
         device.uuid: 0.0
         for card in snapshot.cards
@@ -119,5 +122,7 @@ def _sure_times(snapshot: Snapshot, guesses: Guesses) -> dict[str, float]:
         if job.parent is None and not job.preemptible:
             for uuid in free_at.keys() & {grant.device.uuid for grant in job.grants}:
                 free_at[uuid] = guesses.latest_end(job)
+                if job.options.service:
+                    del free_at[uuid]
     outside = {use.device.uuid for use in snapshot.uses if use.role is Role.OUTSIDE}
     return free_at | dict.fromkeys(outside & free_at.keys(), inf)

@@ -89,8 +89,8 @@ class _Round:
             if (wait := self._try(job, Basis.LONG_WAIT)) is None:
                 continue
             self._settle(job, wait)
-            if wait.for_cards:
-                self._supply.keep_for_wait(job, wait.for_cards, at)
+            if wait.for_cards and not self._supply.keep_for_wait(job, wait.for_cards, at):
+                continue
             if at <= self._now and (wait.for_cards or wait.reason.code in ALLOWANCES):
                 self._supply.allowances.set_aside(job)
         rank = {user: self._ranking.score(user) for user, _ in self._heads}

@@ -89,13 +89,16 @@ class Supply:
             if length <= WORTH_KEEPING:
                 self._keep(group, Gap(job, length))
 
-    def keep_for_wait(self, job: Job, groups: Sequence[Group], protected_at: float) -> None:
-        """Always the same group, so that no change of guess can undo what has gathered."""
+    def keep_for_wait(self, job: Job, groups: Sequence[Group], protected_at: float) -> bool:
+        """Always the same group, so that no change of guess can undo what has gathered.
+
+        False if none is kept: for an earlier job's sake, or because it would be in vain.
+        """
         # A service never leaves, so cards would gather in vain where one is in the way.
         group = next((group for group in groups if self._gap(job, group) < inf), None)
         protected = protected_at <= self._now
         if group is None or any((None, device.uuid) in self._gaps for device in group):
-            return
+            return False
         gap = Gap(job, self._gap(job, group), self._now - job.queued_at, protected)
         holders = filter(None, (self._pool(job).holders.get(device.uuid) for device in group))
         earlier = (it for it in holders if it.attempt and it.attempt.started_at <= protected_at)
@@ -105,6 +108,7 @@ class Supply:
             # It waits only for jobs that were let into the gap, so no more may follow them.
             gap = replace(gap, length=0)
         self._keep(group, gap)
+        return True
 
     def clear_for(self, slot: Slot) -> list[Stop]:
         """Displace the spare-time jobs whose cards a booking is about to need."""
@@ -114,7 +118,9 @@ class Supply:
             return []
         lent = pool.lent(groups[0])
         ready = [
-            d for d in groups[0] if d not in lent and self.calendar.free_at[d.uuid] <= slot.start
+            d
+            for d in groups[0]
+            if d not in lent and self.calendar.free_at.get(d.uuid, inf) <= slot.start
         ]
         devices = [device for device in (*ready, *lent) if device.uuid not in self._cleared]
         if len(devices) < (wanted := slot.job.request.gpus):

@@ -3,9 +3,9 @@
 A copy is PROJECT/.gpud/KEY/source. It is on the project's own disk, so outputs move by a rename.
 """
 
+import contextlib
 import os
 import shutil
-import stat
 import subprocess
 import tempfile
 import time
@@ -38,7 +38,7 @@ def take(folder: Path) -> Path:
     try:
         for path in files:
             (target := copy / "source" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(project / path, target)
+            shutil.copy2(project / path, target, follow_symlinks=False)
     except OSError as error:
         shutil.rmtree(copy, ignore_errors=True)
         raise Refused(f"--snapshot could not copy {error.filename}: {error.strerror}") from None
@@ -71,7 +71,7 @@ def _in_git(project: Path) -> Iterator[Path]:
         (("--others", "--exclude-standard"), _SOURCE),
     ):
         names = _git(project, "ls-files", "-z", *which).split(b"\0")
-        yield from (path for n in names if (path := Path(os.fsdecode(n))).suffix.lower() in kinds)
+        yield from (path for n in names if _is_source(project, path := Path(os.fsdecode(n)), kinds))
 
 
 def _on_disk(project: Path) -> Iterator[Path]:
@@ -82,16 +82,22 @@ def _on_disk(project: Path) -> Iterator[Path]:
         if (seen := seen + len(names) + 1) > 10 * MOST_FILES:
             raise Refused(f"--snapshot: {project} has too many files to search: put it under git")
         paths = (Path(folder, name).relative_to(project) for name in names)
-        yield from (path for path in paths if path.suffix.lower() in _SOURCE)
+        yield from (path for path in paths if _is_source(project, path, _SOURCE))
+
+
+def _is_source(project: Path, path: Path, kinds: frozenset[str]) -> bool:
+    if path.suffix or not (project / path).is_file():
+        return path.suffix.lower() in kinds
+    with contextlib.suppress(OSError), (project / path).open("rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def _within_limits(project: Path, paths: Iterator[Path]) -> list[Path]:
     sizes: dict[Path, int] = {}
     for path in paths:
-        if os.path.lexists(project / path) and stat.S_ISREG(
-            (found := (project / path).lstat()).st_mode
-        ):
-            sizes[path] = found.st_size
+        if (project / path).is_file():
+            sizes[path] = (project / path).lstat().st_size
         if len(sizes) > MOST_FILES:
             raise Refused(f"--snapshot copies {MOST_FILES:,} files at most: add more to .gitignore")
     if not sizes:

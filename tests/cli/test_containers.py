@@ -29,7 +29,11 @@ esac
     ],
 )
 def test_only_the_engines_own_choice_of_cards_and_its_detach_are_left_out(typed, kept):
-    assert untethered(tethered(["docker", *typed.split()])) == ["docker", "run", *kept.split()]
+    assert untethered(tethered(["docker", *typed.split()], terminal=True)) == [
+        "docker",
+        "run",
+        *kept.split(),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -71,3 +75,8 @@ def test_a_container_is_known_by_its_name_or_else_its_id(tmp_path, scope, name):
         (folder := tmp_path / "var/lib/docker/containers" / ("a" * 64)).mkdir(parents=True)
         (folder / "config.v2.json").write_text('{"Name": "/trainer"}')
     assert origin(7, tmp_path) == (None, name)
+
+
+def test_a_submitted_container_asks_for_no_terminal():
+    typed = ["docker", "run", "-dit", "-t", "--tty", "img"]
+    assert untethered(tethered(typed, terminal=False)) == ["docker", "run", "-i", "img"]

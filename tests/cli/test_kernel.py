@@ -54,8 +54,9 @@ def test_a_kernel_has_its_card_is_interrupted_and_restarted_and_gives_it_back(la
     until(lambda: os.path.exists(lab.work / "busy"))
     notebook.manager.interrupt_kernel()
     assert notebook.client.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"
-    assert notebook.run("print(x)") == "7"
+    assert notebook.run("import signal; signal.signal(15, lambda *_: 0); print(x)") == "7"
     notebook.restart(now=True)
+    assert "not defined" in notebook.run("x")
     assert (notebook.run(CARD), lab.card(1)["holders"][0]["name"]) == ("1", "My card")
     notebook.manager.shutdown_kernel()
     until(lambda: lab.card(1)["state"] == "free")

@@ -10,6 +10,8 @@ from tests.harness.waiting import until
     [
         ("export CUDA_VISIBLE_DEVICES=0; python a.py", True),
         ("import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '1'", True),
+        ("unset CUDA_VISIBLE_DEVICES", True),
+        ('print(f"CUDA_VISIBLE_DEVICES={x}")', False),
         ("# CUDA_VISIBLE_DEVICES=0 python a.py", False),
         ("ssh x CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES a", False),
         ("assert os.environ['CUDA_VISIBLE_DEVICES'] == '0'", False),

@@ -56,3 +56,12 @@ def test_a_percent_sign_in_the_directory_is_not_a_pattern(lab):
     (folder := lab.work / "50%j").mkdir()
     lab.gpud("submit", "--output", "%j%%.log", "echo", "hi", cwd=folder)
     assert lab.finished(1)["log"] == f"{folder}/1%.log"
+
+
+def test_what_a_script_will_not_get_is_named(lab):
+    text = "#!/bin/bash -\necho ${SLURM_JOB_ID} $SLURM_SUBMIT_DIR\nexit\ntime srun docker run i"
+    (lab.work / "job.sh").write_text(text)
+    said = lab.gpud("submit", "job.sh").stderr
+    for part in ("reads $SLURM_JOB_ID, which", "calls srun", "cannot give that container"):
+        assert part in said
+    assert lab.output(1) == f"{lab.work}\n"

@@ -99,3 +99,73 @@ def test_too_much_source_is_refused_with_the_largest_file(tmp_path):
         file.truncate(copies.LARGEST + 1)
     with pytest.raises(Refused, match=r"largest file is table\.py"):
         copies.take(tmp_path)
+
+
+def run(lab, project, line, *flags):
+    job = int(lab.gpud("submit", "--snapshot", *flags, "-c", line, cwd=project).stdout)
+    return lab.output(job)
+
+
+def test_a_checkpoint_that_is_written_after_its_wrapper_has_died_comes_home(lab, project):
+    saving = "trap 'until ! kill -0 $1; do sleep 0.02; done; echo late > final; exit' TERM"
+    (project / "save.sh").write_text(f"{saving}\necho $$ > data/pid\nwhile :; do sleep 0.05; done")
+    lab.gpud("submit", "--snapshot", "-c", "sh save.sh $$; echo done", cwd=project)
+    read_line(project / "data/pid")
+    lab.client.cancel([1])
+    lab.finished(1)
+    assert (project / "final").read_text() == "late\n"
+
+
+def test_renaming_a_file_or_a_folder_loses_neither(lab, project):
+    (project / "data/in").write_text("in")
+    (project / "last").write_text("older")
+    line = (
+        "mv model data/; mv last prev; mv data data.bak; mkdir data; tee model last data/x <<< new"
+    )
+    run(lab, project, f"sleep 99 & {line}")
+    found = {
+        name: (project / name).read_text() for name in ("data.bak/model", "prev", "last", "data/x")
+    }
+    assert found == {"data.bak/model": "0", "prev": "older", "last": "new\n", "data/x": "new\n"}
+    assert not any(path.is_symlink() for path in project.iterdir())
+
+
+def test_a_file_that_someone_else_changed_meanwhile_is_not_replaced(lab, project):
+    run(lab, project, f"sed -i s/0/job/ model; echo user >> {project}/model")
+    assert [(project / n).read_text() for n in ("model", "model.job-1")] == ["0user\n", "job"]
+
+
+def test_a_retry_after_a_kill_finds_the_newest_checkpoint(lab, project):
+    line = "cat model; test $GPUD_RESTARTS = 1 || { echo 50 > t; mv t model; kill -9 $PPID $$; }"
+    assert run(lab, project, line, "--retries", "1").endswith("\n50\n")
+
+
+def test_a_view_that_could_not_be_finished_harms_no_source(lab, project):
+    (project / "lib.py").write_text(text := "#" * 60_000)
+    copy = copies.take(project)
+    limited = [
+        "sh",
+        "-c",
+        'ulimit -f 8; exec "$@"',
+        "sh",
+        *lab.command,
+        "in-snapshot",
+        copy,
+        "true",
+    ]
+    assert lab.spawn(*limited, cwd=project, stderr=subprocess.DEVNULL).wait(30) != 0
+    copies.tidy(copy.parent, set)
+    assert ((project / "lib.py").read_text(), views(project)) == (text, [])
+
+
+def test_scripts_with_no_suffix_links_and_the_python_path_all_lead_to_the_copy(lab, project):
+    (project / "pkg").mkdir()
+    (project / "link.py").symlink_to("pkg/m.py")
+    for text in ("old", "new"):
+        (project / "pkg/m.py").write_text(f"print('{text}')")
+        (project / "go").write_text(f"#!/bin/sh\necho {text}; python link.py; python -c 'import m'")
+        if text == "old":
+            lab.client.drain()
+            lab.gpud("submit", "--snapshot", f"PYTHONPATH={project}/pkg", "sh", "go", cwd=project)
+    lab.client.undrain()
+    assert lab.output(1) == "old\n" * 3

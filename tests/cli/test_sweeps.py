@@ -123,13 +123,16 @@ def test_only_an_admin_undoes_an_admins_hold(box, people):
 
 
 def test_a_file_of_commands_is_one_sweep_however_it_was_saved(lab):
-    text = "# two runs\r\necho {task} $GPUD_TASK\r\n\r\n  printf '%s\\n' \\\r\n  'é b'"
+    text = (
+        "# two runs\r\necho {task} $GPUD_TASK\r\n\r\n  printf '%s\\n' \\\r\n# 'old' \\\r\n  'é b'"
+    )
     (lab.work / "list").write_bytes(text.encode("utf-16"))
     assert lab.gpud("submit", "--from", "list").stdout == "1-2\n"
     assert lab.gpud("submit", "--from", "-", input=text).stdout == "3-4\n"
     assert [lab.output(i) for i in range(1, 5)] == ["{task} 0\n", "é b\n"] * 2
     assert lab.show(2)["name"] == "printf"
     assert "has no commands" in lab.gpud("submit", "--from", "-", input="#\n", status=1).stderr
+    assert "remove the last &" in lab.gpud("submit", "--from", "-", input="a &", status=1).stderr
     assert "give no other" in lab.gpud("submit", "--from", "list", "true", status=2).stderr
 
 

@@ -3,7 +3,7 @@ from gpud.model.options import Options
 from gpud.model.outcome import Outcome
 from gpud.model.quantities import DAY, HOUR
 from gpud.scheduling.planner import plan
-from tests.harness.build import card, cards, job, running, snapshot
+from tests.harness.build import booking, card, cards, job, running, snapshot
 from tests.harness.planning import starts
 from tests.harness.waiting import until
 
@@ -35,6 +35,6 @@ def test_the_pause_doubles_to_a_limit_and_a_steady_run_or_a_reboot_resets_it():
 def test_it_is_never_idle_and_no_card_is_kept_for_a_job_that_it_rules_out():
     box = cards(2)
     service = running(job(1, service=True), box[0])
-    waiting = (job(2, "b", gpus=2), job(3, "c"))
+    waiting = (job(2, "b", gpus=2, cpus=16), job(3, "c", cpus=1), booking(4, 10 * DAY, box, gpus=2))
     actions = plan(snapshot(box, service, *waiting, idle={"GPU-0": DAY}), 9 * DAY).actions
     assert [action.job_id for action in actions] == [3]

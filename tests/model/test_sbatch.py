@@ -16,6 +16,7 @@ from gpud.model.sbatch import read_directives
         ("-G2 -c 8 --mem=4000  # why not", {"gpus": "2", "cpus": "8", "mem": "4000M"}, []),
         ('-J "my job" -o=out-%j.txt', {"name": "my job", "output": "out-%j.txt"}, []),
         ("--array=0-9:3%2 --mem=0 -t 0", {"array": "0-9:3", "at-once": "2"}, []),
+        ("-o a#1 -t 00:00:00", {"output": "a#1"}, []),
         ("-p gpu --exclusive --mail-type=END", {}, ["-p", "--exclusive", "--mail-type"]),
     ],
 )
