@@ -1,6 +1,5 @@
 """What a person is told on queueing something, or on asking what would happen."""
 
-
 from gpud.cli import console, spelling, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration

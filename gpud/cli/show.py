@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, options, spelling, words
+from gpud.cli import console, options, snapshot, spelling, words
 from gpud.client import Json
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
@@ -42,6 +42,7 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     yield "asked for", ", ".join(_asked(job))
     yield "given", f"{words.cards(job)} on {job['host']}" if job["gpus"] else None
     yield "warning", (waste := words.unused_cards(job)) and f"It {waste}"
+    yield "output", snapshot.stray_output(job)
     yield "port", job["port"] and _tunnel(job)
     yield "submitted", _time(job["submitted_at"])
     yield "booked for", _time(job["booked_start"])

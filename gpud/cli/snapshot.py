@@ -1,15 +1,12 @@
 """Both ends of --snapshot: the submit, and the hidden verb that is then the job's command."""
 
 import contextlib
-import os
 import shutil
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-import typer
-
-from gpud.cli import console, invocation, options
+from gpud.cli import console, invocation, options, scripts
+from gpud.client import Json
 from gpud.model.errors import BadInput, GpudError, Unreachable
 
 VERB = "in-snapshot"
@@ -21,9 +18,6 @@ def taken(command: list[str], *, keep: bool) -> Iterator[list[str]]:
     from gpud.snapshots import copies
 
     copy = copies.take(Path.cwd())
-    project = f"{copy.parent.parent}/"
-    if any(project in word[1:] and " " in word for word in command):
-        console.say(f"Paths that begin {project} reach the live files: make them relative.")
     try:
         yield [*invocation.own_command(), VERB, str(copy), *command]
     except Unreachable:
@@ -34,11 +28,25 @@ def taken(command: list[str], *, keep: bool) -> Iterator[list[str]]:
     if not keep:
         shutil.rmtree(copy)
     with contextlib.suppress(GpudError, OSError):
-        copies.tidy(copy.parent, _named_by_live_jobs)
+        for old in copies.tidy(copy.parent, _named_by_live_jobs):
+            console.say(f"{old} is kept, as jobs wrote files into it. Move them, then delete it.")
 
 
 def unwrapped(command: list[str]) -> list[str]:
     return command[command.index(VERB) + 2 :] if VERB in command[1:4] else command
+
+
+def stray_output(job: Json) -> str | None:
+    """Words for a job whose snapshot holds files that were written beside the code."""
+    if not job["snapshot"] or VERB not in (job["command"] or ()):
+        return None
+    from gpud.snapshots import copies
+
+    with contextlib.suppress(OSError, ValueError):
+        copy = Path(job["command"][job["command"].index(VERB) + 1])
+        if first := next(copies.outputs(copy), None):
+            return f"Files were written into the snapshot and not the project, such as {first}"
+    return None
 
 
 def _named_by_live_jobs() -> set[str]:
@@ -46,14 +54,9 @@ def _named_by_live_jobs() -> set[str]:
 
 
 def in_snapshot(words: options.Command = None) -> None:
-    from gpud.snapshots.launch import run_in
+    from gpud.snapshots.launch import become
 
     if not words or len(words) < 2:
         raise BadInput("this is for gpud's own use: see `gpud submit --snapshot`")
-    status = run_in(Path(words[0]), words[1:], invocation.environment())
-    if status < 0:
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        os.kill(os.getpid(), -status)
-    raise typer.Exit(status)
+    # A script that travels with the job has its path as $0, in order to find its real folder.
+    become(Path(words[0]), words[1:], invocation.environment(), keep=scripts.copied_by(words))

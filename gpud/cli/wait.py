@@ -1,6 +1,6 @@
 import typer
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options, snapshot, words
 from gpud.model.errors import BadInput
 from gpud.model.quantities import parse_ids
 
@@ -28,6 +28,9 @@ def wait(ids: options.Ids = None, as_json: options.AsJson = False) -> None:
             console.say(words.progress(job))
         if waste := words.unused_cards(job):
             console.say(f"{words.title(job)} {waste}")
+    for job in {words.ids(job): job for job in jobs}.values():
+        if stray := snapshot.stray_output(job):
+            console.say(stray)
     if as_json:
         console.print_json(jobs)
     raise typer.Exit(next(filter(None, map(words.status_of, jobs)), 0))

@@ -1,1 +1,4 @@
-"""--snapshot: a job runs on a copy of its source. All of this runs as the user."""
+"""--snapshot: a job stays in its own directory, and its code is read from a copy.
+
+All of this runs as the user. It never moves or replaces a file of theirs.
+"""

@@ -1,9 +1,10 @@
 """Take a copy of a project's source, and remove old ones.
 
-A copy is PROJECT/.gpud/KEY/source. It is on the project's own disk, so outputs move by a rename.
+A copy is PROJECT/.gpud/KEY, with source/, files.json, and the site/ that redirects Python to it.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -14,8 +15,8 @@ from pathlib import Path
 
 from gpud.model.errors import Refused
 from gpud.model.quantities import DAY, MIB, format_size
-from gpud.snapshots import views
 
+HOME = ".gpud"
 LARGEST = 100 * MIB
 MOST_FILES = 20_000
 _KEEP_FOR = 7 * DAY
@@ -32,28 +33,58 @@ def take(folder: Path) -> Path:
     top = _git(folder, "rev-parse", "--show-toplevel")
     project = Path(os.fsdecode(top.rstrip(b"\n"))) if top else folder
     files = _within_limits(project, _in_git(project) if top else _on_disk(project))
-    (home := project / views.HOME).mkdir(exist_ok=True)
+    (home := project / HOME).mkdir(exist_ok=True)
     (home / ".gitignore").write_text("*\n")
     copy = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home))
     try:
         for path in files:
             (target := copy / "source" / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(project / path, target, follow_symlinks=False)
+        (copy / "site").mkdir()
+        shutil.copyfile(Path(__file__).with_name("redirect.py"), copy / "site/sitecustomize.py")
+        marks = {str(path): _mark(copy / "source" / path) for path in files}
+        (copy / "files.json").write_text(json.dumps(marks))
     except OSError as error:
         shutil.rmtree(copy, ignore_errors=True)
         raise Refused(f"--snapshot could not copy {error.filename}: {error.strerror}") from None
     return copy
 
 
-def tidy(home: Path, in_use: Callable[[], set[str]]) -> None:
-    """Bring back what killed jobs left, and remove the copies that are a week unused."""
-    own = [it for it in home.iterdir() if it.is_dir() and it.stat().st_uid == os.geteuid()]
-    old = [copy for copy in own if copy.stat().st_mtime < time.time() - _KEEP_FOR]
-    emptied = [copy for copy in own if views.rescue(copy) and copy in old]
-    wanted = in_use() if emptied else set()
-    for copy in emptied:
-        if str(copy) not in wanted:
+def project_of(copy: Path) -> Path:
+    return copy.parent.parent
+
+
+def manifest(copy: Path) -> dict[str, list[int]]:
+    return dict(json.loads((copy / "files.json").read_text()))
+
+
+def outputs(copy: Path) -> Iterator[Path]:
+    """What jobs have written into the copy, as code does that saves beside its own file."""
+    copied, source = manifest(copy), copy / "source"
+    for folder, folders, files in os.walk(source):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (Path(folder, name) for name in files):
+            if not path.is_symlink() and copied.get(str(path.relative_to(source))) != _mark(path):
+                yield path
+
+
+def tidy(home: Path, in_use: Callable[[], set[str]]) -> list[Path]:
+    """Remove the copies that are a week unused. Returns those that are kept for their outputs."""
+    found = ((path.parent, path.parent.stat()) for path in home.glob("*/files.json"))
+    before = time.time() - _KEEP_FOR
+    old = [copy for copy, it in found if it.st_uid == os.geteuid() and it.st_mtime < before]
+    wanted, kept = in_use() if old else set(), []
+    for copy in (copy for copy in old if str(copy) not in wanted):
+        if any(outputs(copy)):
+            kept.append(copy)
+        else:
             shutil.rmtree(copy, ignore_errors=True)
+    return kept
+
+
+def _mark(path: Path) -> list[int]:
+    found = path.lstat()
+    return [found.st_mtime_ns, found.st_size]
 
 
 def _git(folder: Path, *arguments: str) -> bytes:

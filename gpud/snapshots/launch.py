@@ -1,70 +1,47 @@
-"""A snapshot job's first process: it makes the view, runs the command in it, and clears up."""
+"""What a snapshot job does first: it points its command at the copy, and becomes that command."""
 
 import contextlib
-import ctypes
 import os
 import signal
-import subprocess
 from pathlib import Path
-
-import psutil
+from typing import NoReturn
 
 from gpud.model.errors import Refused
-from gpud.snapshots import views
+from gpud.snapshots import copies
 
-# The job's processes each get these themselves. This one must outlive them.
-_OUTLIVED = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU")
-_PR_SET_CHILD_SUBREAPER = 36
-_LEFTOVERS_GRACE = 30
+_NOT_LINKED = (copies.HOME, "__pycache__", ".git")
 
 
-def run_in(copy: Path, command: list[str], env: dict[bytes, bytes]) -> int:
-    """Returns the command's exit code, or minus the signal that killed it."""
+def become(copy: Path, command: list[str], env: dict[bytes, bytes], keep: str | None) -> NoReturn:
+    """The word `keep` is not redirected."""
     if not (copy / "source").is_dir():
         raise Refused(f"its snapshot {copy} is gone: submit it anew")
-    name = os.environ.get("GPUD_JOB_ID", "0")
-    if (copy / f"job-{name}").exists():
-        name += f"-{os.getpid()}"
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    project = views.project_of(copy)
-    with views.view(copy, name) as top:
-        (cwd := views.mirror(top, Path.cwd())).mkdir(parents=True, exist_ok=True)
-        root = views.mirror(top, project)
-        env |= {b"PYTHONPATH": _python_path(env, project, root), b"PWD": os.fsencode(cwd)}
-        words = [_redirected(word, project, copy, root) for word in command]
-        job = subprocess.Popen(words, cwd=cwd, env=env)
-        # Blocked and not caught, so that a displacement does not take this for a listener.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[f"SIG{it}"] for it in _OUTLIVED])
-        return _see_out(job.pid)
+    os.utime(copy)
+    files = copies.manifest(copy)
+    _link_the_rest(copy, {parent for name in files for parent in Path(name).parents})
+    env[b"PYTHONPATH"] = b":".join(
+        filter(None, [os.fsencode(copy / "site"), env.get(b"PYTHONPATH")])
+    )
+
+    def redirected(word: str) -> str:
+        flag, equals, path = word.partition("=") if word.startswith("--") else ("", "", word)
+        inside = os.path.relpath(os.path.abspath(path or "."), copies.project_of(copy))
+        return f"{flag}{equals}{copy}/source/{inside}" if inside in files and word != keep else word
+
+    program = redirected(command[0]) if "/" in command[0] else command[0]
+    # Python ignores these, and the job would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(program, [program, *map(redirected, command[1:])], env)
 
 
-def _see_out(leader: int) -> int:
-    """A wrapper dies of SIGTERM at once, while the program under it still writes a checkpoint."""
-    while (ended := os.wait())[0] != leader:
-        pass
-    if signal.SIGTERM not in signal.sigpending():
-        leftovers = psutil.Process().children(recursive=True)
-        for step in (psutil.Process.terminate, psutil.Process.kill):
-            for process in leftovers:
-                with contextlib.suppress(psutil.Error):
-                    step(process)
-            psutil.wait_procs(leftovers, timeout=_LEFTOVERS_GRACE)
-            leftovers = psutil.Process().children(recursive=True)
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
-    return os.waitstatus_to_exitcode(ended[1])
-
-
-def _python_path(env: dict[bytes, bytes], project: Path, root: Path) -> bytes:
-    """The view comes ahead of a `pip install -e`, which points at the project itself."""
-    given = (Path(it) for it in os.fsdecode(env.get(b"PYTHONPATH", b"")).split(":") if it)
-    moved = [root / it.relative_to(project) if it.is_relative_to(project) else it for it in given]
-    own = [it for it in (root, root / "src") if it.is_dir() and not it.is_symlink()]
-    return b":".join(map(os.fsencode, [*moved, *own]))
-
-
-def _redirected(word: str, project: Path, copy: Path, root: Path) -> str:
-    inside = word.removeprefix(f"{project}/")
-    is_source = inside != word and os.path.isfile(f"{copy}/source/{inside}")
-    return f"{root}/{inside}" if is_source else word
+def _link_the_rest(copy: Path, folders: set[Path]) -> None:
+    """For code that looks for its data, or its compiled modules, beside its own file."""
+    for folder in folders:
+        real, copied = copies.project_of(copy) / folder, copy / "source" / folder
+        names: set[str] = set()
+        with contextlib.suppress(OSError):
+            names = set(os.listdir(real)).difference(_NOT_LINKED, os.listdir(copied))
+        for name in names:
+            with contextlib.suppress(FileExistsError):
+                (copied / name).symlink_to(real / name)
