@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from gpud.cli import console
+from gpud.cli import console, scripts
 
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 _SETS_IT = (
@@ -40,6 +40,6 @@ def point_out_loose_containers(command: list[str], texts: Iterable[str]) -> None
 
 def _sources(command: list[str]) -> Iterator[tuple[str, str]]:
     for word in command[:_MOST_WORDS]:
-        if word.endswith((".py", ".sh", ".bash", ".sbatch", ".slurm")) and os.path.isfile(word):
+        if word.endswith((".py", *scripts.SUFFIXES)) and os.path.isfile(word):
             with contextlib.suppress(OSError), open(word, errors="replace") as file:
                 yield word, file.read(_LARGEST_SOURCE)

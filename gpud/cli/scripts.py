@@ -16,7 +16,7 @@ from gpud.model.text import from_wire
 
 # The copy travels in a variable, which keeps it out of `ps` and of the database. Linux allows 128K.
 LARGEST_COPY = 120_000
-_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _PROVIDED = ("SLURM_SUBMIT_DIR", "SLURM_ARRAY_TASK_ID", "SLURM_CPUS_PER_TASK")
 _SHELL = r"(^|/)(ba|z|da|k)?sh$"
 _RUN_COPY = r'eval "unset (GPUD_SCRIPT_\w+); \$\1"'
@@ -79,7 +79,7 @@ def find(word: str) -> Script | None:
     except OSError:
         return None
     text = decode(data)
-    if "\0" in text or not (word.endswith(_SUFFIXES) or re.search(r"(?m)^#SBATCH\s", text)):
+    if "\0" in text or not (word.endswith(SUFFIXES) or re.search(r"(?m)^#SBATCH\s", text)):
         return None
     try:
         script = Script(word, text, read_directives(text))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpud.daemon.loop import Daemon
 from gpud.model import drafts as drafting
-from gpud.model import lifecycle, locations
+from gpud.model import locations
 from gpud.model.errors import BadInput, Forbidden, GpudError, Refused
 from gpud.model.job import Job, Kind, User
 from gpud.model.process import ProcessId
@@ -107,16 +107,8 @@ class Intake:
     ) -> list[Job]:
         """`known` holds the reservations that they name, and the jobs that they come `after`."""
         now = self._books.now()
-        if held := next((i for i in after if known[i].kind is Kind.RESERVATION), None):
-            raise Refused(f"{held} is a reservation, and --after takes jobs: did you mean --in?")
-        if endless := next((i for i in after if known[i].options.service), None):
-            raise Refused(f"job {endless} is a service, which never succeeds: drop it from --after")
         admitted = admission.admit(self._daemon.snapshot(now), drafts, known, now)
-        if ending := chains.already_broken(known[job_id] for job_id in after):
-            return [lifecycle.stop(job, ending, now) for job in admitted]
-        if any(not known[job_id].state.final for job_id in after):
-            return [replace(job, blocked=True) for job in admitted]
-        return admitted
+        return chains.join(admitted, [known[job_id] for job_id in after], now)
 
     def _logs_of(self, user: User, drafts: Sequence[Job], context: Context | None) -> str | None:
         if not any(job.kind is Kind.JOB and job.log is None for job in drafts):

@@ -8,7 +8,6 @@ from gpud.model.quantities import HOUR
 from gpud.model.state import State
 
 _SAMPLES = 10
-_SNAPSHOT_PREFIX = 3
 _WIDE_STARTS = 32
 _MOST_KEYS = 20_000
 
@@ -22,9 +21,7 @@ class WideStart(NamedTuple):
 def likenesses(job: Job) -> tuple[Hashable, ...]:
     """The families of its owner's jobs that it belongs to, closest first."""
     size = (job.user, job.request.gpus, job.request.mig)
-    # A snapshot's command begins with the place of its copy, which is new each time.
-    command = job.command[_SNAPSHOT_PREFIX:] if job.options.snapshot else job.command
-    return (*size, hash(command)), (*size, job.name), size, job.user
+    return (*size, hash(job.command)), (*size, job.name), size, job.user
 
 
 class History:

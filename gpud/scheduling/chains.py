@@ -3,9 +3,12 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from gpud.model import lifecycle
 from gpud.model.action import Stop, Unblock
-from gpud.model.job import Ending, Job
+from gpud.model.errors import Refused
+from gpud.model.job import Ending, Job, Kind
 from gpud.model.quantities import Ranges
 from gpud.model.reason import Reason
 from gpud.model.state import State
@@ -18,9 +21,18 @@ _HOW = {
 }
 
 
-def already_broken(before: Iterable[Job]) -> Ending | None:
-    """How a job must end that is submitted after these, if one of them has ended badly."""
-    return next((_broken_by(job.id, job.state) for job in before if job.state in _HOW), None)
+def join(jobs: list[Job], before: Sequence[Job], now: float) -> list[Job]:
+    """New jobs that come after those: blocked, free to start, or already cancelled."""
+    for job in before:
+        if job.kind is Kind.RESERVATION:
+            raise Refused(f"{job.id} is a reservation, and --after takes jobs: did you mean --in?")
+        if job.options.service:
+            raise Refused(f"job {job.id} is a service, which never succeeds: drop it from --after")
+    if culprit := next((job for job in before if job.state in _HOW), None):
+        return [lifecycle.stop(job, _broken_by(culprit.id, culprit.state), now) for job in jobs]
+    if any(not job.state.final for job in before):
+        return [replace(job, blocked=True) for job in jobs]
+    return jobs
 
 
 def _broken_by(job_id: int, state: State) -> Ending:

@@ -2,7 +2,10 @@ import csv
 import itertools
 import json
 import random
+import shlex
 from dataclasses import replace
+
+import pexpect
 
 from gpud.config import Config
 from gpud.config.policy import policy_of
@@ -78,3 +81,10 @@ def test_the_command_tries_a_config_and_overwrites_neither_input(box):
         "would overwrite" in box.gpud("replay", "t.csv", "--schedule", "./t.csv", status=1).stderr
     )
     assert (box.work / "t.csv").read_text() == TRACE
+
+
+def test_a_progress_bar_is_shown_on_a_terminal_and_nowhere_else(box):
+    (box.work / "t.csv").write_text(TRACE)
+    assert box.gpud("replay", "t.csv").stderr == ""
+    command = shlex.join([*box.command, "replay", "t.csv"])
+    assert b"Replaying" in pexpect.run(command, cwd=box.work, env=box.env | {"TERM": "xterm"})
