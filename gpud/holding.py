@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gpud.client import Client, Json
 from gpud.model.errors import Refused
+from gpud.model.shares import share_variables
 
 _CUDA_SUCCESS = 0
 _STARTING, _CLOSING = 2.0, 2.0
-_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 # The cards are held by a `gpud run` of this, whose input closes however this process ends.
 _HOLDER = ("sh", "-c", "echo $GPUD_JOB_ID; exec cat")
 
@@ -25,6 +25,7 @@ def acquire(
     *,
     mig: str | None = None,
     gpu_mem: str | None = None,
+    shared: bool = False,
     model: str | None = None,
     time: str | None = None,
     name: str | None = None,
@@ -44,12 +45,17 @@ def acquire(
     asked = {"gpus": gpus, "mig": mig, "gpu-mem": gpu_mem, "model": model, "time": time}
     asked["name"] = name or Path(sys.argv[0]).name or "python"
     flags = [f"--{flag}={value}" for flag, value in asked.items() if value is not None]
-    before = {variable: os.environ.get(variable) for variable in _VARIABLES}
-    with _held(flags, timeout) as job_id:
+    with _held(flags + ["--shared"] * shared, timeout) as job_id:
         client = Client()
         job = client.show(job_id)
-        os.environ["CUDA_VISIBLE_DEVICES"] = _visible(job, client.status()["cards"])
-        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        added = {
+            "CUDA_VISIBLE_DEVICES": _visible(job, client.status()["cards"]),
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        }
+        if share := job["share"]:
+            added |= share_variables(share["memory"], share["memory_total"], os.environ)
+        before = {variable: os.environ.get(variable) for variable in added}
+        os.environ.update(added)
         try:
             yield job
         finally:

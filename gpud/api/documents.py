@@ -9,12 +9,13 @@ from typing import Any
 
 from gpud import __version__
 from gpud.model.card import Card, Device, Readings
+from gpud.model.grant import Grant
 from gpud.model.job import Job, User
 from gpud.model.notice import Notice
 from gpud.model.outlook import Estimate, Explanation
 from gpud.model.quantities import format_ranges
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Role, Use
+from gpud.model.snapshot import Role, Snapshot, Use
 from gpud.model.state import State
 from gpud.model.view import Standing, View
 
@@ -49,6 +50,7 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "restart_reason": it.setback and it.setback.text,
         "preemptible": preemption and {"signal": preemption.signal, "grace": preemption.grace},
         "gpus": [_gpu(grant.device) for grant in it.grants],
+        "share": _share(it.grants[0]) if it.grants else None,
         "gpus_used": it.cards_used,
         "port": it.attempt.port if it.attempt and it.state.active and private else None,
         "exit_code": it.exit_code,
@@ -116,7 +118,9 @@ def status(view: View, reader: User) -> Json:
     holders: defaultdict[str, list[Json]] = defaultdict(list)
     for held in sorted(view.snapshot.active.values(), key=lambda it: it.id):
         for grant in held.grants:
-            holders[grant.device.uuid].append(_holder(held))
+            holders[grant.device.uuid].append(
+                _holder(held) | {"reservation": grant.parent, "share": _share(grant)}
+            )
     uses: defaultdict[str, list[Use]] = defaultdict(list)
     for use in view.snapshot.uses:
         uses[use.device.uuid].append(use)
@@ -129,7 +133,11 @@ def status(view: View, reader: User) -> Json:
         "simulated": any(card.simulated for card in view.snapshot.cards),
         "fenced": view.fenced,
         "storage_error": view.storage_error,
-        "cards": [_card(card, holders, uses) for card in view.snapshot.cards],
+        "cards": [
+            _card(card, holders, uses) | _mig(card, view.snapshot) for card in view.snapshot.cards
+        ],
+        "power_budget": view.snapshot.policy.budget_watts,
+        "power_committed": view.committed_watts,
         "running": len(view.snapshot.active),
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
         "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
@@ -181,6 +189,7 @@ def _request(it: Job) -> Json:
         "gpus": it.request.gpus,
         "mig": it.request.mig,
         "gpu_mem": it.request.gpu_mem,
+        "shared": it.request.shared,
         "model": it.request.model,
         "cards": it.request.cards,
         "cpus": it.request.cpus,
@@ -229,6 +238,10 @@ def _gpu(device: Device) -> Json:
     return {"index": device.index, "uuid": device.card_uuid, "mig": mig}
 
 
+def _share(grant: Grant) -> Json | None:
+    return {"memory": grant.memory, "memory_total": grant.device.memory} if grant.partial else None
+
+
 def _holder(it: Job) -> Json:
     return {
         "id": it.id,
@@ -258,11 +271,13 @@ def _card(card: Card, holders: dict[str, list[Json]], uses: dict[str, list[Use]]
         {
             "uuid": s.uuid,
             "profile": s.profile,
+            "start": s.place and s.place.start,
+            "size": s.place and s.place.size,
             "memory_used": s.memory_used,
             "memory_total": s.memory,
         }
         | occupancy(s.uuid)
-        for s in card.slices
+        for s in sorted(card.slices, key=lambda s: s.place.start if s.place else 0)
     ]
     return {
         "index": card.index,
@@ -280,6 +295,18 @@ def _card(card: Card, holders: dict[str, list[Json]], uses: dict[str, list[Use]]
         "power": readings.power,
         "power_limit": readings.power_limit,
         "slices": slices,
+    }
+
+
+def _mig(card: Card, snapshot: Snapshot) -> Json:
+    policy = snapshot.policy.mig
+    cut = "on_demand" if policy.cuts_on_demand(card) else "layout"
+    errors = (error for it, error in snapshot.failed_cuts.items() if it.card_uuid == card.uuid)
+    return {
+        "cut_by_gpud": cut if policy.hands_over(card) else None,
+        "cut_error": next(errors, None),
+        "slots": max((p.size + start for p in card.profiles for start in p.starts), default=None),
+        "profiles": [profile.name for profile in card.profiles],
     }
 
 

@@ -24,6 +24,7 @@ from gpud.model.state import State
 from gpud.model.submission import Rerun, Submission
 from gpud.model.text import printable
 from gpud.runner import processes
+from gpud.scheduling.admission import stand_in
 
 _Ids = Annotated[list[Annotated[int, Meta(ge=0, le=LARGEST_ID)]], Meta(max_length=MOST_IDS)]
 _CHUNK = 200
@@ -82,13 +83,14 @@ class _Routes:
         job = await self._intake.submit(
             call.user, call.body(Submission), caller and caller.identity
         )
-        return await self._job(call, job)
+        return await self._job(call, job) | self._stand_in(job)
 
     async def dry_run(self, call: Call) -> Json:
         jobs = await self._intake.rehearse(call.user, call.body(Submission))
         if jobs[0].ending is not None:
             return documents.dry_run(jobs, jobs[0].ending.reason, {})
-        return documents.dry_run(jobs, *await self._daemon.forecasts.suppose(jobs))
+        outlook = await self._daemon.forecasts.suppose(jobs)
+        return documents.dry_run(jobs, *outlook) | self._stand_in(jobs[0])
 
     async def rerun(self, call: Call) -> Json:
         return await self._job(call, await self._intake.rerun(call.user, call.body(Rerun)))
@@ -155,6 +157,12 @@ class _Routes:
 
     async def undrain(self, call: Call) -> list[int]:
         return await self._desk.drain(call.user, call.body(_Cards).cards, None)
+
+    def _stand_in(self, job: Job) -> Json:
+        if not any(card.mig_mode for card in self._daemon.telemetry.cards):
+            return {}
+        profile = stand_in(self._daemon.snapshot(self._books.now()), job)
+        return {"slice_for_card": profile} if profile else {}
 
     async def _job(self, call: Call, job: Job) -> Json:
         reason = self._daemon.reason(job)

@@ -16,6 +16,8 @@ case $GPUD_GPU_UUIDS:$engine in
 esac
 trap : TERM INT HUP
 "$engine" run --label "$label" --sig-proxy=false --stop-timeout 25 \
+-e GPUD_GPU_MEM -e TF_FORCE_GPU_ALLOW_GROWTH \
+-e XLA_PYTHON_CLIENT_PREALLOCATE -e XLA_PYTHON_CLIENT_MEM_FRACTION \
 -e GPUD_ATTEMPT -e GPUD_JOB_ID -e GPUD_TASK -e "NVIDIA_VISIBLE_DEVICES=${GPUD_GPU_UUIDS:-void}" "$@"
 status=$?
 left=$("$engine" ps -q --filter "label=$label")

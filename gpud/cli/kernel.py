@@ -34,6 +34,7 @@ def kernel(
     gpus: options.Gpus = None,
     mig: options.Mig = None,
     gpu_mem: options.GpuMem = None,
+    shared: options.Shared = False,
     model: options.Model = None,
     card: options.Cards = None,
     cpus: options.Cpus = None,
@@ -53,14 +54,15 @@ def kernel(
     \b
     Examples:
       gpud kernel install
+      gpud kernel install --shared --gpu-mem 6G
       gpud kernel install --gpu-mem 24G --name big
     """
-    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    request = options.request(gpus, mig, gpu_mem, shared, model, card, cpus, mem, time)
     if action == "install":
         asked = {"gpus": gpus, "mig": mig, "gpu-mem": gpu_mem, "model": model, "cpus": cpus}
         asked |= {"mem": mem, "time": time, "card": card and ",".join(card)}  # type: ignore[dict-item]
         flags = [f"--{flag}={value}" for flag, value in asked.items() if value is not None]
-        _install(request, flags, name, _interpreter(python))
+        _install(request, flags + ["--shared"] * shared, name, _interpreter(python))
     elif action == "start" and python and connection_file:
         _start(request, name, [python, "-m", "ipykernel_launcher", "-f", connection_file])
     else:

@@ -33,6 +33,9 @@ Mig = Annotated[str | None, option("--mig", metavar="PROFILE", help="A slice, li
 GpuMem = Annotated[
     str | None, option("--gpu-mem", metavar="SIZE", help="At least this much on each card.")
 ]
+Shared = Annotated[
+    bool, typer.Option("--shared", help="Only --gpu-mem: a slice, or part of a card.")
+]
 Model = Annotated[str | None, option("--model", metavar="NAME", help="A model, like 3090 or A100.")]
 Cards = Annotated[
     list[str] | None, option("--card", metavar="INDEX", help="Only these cards, like 2 or 0,1.")
@@ -95,6 +98,7 @@ def request(
     gpus: int | None,
     mig: str | None,
     gpu_mem: str | None,
+    shared: bool,
     model: str | None,
     card: list[str] | None,
     cpus: int | None,
@@ -106,6 +110,7 @@ def request(
         gpus=gpus if gpus is not None else 1 if mig else len(cards) or 1,
         mig=mig if mig is None else mig.strip().lower(),
         gpu_mem=parsed("--gpu-mem", parse_size, gpu_mem),
+        shared=shared,
         model=model,
         cards=cards,
         cpus=cpus,

@@ -10,7 +10,7 @@ from gpud.cli import console, options, words
 from gpud.cli.table import Cell, print_table
 from gpud.client import Json, is_final
 from gpud.model.errors import BadInput
-from gpud.model.quantities import MOST_IDS, format_ids
+from gpud.model.quantities import MOST_IDS, format_ids, format_size
 
 _WIDE = 120
 # For a narrower terminal, with the id that the whole reason names.
@@ -155,5 +155,9 @@ def _cards(job: Json) -> str:
     if job["gpus"]:
         mig = job["gpus"][0]["mig"]
         indices = format_ids(gpu["index"] for gpu in job["gpus"])
-        return f"{indices}:{mig['profile']}" if mig else indices
-    return f"({job['request']['mig'] or job['request']['gpus']})" if job["request"]["gpus"] else "-"
+        part = format_size(job["share"]["memory"]) if job["share"] else mig and mig["profile"]
+        return f"{indices}:{part}" if part else indices
+    request = job["request"]
+    if request["shared"]:
+        return f"({f'{n}x' if (n := request['gpus']) > 1 else ''}{format_size(request['gpu_mem'])})"
+    return f"({request['mig'] or request['gpus']})" if request["gpus"] else "-"

@@ -10,6 +10,7 @@ def queued(job: Json) -> None:
     console.print_id(job)
     if (sweep := job["sweep"]) and sweep["last"] > sweep["first"]:
         console.say(f"{count(sweep['last'] - sweep['first'] + 1, 'job')}: {words.ids(job)}.")
+    point_out_slice(job)
     console.say(words.progress(job))
     if job["reason_code"] == "booked" and job["kind"] == "job":
         console.say(f"`gpud why {job['id']}` has the --time with which it could start sooner.")
@@ -22,6 +23,7 @@ def rehearsed(answer: Json) -> None:
             console.say(f"  {spelling.as_typed(command)}")
         if more := answer["jobs"] - len(answer["commands"]):
             console.say(f"  and {more:,} more")
+    point_out_slice(answer)
     console.say(_outlook("The first" if answer["jobs"] > 1 else "It", answer))
     if answer["jobs"] > 1 and answer["estimated_last_start"]:
         last = words.when(answer["estimated_last_start"], guess=True)
@@ -32,6 +34,13 @@ def rehearsed(answer: Json) -> None:
 def point_out_default_time(answer: Json, asked: float | None) -> None:
     if asked is None and (limit := answer["request"]["time_limit"]):
         console.say(f"It has no --time, so it gets the admin's limit of {format_duration(limit)}.")
+
+
+def point_out_slice(answer: Json) -> None:
+    if profile := answer.get("slice_for_card"):
+        console.say(
+            f"Every card that would do is in MIG mode, so it gets a full-size {profile} slice."
+        )
 
 
 def _outlook(subject: str, answer: Json) -> str:

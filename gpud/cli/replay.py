@@ -10,6 +10,7 @@ from gpud.model.errors import Refused
 from gpud.model.quantities import HOUR, count, format_duration
 
 if TYPE_CHECKING:
+    from gpud.model.card import Card
     from gpud.replay.playback import Run
     from gpud.replay.trace import Row
 
@@ -19,6 +20,9 @@ _HEADERS = ("USER", "JOBS", "CARD HOURS", "MEAN DELAY", "MEDIAN", "WORST")
 def replay(
     trace: Annotated[Path, typer.Argument(metavar="TRACE.csv", hidden=True)],
     gpus: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Cards in the box.")] = 8,
+    simulate: Annotated[
+        str | None, options.option("--simulate", metavar="CARDS", help="Instead, like 2xA100.")
+    ] = None,
     config: Annotated[
         Path | None, options.option("--config", metavar="FILE", help="Settings to try.")
     ] = None,
@@ -31,25 +35,30 @@ def replay(
     """Put a trace of jobs through the planner, and print the delays.
 
     It needs no daemon, and uses the default settings unless given others. The trace is a CSV file
-    with the columns job, user, submit_s, duration_s and gpus, and perhaps name and time_limit_s.
+    with the columns job, user, submit_s, duration_s and gpus, and perhaps name, time_limit_s,
+    mig and shared_mib. Slices and shares count as whole cards, except on those of --simulate.
 
     \b
     Examples:
       gpud replay jobs.csv --gpus 8
       gpud replay jobs.csv --gpus 10 --config trial.toml --schedule out.csv
+      gpud replay jobs.csv --simulate 2xA100 --config on-demand.toml
     """
+    from gpud.gpus import catalog
     from gpud.replay import results
+    from gpud.replay.playback import plain_cards
     from gpud.replay.trace import read_trace
 
     if schedule is not None:
         _check_target(schedule, [trace, config])
-    rows = read_trace(trace, gpus)
-    if not (runs := _play(rows, gpus, config)):
-        raise Refused(f"the caps and limits in {config} refuse every job of {trace}")
+    cards = plain_cards(gpus) if simulate is None else catalog.parse(simulate)
+    rows = read_trace(trace, len(cards))
+    if not (runs := _play(rows, cards, config)):
+        raise Refused(f"those cards, caps and limits refuse every job of {trace}")
     if schedule is not None:
         with schedule.open("w", encoding="utf-8", newline="") as file:
             results.write_schedule(runs, file)
-    summary = results.summary(runs, gpus, refused=len(rows) - len(runs))
+    summary = results.summary(runs, len(cards), refused=len(rows) - len(runs))
     if as_json:
         console.print_json(summary)
     else:
@@ -63,7 +72,7 @@ def _check_target(schedule: Path, inputs: list[Path | None]) -> None:
         raise Refused(f"--schedule {schedule}: name a file in a folder that exists")
 
 
-def _play(rows: "list[Row]", gpus: int, config: Path | None) -> "list[Run]":
+def _play(rows: "list[Row]", cards: "list[Card]", config: Path | None) -> "list[Run]":
     from rich.console import Console
     from rich.progress import track
 
@@ -81,7 +90,7 @@ def _play(rows: "list[Row]", gpus: int, config: Path | None) -> "list[Run]":
             f"[groups.{name}] does nothing, as on this box it has none of the trace's users."
         )
     terminal = Console(stderr=True)
-    runs, hidden = play(rows, gpus, policy), not terminal.is_terminal
+    runs, hidden = play(rows, cards, policy), not terminal.is_terminal
     return list(
         track(runs, "Replaying", len(rows), console=terminal, transient=True, disable=hidden)
     )
@@ -99,7 +108,7 @@ def _print(summary: Json) -> None:
     if summary["cut_short"]:
         note += f" A time limit cut {count(summary['cut_short'], 'job')} short."
     if summary["refused"]:
-        note += f" Caps or limits refused {count(summary['refused'], 'job')}, left out above."
+        note += f" The cards, caps or limits refused {count(summary['refused'], 'job')}, left out above."
     print("", *wrap(note, indent=0), sep="\n")
 
 

@@ -20,6 +20,7 @@ def reserve(
     gpus: options.Gpus = None,
     mig: options.Mig = None,
     gpu_mem: options.GpuMem = None,
+    shared: options.Shared = False,
     model: options.Model = None,
     card: options.Cards = None,
     cpus: options.Cpus = None,
@@ -49,7 +50,7 @@ def reserve(
     """
     if time is None:
         raise BadInput("a reservation needs a length: add --time, as in --time 4h")
-    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    request = options.request(gpus, mig, gpu_mem, shared, model, card, cpus, mem, time)
     begins = options.parsed("--start", lambda text: parse_when(text, now()), start)
     client = console.connect()
     job = client.reserve(request, start=begins, name=name, dry_run=dry_run)

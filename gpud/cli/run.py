@@ -32,6 +32,7 @@ def run(
     gpus: options.Gpus = None,
     mig: options.Mig = None,
     gpu_mem: options.GpuMem = None,
+    shared: options.Shared = False,
     model: options.Model = None,
     card: options.Cards = None,
     cpus: options.Cpus = None,
@@ -48,10 +49,10 @@ def run(
     \b
     Examples:
       gpud run bash
-      gpud run --gpu-mem 24G jupyter lab
+      gpud run --shared --gpu-mem 8G jupyter lab
       gpud run --in 12 python -m pdb train.py
     """
-    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    request = options.request(gpus, mig, gpu_mem, shared, model, card, cpus, mem, time)
     if (script := invocation.script_in(command)) and script.directives.flags:
         console.say(f"Only `gpud submit` reads the #SBATCH lines of {script.path}.")
     program = invocation.prepare(command, shell_line, terminal=os.isatty(0))
@@ -82,6 +83,7 @@ def in_terminal(
             kind="run",
         )
         receipt.point_out_default_time(job, request.time_limit)
+        receipt.point_out_slice(job)
         invocation.point_out_reservation(client, job)
         console.note_simulation(client)
         supervisor = _await_supervisor(listener, job, patience)

@@ -60,7 +60,10 @@ def _asked(job: Json) -> Iterator[str]:
     yield words.wanted(request)
     for value, form in (
         (request["model"], "model {}".format),
-        (request["gpu_mem"], lambda size: f"{format_size(size)} of card memory"),
+        (
+            not request["shared"] and request["gpu_mem"],
+            lambda size: f"{format_size(size)} of card memory",
+        ),
         (request["cards"], lambda cards: f"index {','.join(map(str, cards))}"),
         (request["cpus"], lambda cpus: count(cpus, "CPU")),
         (request["mem"], lambda size: f"{format_size(size)} of host memory"),

@@ -40,8 +40,23 @@ def _rows(card: Json) -> Iterator[list[Cell]]:
     busy = "-" if card["utilization"] is None else f"{card['utilization']:.0%}"
     heat = "-" if card["temperature"] is None else f"{card['temperature']:.0f}C"
     yield [str(card["index"]), model, busy, _memory(card), heat, _held_by(card)]
+    for holder in _sharers(card):
+        yield ["", f"  {format_size(holder['share']['memory'])} share", "", "", "", _holder(holder)]
     for piece in card["slices"]:
-        yield ["", f"  {piece['profile']}", "", _memory(piece), "", _held_by(piece)]
+        label = f"  {piece['profile']}"
+        if card["slots"] and piece["size"]:
+            label = f"{_slots(card['slots'], piece)} {piece['profile']}"
+        yield ["", label, "", _memory(piece), "", _held_by(piece)]
+
+
+def _slots(number: int, piece: Json) -> str:
+    """Where on the card a slice lies. Its rows together draw the layout."""
+    own = ("-" if piece["state"] == "free" else "#") * piece["size"]
+    return f"[{('.' * piece['start'] + own).ljust(number, '.')}]"
+
+
+def _sharers(device: Json) -> list[Json]:
+    return [it for it in device["holders"] if it["share"] and it["reservation"] is None]
 
 
 def _memory(device: Json) -> str:
@@ -53,17 +68,24 @@ def _memory(device: Json) -> str:
 def _held_by(device: Json) -> Cell:
     state, colour = device["state"], _COLOURS.get(device["state"])
     if device["holders"]:
-        holder = device["holders"][0]
-        if holder["kind"] == "reservation":
-            text = f"{holder['user']}  #{holder['id']} until {words.clock(holder['deadline'])}"
-        else:
-            text = f"{holder['user']}  #{holder['id']} {words.elapsed(holder)} {holder['name']}"
-            text += " (preemptible)" * holder["preemptible"]
+        text = _holder(device["holders"][0])
+        if shares := [holder["share"]["memory"] for holder in _sharers(device)]:
+            text = f"shared: {format_size(sum(shares))} granted"
         return (text if state == "granted" else f"{state}; {text}"), colour
     if state == "outside":
         users = {p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"}
         return f"{', '.join(sorted(users))} (outside gpud)", colour
-    return (f"MIG: {count(len(device['slices']), 'slice')}" if state == "mig" else state), colour
+    if state == "mig":
+        how = ", cut on demand" if device["cut_by_gpud"] == "on_demand" else ""
+        return f"MIG: {count(len(device['slices']), 'slice')}{how}", colour
+    return state, colour
+
+
+def _holder(job: Json) -> str:
+    if job["kind"] == "reservation":
+        return f"{job['user']}  #{job['id']} until {words.clock(job['deadline'])}"
+    text = f"{job['user']}  #{job['id']} {words.elapsed(job)} {job['name']}"
+    return text + (" (preemptible)" if job["preemptible"] else "")
 
 
 def _notes(box: Json) -> Iterator[str]:
@@ -78,6 +100,8 @@ def _notes(box: Json) -> Iterator[str]:
         yield f"Idle while a job waits, and warned: {', '.join(f'#{job_id}' for job_id in idle)}."
     if box["held"]:
         yield f"{count(box['held'], 'job')} held."
+    if budget := box["power_budget"]:
+        yield f"Power budget: busy cards may draw {box['power_committed']:,.0f} of {budget:,.0f} W."
     if box["storage_error"]:
         yield f"Nothing can start or end: {box['storage_error']}."
     by_reason: dict[str, list[str]] = {}
@@ -87,6 +111,8 @@ def _notes(box: Json) -> Iterator[str]:
     for reason, indices in by_reason.items():
         yield f"Card{'s' * (len(indices) > 1)} {','.join(indices)}: {reason}."
     for card in box["cards"]:
+        if card["cut_error"]:
+            yield f"Card {card['index']}: {card['cut_error']}. gpud will try again."
         for device in (card, *card["slices"]):
             outside = (process for process in device["processes"] if process["role"] == "outside")
             yield from (f"Card {card['index']}: {_outsider(process)}." for process in outside)

@@ -13,6 +13,7 @@ def submit(
     gpus: options.Gpus = None,
     mig: options.Mig = None,
     gpu_mem: options.GpuMem = None,
+    shared: options.Shared = False,
     model: options.Model = None,
     card: options.Cards = None,
     cpus: options.Cpus = None,
@@ -50,6 +51,7 @@ def submit(
       gpud submit python train.py --lr 0.01
       gpud submit --gpus 2 --time 12h torchrun --nproc-per-node 2 train.py
       gpud submit --mig 1g.10gb WANDB_MODE=offline python eval.py
+      gpud submit --shared --gpu-mem 8G python small.py
       gpud submit -c 'python prepare.py && python train.py'
       gpud submit --grid lr=0.1,0.01 --at-once 2 python train.py --lr {lr}
       gpud submit --from commands.txt --fail-fast 3
@@ -69,7 +71,7 @@ def submit(
         if output is None and "output" in given:
             output = scripts.output_pattern(given["output"], name, in_array=array is not None)
         scripts.point_out(script)
-    request = options.request(gpus, mig, gpu_mem, model, card, cpus, mem, time)
+    request = options.request(gpus, mig, gpu_mem, shared, model, card, cpus, mem, time)
     sweep = batch.spread(array, grid, source, at_once, fail_fast)
     preemption = batch.preemption(preemptible, signal, grace)
     program = invocation.prepare(command, shell_line, sweep, script)

@@ -11,7 +11,7 @@ _MOST_IDS = 40
 _BASES = {
     "booked": "booked for that time",
     "long_wait": "a wide job that has waited long",
-    "gap": "short enough to use cards that are being kept for a wide job",
+    "gap": "short enough to use cards that are being kept for a larger job",
     "spare": "on cards that nobody else can use then",
 }
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gpud.client import Json, is_final
 from gpud.model.outcome import exit_status
-from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges
+from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges, format_size
 from gpud.model.sweep import FAIL_FAST
 
 STATE_COLOURS = {
@@ -42,6 +42,9 @@ def ids(job: Json) -> str:
 
 
 def wanted(request: Json) -> str:
+    if request["shared"]:
+        each = f" on each of {request['gpus']} cards" if request["gpus"] > 1 else ""
+        return f"a share of {format_size(request['gpu_mem'])}{each}"
     return f"a {request['mig']} slice" if request["mig"] else count(request["gpus"], "card")
 
 
@@ -65,10 +68,11 @@ def expected_start(job: Json) -> str | None:
 def cards(job: Json) -> str:
     if not job["gpus"]:
         return "no card"
+    part = f"{format_size(job['share']['memory'])} of " if job["share"] else ""
     if mig := job["gpus"][0]["mig"]:
-        return f"a {mig['profile']} slice of card {job['gpus'][0]['index']}"
+        return f"{part}a {mig['profile']} slice of card {job['gpus'][0]['index']}"
     indices = ",".join(str(gpu["index"]) for gpu in job["gpus"])
-    return f"cards {indices}" if len(job["gpus"]) > 1 else f"card {indices}"
+    return part + (f"cards {indices}" if len(job["gpus"]) > 1 else f"card {indices}")
 
 
 def card_trouble(card: Json) -> str:

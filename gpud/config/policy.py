@@ -10,6 +10,7 @@ from gpud.config.sections import Config, UserSettings
 from gpud.model.policy import (
     BookingPolicy,
     IdlePolicy,
+    MigPolicy,
     OutsidePolicy,
     Policy,
     PreemptiblePolicy,
@@ -43,6 +44,9 @@ def policy_of(config: Config, memberships: Memberships | None = None) -> Policy:
         ),
         bookings=BookingPolicy(**vars(config.bookings)),
         preemptible=PreemptiblePolicy(**vars(config.preemptible)),
+        mig=MigPolicy(config.mig.on_demand, config.mig.layouts or {}),
+        budget_watts=config.power.budget_watts,
+        model_weights=config.scheduler.model_weights or {},
     )
 
 

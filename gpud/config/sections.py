@@ -31,10 +31,22 @@ class Gpus:
 
 
 @dataclass(frozen=True)
+class Mig:
+    on_demand: frozenset[str] = _setting(frozenset(), values.cards)
+    layouts: Mapping[str, tuple[str, ...]] | None = _setting(None, values.layouts)
+
+
+@dataclass(frozen=True)
+class Power:
+    budget_watts: float | None = _setting(None, values.positive)
+
+
+@dataclass(frozen=True)
 class Scheduler:
     half_life: float = _setting(7.0 * DAY, values.duration(least=1))
     protect_after: float = _setting(3.0 * DAY, values.duration())
     protect_every: float = _setting(7.0 * DAY, values.duration())
+    model_weights: Mapping[str, float] | None = _setting(None, values.by_model)
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Jobs:
     kill_grace: float = _setting(30.0, values.duration())
     keep_for: float = _setting(180.0 * DAY, values.duration(least=1))
     launcher: str = _setting("auto", values.one_of("auto", "systemd", "plain"))
+    numa: bool = _setting(True, values.flag)
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,8 @@ class UserSettings:
 class Config:
     server: Server = field(default_factory=Server)
     gpus: Gpus = field(default_factory=Gpus)
+    mig: Mig = field(default_factory=Mig)
+    power: Power = field(default_factory=Power)
     scheduler: Scheduler = field(default_factory=Scheduler)
     jobs: Jobs = field(default_factory=Jobs)
     outside: Outside = field(default_factory=Outside)

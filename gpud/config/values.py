@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpud.model.errors import BadInput
 from gpud.model.quantities import format_duration, parse_duration, parse_size
+from gpud.model.request import PROFILE_NAME
 
 
 class Address(NamedTuple):
@@ -100,3 +101,37 @@ def fraction(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise BadInput(f"expected a number from 0 to 1, without quotes, not {value!r}")
     return float(value)
+
+
+def by_model(value: object) -> dict[str, float]:
+    if not isinstance(value, dict) or not all(re.search("[0-9A-Za-z]", key) for key in value):
+        raise BadInput(f"expected a number for each model, like {{ A100 = 2 }}, not {value!r}")
+    return {part: positive(number) for part, number in value.items()}
+
+
+def cards(value: object) -> frozenset[str]:
+    if value in ("all", ["all"]):
+        return frozenset(["all"])
+    if not isinstance(value, list):
+        raise BadInput(f'expected "all" or a list of cards, like [0, 1], not {value!r}')
+    return frozenset(map(_card, value))
+
+
+def layouts(value: object) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, dict) or not all(it and type(it) is list for it in value.values()):
+        example = '{ 0 = ["3g.20gb", "2g.10gb"] }'
+        raise BadInput(f"expected a list of slices for each card, like {example}, not {value!r}")
+    return {_card(card): tuple(map(_profile, slices)) for card, slices in value.items()}
+
+
+def _card(value: object) -> str:
+    word = str(value).strip()
+    if not re.fullmatch(r"[0-9]{1,4}|GPU-[\w-]{1,64}", word, re.ASCII):
+        raise BadInput(f"{value!r} is neither a card's index nor its UUID: see `nvidia-smi -L`")
+    return str(int(word)) if word.isdecimal() else word
+
+
+def _profile(value: object) -> str:
+    if not re.fullmatch(PROFILE_NAME, name := text(value).lower()):
+        raise BadInput(f"{value!r} is not a MIG profile: they look like 1g.10gb")
+    return name

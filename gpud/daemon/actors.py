@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from gpud.daemon.attempts import Attempts
 from gpud.daemon.books import Books
 from gpud.daemon.callers import Callers
+from gpud.daemon.cuts import Cuts
 from gpud.daemon.evictions import Evictions
 from gpud.daemon.messenger import Messenger
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
 from gpud.metrics.events import Events
-from gpud.model.action import Evict, Plan, Warn
+from gpud.model.action import Cut, Evict, Overdrawn, Plan, Warn
 from gpud.model.job import Change, Job, Kind
 from gpud.model.state import State
 from gpud.runner.runner import Runner
@@ -33,6 +34,7 @@ class Actors:
     ) -> None:
         self.attempts = Attempts(runner, telemetry, settings, tasks, wake)
         self.callers = Callers(tasks, wake)
+        self.cuts = Cuts(telemetry, tasks, wake)
         self.evictions = Evictions(settings, tasks)
         self.messenger = Messenger(books, settings, tasks)
         self.events = Events()
@@ -50,11 +52,14 @@ class Actors:
     def carry_out(self, plan: Plan, now: float) -> None:
         """The parts of a plan that change no row."""
         self.messenger.keep_warnings(plan.idlers)
+        self.cuts.begin([action for action in plan.actions if isinstance(action, Cut)])
         for action in plan.actions:
             if isinstance(action, Evict):
                 self.evictions.evict(action.process)
             elif isinstance(action, Warn):
                 self.messenger.warn(action, now)
+            elif isinstance(action, Overdrawn):
+                self.messenger.warn_overdrawn(action)
 
     def reconcile(self, changes: Sequence[Change]) -> None:
         for change in changes:

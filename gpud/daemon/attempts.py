@@ -92,7 +92,8 @@ class Attempts:
     async def _see_through(self, job: Job, attempt: Attempt, stop: StopRequest) -> None:
         outcome = None
         while outcome is None:
-            terms = Terms(self._telemetry.cards, self._settings.current.jobs.kill_grace, stop)
+            jobs = self._settings.current.jobs
+            terms = Terms(self._telemetry.cards, jobs.kill_grace, stop, jobs.numa)
             try:
                 outcome = await self._runner.see_through(job, terms)
             except OSError as error:

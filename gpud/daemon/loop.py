@@ -19,14 +19,13 @@ from gpud.daemon.telemetry import Telemetry
 from gpud.gpus.backend import Backend
 from gpud.model.action import Plan
 from gpud.model.errors import GpudError, StorageError
+from gpud.model.grant import Grant
 from gpud.model.job import Job, Kind
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Box, Snapshot
 from gpud.model.view import View
 from gpud.runner.runner import HEARTBEAT, Runner
-from gpud.scheduling import outside, planner, ranking
-from gpud.scheduling.calendar import Calendar
-from gpud.scheduling.guesses import Guesses
+from gpud.scheduling import bookings, outside, planner, power, ranking
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Daemon:
         settings: Settings,
         books: Books,
         runner: Runner,
-        backend: Callable[[Callable[[], Collection[str]]], Backend],
+        backend: Callable[[Callable[[], Collection[Grant]]], Backend],
     ) -> None:
         self.host = host
         self.settings = settings
@@ -49,7 +48,7 @@ class Daemon:
         self.runner = runner
         self.tasks = Tasks()
         self.telemetry = Telemetry(
-            backend(self._busy_devices), books, settings, runner.job_of, self.wake
+            backend(self._grants_at_work), books, settings, runner.job_of, self.wake
         )
         self.actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
         self.forecasts = Forecasts(self.snapshot, books.now)
@@ -86,9 +85,7 @@ class Daemon:
                 plan = planner.plan(snapshot, now)
                 for action in plan.actions:
                     apply.action(ledger, action, now, half_life)
-                for interval in ledger.usage.meter_outside(
-                    outside.outside_cards(snapshot.uses), now
-                ):
+                for interval in ledger.usage.meter_outside(outside.outside_cards(snapshot), now):
                     ledger.charge(interval, half_life)
         except StorageError as error:
             self._note_storage(str(error))
@@ -152,6 +149,8 @@ class Daemon:
             stalled=self.actors.attempts.stalled,
             idle=self.telemetry.idle,
             warned=self.actors.messenger.warned,
+            cutting=self.actors.cuts.under_way,
+            failed_cuts=self.actors.cuts.failed,
             shutting_down=self.actors.attempts.shutting_down,
         )
 
@@ -165,8 +164,9 @@ class Daemon:
             sample_age=self.telemetry.age,
             fenced=self.runner.launcher.fenced,
             standings=ranking.standings(snapshot),
-            firm_bookings=Calendar.of(snapshot, Guesses(snapshot, now), now).firm,
+            firm_bookings=bookings.firm(snapshot, now),
             card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
+            committed_watts=power.committed(snapshot),
             storage_error=self._storage_error,
         )
 
@@ -197,11 +197,11 @@ class Daemon:
             await asyncio.sleep(min(HEARTBEAT, keep_for))
             await self.refresh_groups()
 
-    def _busy_devices(self) -> set[str]:
+    def _grants_at_work(self) -> list[Grant]:
         jobs = (
             job for job in self.books.ledger.active.values() if job.kind is not Kind.RESERVATION
         )
-        return {grant.device.uuid for job in jobs for grant in job.grants}
+        return [grant for job in jobs for grant in job.grants]
 
     def _note_storage(self, error: str | None) -> None:
         if error is not None and self._storage_error is None:

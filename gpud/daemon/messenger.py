@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from gpud.daemon.books import Books
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
-from gpud.model.action import Warn
+from gpud.model.action import Overdrawn, Warn
 from gpud.model.errors import StorageError
 from gpud.model.job import Change, Job
 from gpud.model.notice import Notice
@@ -27,11 +27,20 @@ class Messenger:
         self.inbox = Inbox(books.unread_notices)
         self.warned: dict[int, float] = {}
         """When each idle job's owner was warned. After a restart, idleness is counted afresh."""
+        self._overdrawn: set[int] = set()
 
     def warn(self, warning: Warn, now: float) -> None:
         if job := self._books.ledger.active.get(warning.job_id):
             self.warned[job.id] = now
             self._tell(job, wording.idle_warning(job, warning))
+
+    def warn_overdrawn(self, warning: Overdrawn) -> None:
+        """Once for each job, and not for one that is being stopped for it."""
+        active = self._books.ledger.active
+        job = active.get(warning.job_id)
+        if job is not None and job.ending is None and job.id not in self._overdrawn:
+            self._overdrawn = {job.id, *(self._overdrawn & active.keys())}
+            self._tell(job, wording.overdraft_warning(job, warning))
 
     def keep_warnings(self, ids: Collection[int]) -> None:
         self.warned = {job_id: at for job_id, at in self.warned.items() if job_id in ids}

@@ -1,12 +1,20 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from gpud.model.action import Cut
 from gpud.model.card import Sample
+
+
+class CutFailed(Exception):
+    """The card may have been changed in part. The next reading shows how."""
 
 
 class Backend(Protocol):
     async def read(self, only: Collection[str] | None = None) -> Sample:
         """Read every card, or those with the given UUIDs. Failures come back in the sample."""
+
+    async def cut(self, cut: Cut) -> None:
+        """Raises CutFailed."""
 
     async def check_driver(self, failed_after: float) -> None:
         """A job failed that many seconds in. If the driver is to blame, the next read says so."""

@@ -99,4 +99,11 @@ class Inventory:
 def down(card: Card, fault: Reason | None) -> Card:
     """The card without anything that was measured, so that no old value passes for a fresh one."""
     slices = tuple(replace(piece, memory_used=None) for piece in card.slices)
-    return replace(card, slices=slices, readings=None, processes=(), fault=fault)
+    return replace(
+        card,
+        slices=slices,
+        readings=None,
+        processes=(),
+        fault=fault,
+        last_power_limit=card.watts or None,
+    )

@@ -1,11 +1,14 @@
 """The NVML back end. The driver may hang, so it is called only by workers that can be replaced."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 
+from gpud.gpus.backend import CutFailed
 from gpud.gpus.nvml_child import Worker, WorkerFailed
+from gpud.model.action import Cut
 from gpud.model.card import Sample
 from gpud.model.reason import Reason
 
@@ -26,6 +29,8 @@ class NvmlBackend:
         self._retry_at: float | None = None
         self._probed_at = 0.0
         self._probing = asyncio.Lock()
+        self._reading = asyncio.Lock()
+        self._cutting = asyncio.Lock()
         self._check_up: asyncio.Task[None] | None = None
 
     async def read(self, only: Collection[str] | None = None) -> Sample:
@@ -35,7 +40,8 @@ class NvmlBackend:
         if self._fault is None:
             indices = [self._index_of[uuid] for uuid in only or () if uuid in self._index_of]
             try:
-                sample = await self._read_around_culprits(indices)
+                async with self._reading:
+                    sample = await self._read_around_culprits(indices)
             except WorkerFailed as failure:
                 self._fault = failure.reason
         if self._fault is not None:
@@ -48,6 +54,17 @@ class NvmlBackend:
         if due and (self._check_up is None or self._check_up.done()):
             self._check_up = asyncio.create_task(self._probe_and_retry())
         return sample
+
+    async def cut(self, cut: Cut) -> None:
+        async with self._cutting:
+            refusal = await self._cut_in_fresh_worker(cut)
+            if refusal is not None and refusal.code == "in_use":
+                # Any open client can block a change, and that includes our own reader.
+                async with self._reading:
+                    await self.close()
+                    refusal = await self._cut_in_fresh_worker(cut)
+        if refusal is not None:
+            raise CutFailed(refusal.text)
 
     async def check_driver(self, failed_after: float) -> None:
         # An upgrade before the start of a job that lasted longer was found by a routine probe.
@@ -98,14 +115,26 @@ class NvmlBackend:
 
     async def _try_fresh_worker(self, index: int | None) -> Reason | None:
         try:
-            worker = await self._spawn()
-            try:
+            async with self._fresh_worker() as worker:
                 await (worker.ready() if index is None else worker.read(only=[index]))
-            finally:
-                await self._kill(worker)
         except WorkerFailed as failure:
             return failure.reason
         return None
+
+    async def _cut_in_fresh_worker(self, cut: Cut) -> Reason | None:
+        try:
+            async with self._fresh_worker() as worker:
+                return await worker.cut(cut)
+        except WorkerFailed as failure:
+            return failure.reason
+
+    @contextlib.asynccontextmanager
+    async def _fresh_worker(self) -> AsyncIterator[Worker]:
+        worker = await self._spawn()
+        try:
+            yield worker
+        finally:
+            await self._kill(worker)
 
     async def _spawn(self) -> Worker:
         if self._stuck() >= _MOST_STUCK:

@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
-import json
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
 
+from gpud.model.action import Cut
 from gpud.model.card import Card, Sample
 from gpud.model.quantities import MIB, format_duration
 from gpud.model.reason import Reason
 
 # Without persistence mode, starting NVML wakes each card in turn, at up to 3 s a card.
 _START_PATIENCE = 4
+# A whole layout is many calls, and turning MIG on may reset the card.
+_CUT_PATIENCE = 6
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,7 @@ class Worker:
             self._driver = (await self._receive(self._timeout * _START_PATIENCE, None)).driver
 
     async def read(self, only: Collection[int] = (), skip: Collection[int] = ()) -> Sample:
-        await self.ready()
-        assert self._process.stdin is not None
-        request = {"only": list(only), "skip": list(skip)}
-        self._process.stdin.write(json.dumps(request).encode() + b"\n")
+        await self._ask({"only": list(only), "skip": list(skip)})
         cards, faults, index = [], {}, None
         while (message := await self._receive(self._timeout, index)).xids is None:
             if message.card is not None:
@@ -77,6 +76,11 @@ class Worker:
         self.library_replaced = message.library_replaced
         return Sample(tuple(cards), self._driver, faults, message.xids)
 
+    async def cut(self, cut: Cut) -> Reason | None:
+        """Returns why the driver refused."""
+        await self._ask({"cut": cut})
+        return (await self._receive(self._timeout * _CUT_PATIENCE, None)).card_fault
+
     async def kill(self) -> None:
         """A worker that is stuck inside the driver survives this, and stays `alive`."""
         with contextlib.suppress(ProcessLookupError):
@@ -84,6 +88,11 @@ class Worker:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(1):
                 await self._process.wait()
+
+    async def _ask(self, request: object) -> None:
+        await self.ready()
+        assert self._process.stdin is not None
+        self._process.stdin.write(msgspec.json.encode(request) + b"\n")
 
     async def _receive(self, patience: float, culprit: int | None) -> _Message:
         assert self._process.stdout is not None

@@ -1,48 +1,20 @@
-"""The calls into NVML. Any of them may block for ever, so only nvml_worker.py imports this."""
+"""Read cards through NVML. Any call may block for ever, so this runs only in a worker."""
 
 import contextlib
 import ctypes
 import time
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import pynvml as nv
 
-Json = dict[str, Any]
+from gpud.gpus import nvml_calls, nvml_mig
+from gpud.gpus.nvml_calls import Json, first, optional, sensor
 
-# A reading that this card, driver or user does not get. Any other error means an unreadable card.
-_ABSENT = {
-    nv.NVML_ERROR_NOT_SUPPORTED,
-    nv.NVML_ERROR_NO_PERMISSION,
-    nv.NVML_ERROR_FUNCTION_NOT_FOUND,
-    nv.NVML_ERROR_NOT_FOUND,
-    nv.NVML_ERROR_INVALID_ARGUMENT,
-    nv.NVML_ERROR_NO_DATA,
-}
 _HARDWARE_THERMAL_SLOWDOWN = 0x40
 _MOST_EVENTS = 256
-
-
-def _optional(call: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return call(*arguments)
-    except nv.NVMLError as error:
-        if error.value in _ABSENT:
-            return None
-        raise
-
-
-def _sensor(call: Callable[..., Any], *arguments: Any) -> Any:
-    """A broken sensor answers UNKNOWN. So may a dead card, but its process list gives that away."""
-    try:
-        return _optional(call, *arguments)
-    except nv.NVMLError_Unknown:
-        return None
-
-
-def _first(*attempts: Callable[[], Any]) -> Any:
-    """The answer of the newest call that this driver has."""
-    return next((value for call in attempts if (value := _sensor(call)) is not None), None)
+_RECUT_TRIES = 3
+_MOST_CPUS = 4096
+_NVLINK = -1  # As in `model.card`, which is too slow to import here.
 
 
 def _scaled(value: int | None, divisor: int) -> float | None:
@@ -53,9 +25,11 @@ class Reader:
     def __init__(self) -> None:
         nv.nvmlInit()
         self.driver: str = nv.nvmlSystemGetDriverVersion()
-        self._events = _optional(nv.nvmlEventSetCreate)
+        self._events = optional(nv.nvmlEventSetCreate)
         self._identities: dict[str, Json] = {}
         self._uuid_of_handle: dict[int | None, str] = {}
+        self._handles: dict[str, Any] = {}
+        self._kinds: dict[tuple[str, bool], list[nvml_mig.Kind]] = {}
         self._read_at: dict[str, int] = {}
 
     def count(self) -> int:
@@ -67,27 +41,27 @@ class Reader:
         uuid = nv.nvmlDeviceGetUUID(handle)
         if uuid not in self._identities:
             self._identities[uuid] = self._meet(handle, uuid)
-        memory = _optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
-        mode = _optional(nv.nvmlDeviceGetMigMode, handle)
-        mig_mode = mode is not None and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
-        slices, processes = [], []
-        if mig_mode:
-            for slice_handle, piece in _slices(handle):
-                slices.append(piece)
-                processes += _processes(slice_handle, piece["uuid"])
-        else:
-            processes = _processes(handle, uuid)
+        memory = optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
+        mig_mode = nvml_mig.is_on(handle)
+        kinds = [] if mig_mode is None else self._kinds_of(handle, uuid, mig_mode)
+        contents = _sliced(handle, kinds) if mig_mode else _whole(handle, uuid)
+        processes = contents["processes"]
         readings = _readings(handle) | {"memory_used": memory and memory.used}
         if processes and not mig_mode:
             self._mark_busy(handle, uuid, processes, readings["utilization"])
-        return self._identities[uuid] | {
-            "index": index,
-            "memory": memory and memory.total,
-            "mig_mode": mig_mode,
-            "slices": slices,
-            "readings": readings,
-            "processes": processes,
-        }
+        return (
+            self._identities[uuid]
+            | contents
+            | {
+                "index": index,
+                "memory": memory and memory.total,
+                "memory_reserved": memory.reserved if memory else 0,
+                "mig_capable": mig_mode is not None,
+                "mig_mode": bool(mig_mode),
+                "profiles": nvml_mig.profiles(kinds),
+                "readings": readings,
+            }
+        )
 
     def xids(self) -> list[tuple[str, int]]:
         """The Xids since the last call."""
@@ -101,19 +75,32 @@ class Reader:
         return found
 
     def _meet(self, handle: Any, uuid: str) -> Json:
-        supported = _optional(nv.nvmlDeviceGetSupportedEventTypes, handle) or 0
+        supported = optional(nv.nvmlDeviceGetSupportedEventTypes, handle) or 0
         if self._events is not None and supported & nv.nvmlEventTypeXidCriticalError:
-            _optional(
+            optional(
                 nv.nvmlDeviceRegisterEvents, handle, nv.nvmlEventTypeXidCriticalError, self._events
             )
             self._uuid_of_handle[_address(handle)] = uuid
-        pci = _optional(nv.nvmlDeviceGetPciInfo, handle)
+        pci = optional(nv.nvmlDeviceGetPciInfo, handle)
+        limits = sensor(nv.nvmlDeviceGetPowerManagementLimitConstraints, handle)
+        # Only to cards that have answered, so that one which hangs is never called from here.
+        distances = [(other, _distance(handle, it)) for other, it in self._handles.items()]
+        self._handles[uuid] = handle
         return {
+            "distances": [pair for pair in distances if pair[1] is not None and pair[0] != uuid],
+            "cpus": _cpus(handle),
+            "least_power_limit": limits and limits[0] / 1000,
             "uuid": uuid,
             "name": nv.nvmlDeviceGetName(handle),
-            "minor": _optional(nv.nvmlDeviceGetMinorNumber, handle),
+            "minor": optional(nv.nvmlDeviceGetMinorNumber, handle),
             "pci_bus_id": pci and pci.busId,
         }
+
+    def _kinds_of(self, handle: Any, uuid: str, mig_mode: bool) -> list[nvml_mig.Kind]:
+        """They are fixed for as long as the mode is."""
+        if (uuid, mig_mode) not in self._kinds:
+            self._kinds[uuid, mig_mode] = nvml_mig.kinds(handle)
+        return self._kinds[uuid, mig_mode]
 
     def _mark_busy(self, handle: Any, uuid: str, found: list[Json], card: float | None) -> None:
         since, self._read_at[uuid] = self._read_at.get(uuid, 0), time.time_ns() // 1000
@@ -133,23 +120,45 @@ def _address(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 
+def _whole(handle: Any, uuid: str) -> Json:
+    return {"processes": nvml_calls.processes(handle, uuid)}
+
+
+def _sliced(card: Any, kinds: list[nvml_mig.Kind]) -> Json:
+    """A slice may be destroyed between two calls, so one error says nothing of the card."""
+    for _ in range(_RECUT_TRIES):
+        with contextlib.suppress(nv.NVMLError):
+            return _slices(card, kinds)
+    return _slices(card, kinds)
+
+
+def _slices(card: Any, kinds: list[nvml_mig.Kind]) -> Json:
+    places = {it.id: it.place for it in optional(nvml_mig.instances, card, kinds) or ()}
+    slices, processes = [], []
+    for handle, piece in nvml_mig.slices(card):
+        slices.append(piece | {"place": places.get(piece["gpu_instance"])})
+        processes += nvml_calls.processes(handle, piece["uuid"])
+    half_cut = bool(places.keys() - {piece["gpu_instance"] for piece in slices})
+    return {"slices": slices, "processes": processes, "half_cut": half_cut}
+
+
 def _readings(handle: Any) -> Json:
-    rates = _sensor(nv.nvmlDeviceGetUtilizationRates, handle)
-    slowdown = _first(
+    rates = sensor(nv.nvmlDeviceGetUtilizationRates, handle)
+    slowdown = first(
         lambda: nv.nvmlDeviceGetCurrentClocksEventReasons(handle),
         lambda: nv.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
     )
-    persistence = _sensor(nv.nvmlDeviceGetPersistenceMode, handle)
+    persistence = sensor(nv.nvmlDeviceGetPersistenceMode, handle)
     return {
         "utilization": rates and rates.gpu / 100,
-        "temperature": _first(
+        "temperature": first(
             lambda: nv.nvmlDeviceGetTemperatureV(handle, nv.NVML_TEMPERATURE_GPU),
             lambda: nv.nvmlDeviceGetTemperature(handle, nv.NVML_TEMPERATURE_GPU),
         ),
-        "power": _scaled(_sensor(nv.nvmlDeviceGetPowerUsage, handle), 1000),
-        "power_limit": _scaled(_sensor(nv.nvmlDeviceGetEnforcedPowerLimit, handle), 1000),
-        "energy": _scaled(_sensor(nv.nvmlDeviceGetTotalEnergyConsumption, handle), 1000),
-        "ecc_errors": _sensor(
+        "power": _scaled(sensor(nv.nvmlDeviceGetPowerUsage, handle), 1000),
+        "power_limit": _scaled(sensor(nv.nvmlDeviceGetEnforcedPowerLimit, handle), 1000),
+        "energy": _scaled(sensor(nv.nvmlDeviceGetTotalEnergyConsumption, handle), 1000),
+        "ecc_errors": sensor(
             nv.nvmlDeviceGetTotalEccErrors,
             handle,
             nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
@@ -160,52 +169,17 @@ def _readings(handle: Any) -> Json:
     }
 
 
-def _slices(card: Any) -> Iterator[tuple[Any, Json]]:
-    # Also the number of compute slices in the whole card: 7, or 4 on an A30.
-    most = nv.nvmlDeviceGetMaxMigDeviceCount(card)
-    for index in range(most):
-        handle = _optional(nv.nvmlDeviceGetMigDeviceHandleByIndex, card, index)
-        if handle is None:
-            continue
-        attributes = nv.nvmlDeviceGetAttributes(handle)
-        memory = _optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
-        yield (
-            handle,
-            {
-                "uuid": nv.nvmlDeviceGetUUID(handle),
-                "profile": _profile(handle, attributes),
-                "fraction": attributes.computeInstanceSliceCount / most,
-                "memory": memory.total if memory else attributes.memorySizeMB * 2**20,
-                "memory_used": memory and memory.used,
-                "gpu_instance": nv.nvmlDeviceGetGpuInstanceId(handle),
-                "compute_instance": nv.nvmlDeviceGetComputeInstanceId(handle),
-            },
-        )
+def _cpus(handle: Any) -> list[int]:
+    words = sensor(nv.nvmlDeviceGetCpuAffinity, handle, _MOST_CPUS // 64) or ()
+    return [64 * n + bit for n, word in enumerate(words) for bit in range(64) if word >> bit & 1]
 
 
-def _profile(handle: Any, attributes: Any) -> str:
-    """A slice is named like `NVIDIA A100-SXM4-40GB MIG 1g.5gb`; failing that, work it out."""
-    _, found, profile = (_optional(nv.nvmlDeviceGetName, handle) or "").rpartition("MIG ")
-    if found:
-        return profile.strip().lower()
-    whole, own = attributes.gpuInstanceSliceCount, attributes.computeInstanceSliceCount
-    gib = -(-attributes.memorySizeMB // 1024)
-    return ("" if own == whole else f"{own}c.") + f"{whole}g.{gib}gb"
-
-
-def _processes(handle: Any, uuid: str) -> list[Json]:
-    found: dict[int, Json] = {}
-    for compute, entries in (
-        (False, _optional(nv.nvmlDeviceGetGraphicsRunningProcesses, handle)),
-        (True, _optional(nv.nvmlDeviceGetMPSComputeRunningProcesses, handle)),
-        # Not optional: a card whose processes cannot be listed must not pass for an idle one.
-        (True, nv.nvmlDeviceGetComputeRunningProcesses(handle)),
-    ):
-        for entry in entries or ():
-            found[entry.pid] = {
-                "pid": entry.pid,
-                "device_uuid": uuid,
-                "memory": entry.usedGpuMemory,
-                "compute": compute,
-            }
-    return list(found.values())
+def _distance(one: Any, other: Any) -> int | None:
+    """Asking for the link between two cards also finds one that runs through an NVSwitch."""
+    # The other card may have been lost since, which is no fault of this one.
+    with contextlib.suppress(nv.NVMLError):
+        link = optional(nv.nvmlDeviceGetP2PStatus, one, other, nv.NVML_P2P_CAPS_INDEX_NVLINK)
+        if link == nv.NVML_P2P_STATUS_OK:
+            return _NVLINK
+        return int(nv.nvmlDeviceGetTopologyCommonAncestor(one, other))
+    return None

@@ -1,9 +1,11 @@
 """The child process that holds NVML open. It speaks a line of JSON at a time to nvml.py.
 
 It starts with `driver` or `fault`. For each request it names every card (`reading`) before it calls
-it, so that the parent knows the culprit of a hang, and ends with `xids`.
+it, so that the parent knows the culprit of a hang, and ends with `xids`. A request to
+`cut` is answered with `card_fault` alone, which is null if it was done.
 """
 
+import ctypes
 import json
 import os
 import signal
@@ -12,8 +14,10 @@ from typing import Any
 
 import pynvml as nv
 
+from gpud.gpus import nvml_cutter
 from gpud.gpus.nvml_reader import Reader
 
+_PR_SET_PDEATHSIG = 1
 _DRIVER_FAULTS = {
     nv.NVML_ERROR_LIBRARY_NOT_FOUND: ("no_driver", "no NVIDIA driver is installed"),
     nv.NVML_ERROR_DRIVER_NOT_LOADED: ("no_driver", "the NVIDIA driver is not loaded"),
@@ -53,11 +57,23 @@ def _inode(path: str | None) -> int | None:
     return os.stat(path).st_ino if path and os.path.exists(path) else None
 
 
+def _cut(order: dict[str, Any]) -> None:
+    try:
+        nvml_cutter.cut(**order)
+    except nvml_cutter.Refusal as refusal:
+        _send(card_fault=refusal.reason)
+    else:
+        _send(card_fault=None)
+
+
 def _serve(reader: Reader) -> None:
     library = _library()
     loaded = _inode(library)
     for line in sys.stdin:
         request = json.loads(line)
+        if "cut" in request:
+            _cut(request["cut"])
+            continue
         for index in range(reader.count()):
             if index in request["skip"] or (request["only"] and index not in request["only"]):
                 continue
@@ -73,6 +89,8 @@ def _serve(reader: Reader) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # A cut that outlived its daemon could destroy a slice that the next daemon has just granted.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     try:
         reader = Reader()
         _send(driver=reader.driver)

@@ -2,31 +2,52 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from gpud.gpus import catalog
-from gpud.model.card import Card, Readings, Sample, Slice
-from gpud.model.quantities import MIB
+from gpud.gpus.backend import CutFailed
+from gpud.model.action import Cut
+from gpud.model.card import Card, Readings, Sample
+from gpud.model.grant import Grant
 
 _IDLE_POWER = 0.08
 
 
 class SimulatedBackend:
-    def __init__(self, spec: str, busy_devices: Callable[[], Collection[str]]) -> None:
-        layout = catalog.parse(spec)
-        self._cards = [_card(index, *entry) for index, entry in enumerate(layout)]
-        self._watts = [model.watts for model, _ in layout]
-        self._joules = [0.0] * len(layout)
-        self._busy_devices = busy_devices
+    def __init__(
+        self, spec: str, at_work: Callable[[], Collection[Grant]], remembered: Iterable[Card] = ()
+    ) -> None:
+        """The slices of `remembered` cards outlive the daemon, as real ones do."""
+        self._cards = catalog.parse(spec)
+        for old in (old for old in remembered if old.mig_mode and old.index < len(self._cards)):
+            if (card := self._cards[old.index]).name == old.name:
+                self._cards[old.index] = replace(card, mig_mode=True, slices=old.slices)
+        self._joules = [0.0] * len(self._cards)
+        self._at_work = at_work
         self._read_at = time.monotonic()
 
     async def read(self, only: Collection[str] | None = None) -> Sample:
         now = time.monotonic()
         elapsed, self._read_at = now - self._read_at, now
-        busy = self._busy_devices()
+        busy = self._at_work()
         cards = tuple(self._read(card, busy, now, elapsed) for card in self._cards)
         return Sample(cards, driver="simulated")
+
+    async def cut(self, cut: Cut) -> None:
+        """It refuses what the driver would."""
+        card = next(card for card in self._cards if card.uuid == cut.card_uuid)
+        busy = {grant.device.uuid for grant in self._at_work()}
+        if not card.mig_capable or not busy.isdisjoint((card.uuid, *cut.remove)):
+            raise CutFailed("it has no MIG, or is in use")
+        card = replace(card, slices=tuple(s for s in card.slices if s.uuid not in cut.remove))
+        for place in cut.make:
+            allowed = any(place in profile.places for profile in card.profiles)
+            if not allowed or any(s.place and s.place.overlaps(place) for s in card.slices):
+                raise CutFailed(f"there is no room for a {place.profile} at slot {place.start}")
+            card = card.with_slices_at([place])
+        self._cards[card.index] = replace(card, mig_mode=True)
 
     async def check_driver(self, failed_after: float) -> None:
         """There is no driver to upgrade."""
@@ -34,17 +55,19 @@ class SimulatedBackend:
     async def close(self) -> None:
         """There is no driver to let go of."""
 
-    def _read(self, card: Card, busy: Collection[str], now: float, elapsed: float) -> Card:
-        working = [device for device in card.devices if device.uuid in busy]
-        used = {device.uuid: int(device.memory * 0.7) for device in working}
+    def _read(self, card: Card, busy: Collection[Grant], now: float, elapsed: float) -> Card:
+        used: Counter[str] = Counter()
+        for grant in (grant for grant in busy if grant.device.card_uuid == card.uuid):
+            used[grant.device.uuid] += int(grant.memory * 0.7)
+        working = [device for device in card.devices if device.uuid in used]
         effort = 0.88 + 0.1 * math.sin(now / 5 + card.index)
         load = effort * sum(device.fraction for device in working)
-        limit = self._watts[card.index]
+        limit = card.watts
         power = limit * (_IDLE_POWER + (1 - _IDLE_POWER) * load)
         self._joules[card.index] += power * elapsed
         return replace(
             card,
-            slices=tuple(replace(s, memory_used=used.get(s.uuid, 0)) for s in card.slices),
+            slices=tuple(replace(s, memory_used=used[s.uuid]) for s in card.slices),
             readings=Readings(
                 utilization=None if card.mig_mode else round(load, 2),
                 memory_used=sum(used.values()),
@@ -54,26 +77,3 @@ class SimulatedBackend:
                 energy=self._joules[card.index],
             ),
         )
-
-
-def _card(index: int, model: catalog.Model, profiles: list[str]) -> Card:
-    slices = tuple(
-        Slice(
-            uuid=f"MIG-simulated-{index}-{number}",
-            profile=profile,
-            fraction=model.profiles[profile][0].compute / model.compute_slices,
-            memory=model.profiles[profile][1] * MIB,
-            gpu_instance=number,
-            compute_instance=0,
-        )
-        for number, profile in enumerate(profiles)
-    )
-    return Card(
-        uuid=f"GPU-simulated-{index}",
-        index=index,
-        name=f"Simulated {model.name}",
-        memory=model.memory_mib * MIB,
-        simulated=True,
-        mig_mode=bool(slices),
-        slices=slices,
-    )

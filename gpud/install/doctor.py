@@ -1,16 +1,19 @@
 """What is wrong with this box, and a fix for each thing. It changes nothing."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpud import config
+from gpud.config import fit
+from gpud.config.policy import policy_of
 from gpud.install import programs, survey
 from gpud.install.layout import Layout
 from gpud.model import locations
-from gpud.model.card import Sample
+from gpud.model.card import Card, Sample
 from gpud.model.errors import GpudError
+from gpud.model.policy import Policy
 from gpud.model.quantities import GIB, MIB, count, format_ids, format_size
 
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
@@ -44,6 +47,7 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     yield driver(sample)
     if sample.cards:
         yield persistence(sample)
+        yield from slices_and_power(sample.cards, policy_of(settings), layout)
     yield cgroups(layout)
     yield remove_ipc(programs.ask("busctl", "get-property", *_LOGIND, "RemoveIPC"))
     yield selinux(layout)
@@ -73,6 +77,19 @@ def persistence(sample: Sample) -> Finding:
         f"off on {format_ids(off)}: the first use of an idle card can take seconds",
         "sudo nvidia-smi -pm 1, and enable nvidia-persistenced to keep it so",
     )
+
+
+def slices_and_power(cards: Sequence[Card], policy: Policy, layout: Layout) -> Iterator[Finding]:
+    """Only of what the config asks for."""
+    complaints = list(fit.mig_complaints(cards, policy.mig))
+    for complaint in complaints:
+        yield Finding("MIG", "warning", complaint, f"Change [mig] in {layout.config}")
+    if not complaints and (handed := [c.index for c in cards if policy.mig.hands_over(c)]):
+        yield Finding("MIG", "ok", f"gpud cuts card {format_ids(handed)}")
+    if shortfall := fit.power_shortfall(cards, policy.budget_watts):
+        yield Finding("power", "warning", *shortfall)
+    elif policy.budget_watts is not None:
+        yield Finding("power", "ok", f"{policy.budget_watts:,.0f} W feed all cards at once")
 
 
 def cgroups(layout: Layout) -> Finding:

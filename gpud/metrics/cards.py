@@ -83,10 +83,10 @@ def _holders(view: View) -> Metric:
     index_of = {card.uuid: card.index for card in view.snapshot.cards}
     shares: dict[tuple[str, str, str], float] = {}
     for job in view.snapshot.active.values():
-        for grant in job.grants:
+        for grant in job.grants if job.parent is None else ():
             uuid = grant.device.card_uuid
             key = (str(index_of.get(uuid, grant.device.index)), uuid, job.user)
-            shares[key] = shares.get(key, 0.0) + grant.charge
+            shares[key] = shares.get(key, 0.0) + grant.fraction
     family = GaugeMetricFamily(
         "gpud_gpu_granted_ratio", "Fraction of the card granted to a user.", labels=[*_CARD, "user"]
     )

@@ -7,6 +7,7 @@ from enum import StrEnum
 from gpud.model.backlog import Line
 from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job
+from gpud.model.mig import Place
 from gpud.model.process import ProcessId
 from gpud.model.quantities import format_ranges
 from gpud.model.reason import Reason
@@ -68,7 +69,26 @@ class Warn:
     ends_in: float | None
 
 
-Action = Start | Stop | Unblock | Close | Evict | Warn
+@dataclass(frozen=True, slots=True)
+class Overdrawn:
+    """Tell the owner that it uses more of a shared card than it asked for."""
+
+    job_id: int
+    used: int
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Put a card in MIG mode, clear up after any interrupted cut, and make these slices."""
+
+    card_uuid: str
+    make: tuple[Place, ...] = ()
+    remove: tuple[str, ...] = field(default=(), compare=False)
+    """The idle slices that must go, by UUID. No other is touched."""
+
+
+Action = Start | Stop | Unblock | Close | Evict | Warn | Overdrawn | Cut
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,11 @@
 """Cards, their slices, and what was last read from them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
+from gpud.model.mig import Place, Profile
 from gpud.model.process import Process
 from gpud.model.quantities import GIB
 from gpud.model.reason import Reason
@@ -10,12 +13,22 @@ from gpud.model.reason import Reason
 _SOLD_GIB = (2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180)
 # ECC takes a sixteenth of a GDDR card's memory, and firmware a little more.
 _LEAST_REPORTED = 0.93
+# Distances between cards. Those over PCIe are NVML's, from 0 on one board to 50 across sockets.
+NVLINK, FAR = -1, 50
 
 
+@lru_cache(maxsize=256)
 def sold_as(memory: int) -> int:
     """The size on the box, for a card or slice that reports a little less."""
     sizes = (gib * GIB for gib in _SOLD_GIB)
     return next((size for size in sizes if size * _LEAST_REPORTED <= memory <= size), memory)
+
+
+@lru_cache(maxsize=1024)
+def names_model(part: str, name: str) -> bool:
+    """By whole words and numbers: `rtx3090` is in `RTX 3090`, and `A10` is not in `A100`."""
+    short, full = (" ".join(re.findall("[a-z]+|[0-9]+", text.lower())) for text in (part, name))
+    return f" {short} " in f" {full} "
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +42,20 @@ class Device:
     memory: int
     profile: str | None = None
     fraction: float = 1.0
+
+    # What the planner adds on the cards that gpud cuts. None of it is stored with a grant.
+    place: Place | None = field(default=None, compare=False)
+    on_demand: bool = field(default=False, compare=False)
+    """Whether it may be destroyed while it is idle, and so overlaps other devices."""
+    uncut: bool = field(default=False, compare=False)
+    """Whether it has yet to be made. Its UUID is then made up."""
+
+    @property
+    def booked_as(self) -> str:
+        """A slice that gpud cuts has no lasting UUID. One cut on demand has no lasting place."""
+        if self.on_demand:
+            return self.card_uuid
+        return self.uuid if self.place is None else f"{self.card_uuid}/{self.place.start}"
 
     def describe(self) -> str:
         return (
@@ -45,6 +72,8 @@ class Slice:
     gpu_instance: int
     compute_instance: int
     memory_used: int | None = None
+    place: Place | None = None
+    """That of its GPU instance. The driver tells only root."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +108,20 @@ class Card:
     """The N of /dev/nvidiaN, which need not be the index."""
     pci_bus_id: str | None = None
     simulated: bool = False
+    memory_reserved: int = 0
+    """The driver's own part of `memory`."""
+    distances: tuple[tuple[str, int], ...] = ()
+    """To other cards, by UUID. Of any two, only one need list the other."""
+    cpus: tuple[int, ...] = ()
+    """Those of its NUMA node."""
+    least_power_limit: float | None = None
+    last_power_limit: float | None = None
+    mig_capable: bool = False
     mig_mode: bool = False
+    profiles: tuple[Profile, ...] = ()
     slices: tuple[Slice, ...] = ()
+    half_cut: bool = False
+    """Whether it has a GPU instance with no compute instance, as an interrupted cut leaves."""
     readings: Readings | None = None
     """None while the card cannot be read."""
     processes: tuple[Process, ...] = ()
@@ -105,6 +146,29 @@ class Card:
             )
             for piece in self.slices
         )
+
+    @property
+    def watts(self) -> float:
+        """Its power limit. A card that cannot be read may still be drawing it."""
+        return (self.readings and self.readings.power_limit) or self.last_power_limit or 0.0
+
+    def with_slices_at(self, places: Sequence[Place]) -> "Card":
+        """As it would be with those cut in the place of whatever they overlap."""
+        profiles = {profile.name: profile for profile in self.profiles}
+        kept = [s for s in self.slices if not (s.place and any(map(s.place.overlaps, places)))]
+        made = [
+            Slice(
+                uuid=f"MIG-{self.uuid.removeprefix('GPU-')}-{place.profile}-{place.start}",
+                profile=place.profile,
+                fraction=profiles[place.profile].fraction,
+                memory=profiles[place.profile].memory,
+                gpu_instance=-1 - place.start,
+                compute_instance=0,
+                place=place,
+            )
+            for place in places
+        ]
+        return replace(self, mig_mode=True, half_cut=False, slices=(*kept, *made))
 
     @property
     def out_of_service(self) -> Reason | None:

@@ -14,12 +14,22 @@ class Grant:
     parent: int | None = None
     """The reservation whose grant on the same device this one is carved from."""
     rate: float = 1.0
-    """The part of the usual charge that is due."""
+    """What a whole card costs: its model's weight, less any discount for spare time."""
+
+    @property
+    def partial(self) -> bool:
+        """Whether it is a share of the device's memory, which others may time-slice with it."""
+        return self.memory < self.device.memory
+
+    @property
+    def fraction(self) -> float:
+        """Of a card."""
+        return self.device.fraction * (self.memory / self.device.memory if self.partial else 1)
 
     @property
     def charge(self) -> float:
         """In cards. A child is free, because its parent pays."""
-        return self.device.fraction * self.rate if self.parent is None else 0.0
+        return self.fraction * self.rate if self.parent is None else 0.0
 
 
 def misfits(grants_by_holder: Mapping[int, Sequence[Grant]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What is remembered of recent jobs: how long they ran, and how long wide ones waited."""
+"""What is remembered of recent jobs: how long they ran, and when they got their cards."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class WideStart(NamedTuple):
 
 def likenesses(job: Job) -> tuple[Hashable, ...]:
     """The families of its owner's jobs that it belongs to, closest first."""
-    size = (job.user, job.request.gpus, job.request.mig)
+    size = (job.user, job.request.gpus, job.request.mig, job.request.shared)
     return (*size, hash(job.command)), (*size, job.name), size, job.user
 
 
@@ -28,6 +28,7 @@ class History:
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
         self._lengths: dict[Hashable, tuple[float, ...]] = {}
         self._wide_starts: dict[str, tuple[WideStart, ...]] = {}
+        self._served: dict[Hashable, float] = {}
         for job in sorted(jobs, key=lambda job: (job.finished_at is None, job.finished_at)):
             self.note_start(job)
             self.note_end(job)
@@ -35,6 +36,7 @@ class History:
     def copy(self) -> "History":
         other = History()
         other._lengths, other._wide_starts = self._lengths.copy(), self._wide_starts.copy()
+        other._served = self._served.copy()
         return other
 
     def lengths(self, likeness: Hashable) -> tuple[float, ...]:
@@ -43,7 +45,16 @@ class History:
     def wide_starts(self, user: str) -> tuple[WideStart, ...]:
         return self._wide_starts.get(user, ())
 
+    def unserved_since(self, job: Job) -> float:
+        """When it was queued, or when its owner last got what it asks for, if that was later."""
+        return max(job.queued_at, self._served.get((job.user, job.request.shape), 0.0))
+
     def note_start(self, job: Job) -> None:
+        if job.attempt is not None and job.parent is None and not job.preemptible:
+            kind = job.user, job.request.shape
+            self._served[kind] = max(self._served.pop(kind, 0.0), job.attempt.started_at)
+            if len(self._served) > _MOST_KEYS:
+                del self._served[next(iter(self._served))]
         if job.attempt is not None and job.wide:
             start = WideStart(job.id, job.queued_at, job.attempt.started_at)
             self._wide_starts[job.user] = (*self.wide_starts(job.user), start)[-_WIDE_STARTS:]

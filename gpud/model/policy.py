@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpud.model.card import Card, names_model
+
 
 @dataclass(frozen=True, slots=True)
 class Quota:
@@ -48,6 +50,24 @@ class PreemptiblePolicy:
 
 
 @dataclass(frozen=True, slots=True)
+class MigPolicy:
+    """The cards that gpud may cut, each named by its index or its UUID."""
+
+    on_demand: frozenset[str]
+    layouts: Mapping[str, tuple[str, ...]]
+
+    def layout(self, card: Card) -> tuple[str, ...] | None:
+        return self.layouts.get(card.uuid) or self.layouts.get(str(card.index))
+
+    def cuts_on_demand(self, card: Card) -> bool:
+        named = not self.on_demand.isdisjoint(("all", card.uuid, str(card.index)))
+        return named and card.mig_capable and self.layout(card) is None
+
+    def hands_over(self, card: Card) -> bool:
+        return self.cuts_on_demand(card) or (card.mig_capable and self.layout(card) is not None)
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     quotas: Mapping[str, Quota]
     default_quota: Quota
@@ -62,6 +82,14 @@ class Policy:
     idle: IdlePolicy
     bookings: BookingPolicy
     preemptible: PreemptiblePolicy
+    mig: MigPolicy
+    budget_watts: float | None
+    model_weights: Mapping[str, float]
 
     def quota(self, user: str) -> Quota:
         return self.quotas.get(user, self.default_quota)
+
+    def weight_of(self, model: str) -> float:
+        """The longest part of the name that has a weight decides."""
+        parts = (part for part in self.model_weights if names_model(part, model))
+        return self.model_weights.get(max(parts, key=len, default=""), 1.0)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from gpud.model.errors import BadInput
 from gpud.model.quantities import LARGEST_SIZE, LONGEST_DURATION, MIB, count, format_size
 
-_PROFILE = r"(\d{1,2}c\.)?\d{1,2}g\.\d{1,4}gb([+-][a-z.]{1,12})?"
+PROFILE_NAME = r"(\d{1,2}c\.)?\d{1,2}g\.\d{1,4}gb([+-][a-z.]{1,12})?"
 _LONGEST_MODEL = 96
 
 
@@ -22,10 +22,13 @@ class Request:
     cpus: int | None = None
     mem: int | None = None
     time_limit: float | None = None
+    shared: bool = False
+    """Whether it wants `gpu_mem` and no more, beside others that want the same."""
 
     def __post_init__(self) -> None:
         self._check_amounts()
         self._check_cards()
+        self._check_sharing()
 
     def _check_amounts(self) -> None:
         for flag, value, least, most, allowed in (
@@ -42,7 +45,7 @@ class Request:
     def _check_cards(self) -> None:
         if self.gpus == 0 and (self.mig or self.gpu_mem or self.model or self.cards):
             raise BadInput("--gpus 0 asks for no card: drop --mig, --gpu-mem, --model and --card")
-        if self.mig is not None and not re.fullmatch(_PROFILE, self.mig):
+        if self.mig is not None and not re.fullmatch(PROFILE_NAME, self.mig):
             raise BadInput(f"{self.mig!r} is not a MIG profile: they look like 1g.10gb")
         if self.mig and self.gpus > 1:
             raise BadInput("--mig gives one slice, as a job cannot span slices: drop --gpus")
@@ -55,6 +58,12 @@ class Request:
         if self.cards and len(self.cards) < self.gpus:
             raise BadInput(f"--gpus is {self.gpus}, but --card names only {len(self.cards)}")
 
+    def _check_sharing(self) -> None:
+        if self.shared and self.mig:
+            raise BadInput("--shared picks the slice by itself: drop --mig, and give --gpu-mem")
+        if self.shared and self.gpu_mem is None:
+            raise BadInput("--shared needs the amount of card memory, as in --shared --gpu-mem 8G")
+
     @property
     def shape(self) -> "Request":
         """Requests of one shape fit the same places, so only the oldest needs to be tried."""
@@ -62,9 +71,12 @@ class Request:
 
     def describe(self) -> str:
         words = f"a {self.mig} slice" if self.mig else count(self.gpus, "card")
+        if self.shared:
+            cards = "a shared card" if self.gpus == 1 else f"each of {self.gpus} shared cards"
+            words = f"{format_size(self.gpu_mem or 0)} of {cards}"
         if self.model:
             words += f" of model {self.model}"
-        if self.gpu_mem:
+        if self.gpu_mem and not self.shared:
             words += f" with {format_size(self.gpu_mem)}"
         if self.cards:
             words += f" at index {','.join(map(str, self.cards))}"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpud.model.action import Cut
 from gpud.model.backlog import Backlog
 from gpud.model.card import Card, Device
 from gpud.model.history import History
@@ -57,4 +58,8 @@ class Snapshot:
     """For how long each device has been seen to do no work."""
     warned: Mapping[int, float] = field(default_factory=dict)
     """When each job's owner was told that it is idle."""
+    cutting: Collection[str] = ()
+    """Cards whose slices are being changed."""
+    failed_cuts: Mapping[Cut, str] = field(default_factory=dict)
+    """Those that the driver has just refused, with its error."""
     shutting_down: bool = False

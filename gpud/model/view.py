@@ -27,4 +27,6 @@ class View:
     firm_bookings: Collection[int]
     card_seconds: Mapping[str, float]
     """By user, with no decay. Never decreases."""
+    committed_watts: float
+    """The power limits of the busy cards."""
     storage_error: str | None = None

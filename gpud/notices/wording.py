@@ -1,12 +1,12 @@
 """What a job's owner is told."""
 
-from gpud.model.action import Warn
+from gpud.model.action import Overdrawn, Warn
 from gpud.model.job import Change, Job, Kind
-from gpud.model.quantities import count, format_duration
+from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.sweep import FAIL_FAST
 
 # Endings that the owner neither asked for nor could foresee.
-_SURPRISES = ("idle", "booking_missed")
+_SURPRISES = ("idle", "booking_missed", "over_gpu_mem")
 
 
 def idle_warning(job: Job, warning: Warn) -> str:
@@ -18,6 +18,14 @@ def idle_warning(job: Job, warning: Warn) -> str:
     if warning.ends_in is None:
         return f"{text} If it is stuck or done, `gpud {verb} {job.id}` frees them."
     return f"{text} It will be ended in {format_duration(warning.ends_in)} unless it uses them."
+
+
+def overdraft_warning(job: Job, warning: Overdrawn) -> str:
+    return (
+        f"{_title(job)} uses {format_size(warning.used)} of a shared card, and has "
+        f"{format_size(job.grants[0].memory)}. It will be stopped if that endangers a neighbour. "
+        f"Next time, {warning.advice}."
+    )
 
 
 def news(change: Change) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ from gpud.model.errors import Refused
 from gpud.model.job import Job, Kind
 from gpud.model.policy import Policy
 from gpud.model.quantities import DAY, HOUR
-from gpud.model.request import Request
 from gpud.model.snapshot import Box, Snapshot
 from gpud.replay.trace import Row
 from gpud.scheduling.admission import admit
 from gpud.scheduling.simulation import Simulation
+from gpud.scheduling.slices import upkeep
 
 # The daemon plans at every poll. While cards are kept empty, the mere passing of time can matter.
 _POLL = HOUR
@@ -25,6 +26,8 @@ class Run(NamedTuple):
     start: float
     end: float
     cards: tuple[int, ...]
+    size: float
+    """In cards."""
 
     @property
     def delay(self) -> float:
@@ -35,13 +38,17 @@ class Run(NamedTuple):
         return self.end < self.start + self.row.duration
 
 
-def play(rows: Sequence[Row], cards: int, policy: Policy) -> Iterator[Run]:
+def plain_cards(number: int) -> list[Card]:
+    """Of no model, and with no memory to share."""
+    return [Card(f"GPU-{i}", i, "card", readings=Readings()) for i in range(number)]
+
+
+def play(rows: Sequence[Row], cards: Sequence[Card], policy: Policy) -> Iterator[Run]:
     """Yields each job as it starts, leaving out those that the policy refuses at the submit.
 
     The planner learns a duration only when that job ends.
     """
-    box = [Card(f"GPU-{i}", i, "card", readings=Readings()) for i in range(cards)]
-    empty = Snapshot(policy, Box(cpus=0, memory=0), box)
+    empty = _set_up(Snapshot(policy, Box(cpus=0, memory=0), cards))
     arrivals = deque(
         filter(None, (_job(empty, number, row) for number, row in enumerate(rows, start=1)))
     )
@@ -63,11 +70,22 @@ def play(rows: Sequence[Row], cards: int, policy: Policy) -> Iterator[Run]:
             simulation.submit(arrivals.popleft())
         for job, _ in simulation.plan() if _has_free_card(snapshot) else ():
             indices = tuple(grant.device.index for grant in job.grants)
-            yield Run(rows[job.id - 1], simulation.now, end_of(job), indices)
+            size = sum(grant.fraction for grant in job.grants)
+            yield Run(rows[job.id - 1], simulation.now, end_of(job), indices, size)
+
+
+def _set_up(empty: Snapshot) -> Snapshot:
+    """With the cuts that the config asks for."""
+    simulation = Simulation(empty, 0, lambda job: 0)
+    while list(upkeep(simulation.snapshot)):
+        simulation.plan()
+    return simulation.snapshot
 
 
 def _job(empty: Snapshot, number: int, row: Row) -> Job | None:
-    request = Request(gpus=row.gpus, time_limit=row.time_limit or None)
+    request = row.request
+    if not any(card.memory for card in empty.cards):
+        request = replace(request, mig=None, gpu_mem=None, shared=False)
     draft = Job(
         id=number,
         kind=Kind.JOB,
@@ -87,4 +105,5 @@ def _job(empty: Snapshot, number: int, row: Row) -> Job | None:
 
 
 def _has_free_card(snapshot: Snapshot) -> bool:
-    return sum(len(job.grants) for job in snapshot.active.values()) < len(snapshot.cards)
+    whole = (g for job in snapshot.active.values() for g in job.grants if not g.partial)
+    return sum(grant.device.profile is None for grant in whole) < len(snapshot.cards)

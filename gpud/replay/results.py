@@ -44,7 +44,7 @@ def _delays(runs: Sequence[Run]) -> Json:
     delays = [run.delay for run in runs]
     return {
         "jobs": len(runs),
-        "card_seconds": sum((run.end - run.start) * len(run.cards) for run in runs),
+        "card_seconds": sum((run.end - run.start) * run.size for run in runs),
         "mean_delay": fmean(delays),
         "median_delay": median(delays),
         "worst_delay": max(delays),

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from gpud.model.errors import Refused
 from gpud.model.quantities import LONGEST_DURATION, MIB, format_size
+from gpud.model.request import Request
 
 LARGEST_FILE = 64 * MIB
 _REQUIRED = ("job", "user", "submit_s", "duration_s", "gpus")
-_OPTIONAL = ("name", "time_limit_s")
+_OPTIONAL = ("name", "time_limit_s", "mig", "shared_mib")
 _LATEST = 2**37
 
 
@@ -27,6 +28,14 @@ class Row:
     gpus: int
     name: str = ""
     time_limit: float | None = None
+    mig: str | None = None
+    share: int | None = None
+    """The card memory of a --shared job."""
+
+    @property
+    def request(self) -> Request:
+        limit, shared = self.time_limit or None, self.share is not None
+        return Request(self.gpus, self.mig, self.share, time_limit=limit, shared=shared)
 
 
 def read_trace(path: Path, cards: int) -> list[Row]:
@@ -104,9 +113,10 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
     if not gpus.is_integer() or gpus < 1:
         raise ValueError(f"gpus must be a whole number above 0, not {cells['gpus'][:40]!r}")
     if gpus > cards:
-        raise ValueError(f"it needs {gpus:.0f} cards, and --gpus gives the box {cards}")
+        raise ValueError(f"it needs {gpus:.0f} cards, and the box has {cards}: see --gpus")
     limit = number("time_limit_s", LONGEST_DURATION) if cells.get("time_limit_s") else None
-    return Row(
+    share = number("shared_mib", _LATEST) * MIB if cells.get("shared_mib") else None
+    row = Row(
         job=cells["job"],
         user=cells["user"],
         submit=number("submit_s", _LATEST),
@@ -114,7 +124,11 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
         gpus=int(gpus),
         name=cells.get("name", ""),
         time_limit=limit and max(limit, 1),
+        mig=cells.get("mig", "").lower()[:40] or None,
+        share=int(share) if share else None,
     )
+    _ = row.request  # BadInput is a ValueError.
+    return row
 
 
 def _number(name: str, text: str, most: float, *, decimal_comma: bool) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gpud.model.card import Card
 from gpud.model.job import Job
+from gpud.model.shares import share_variables
 from gpud.model.sweep import is_template
 
 # Below torch's default of 29500, and below the ports that the kernel hands out by itself.
@@ -14,8 +15,12 @@ _RENDEZVOUS = ("MASTER_PORT", "PET_MASTER_PORT")
 ATTEMPT_VARIABLE = "GPUD_ATTEMPT"
 
 
-def card_variables(job: Job, cards: Sequence[Card], *, fenced: bool) -> dict[str, str]:
-    return {
+def card_variables(
+    job: Job, cards: Sequence[Card], *, fenced: bool, user_set: Collection[str] = ()
+) -> dict[str, str]:
+    share = next((grant for grant in job.grants if grant.partial), None)
+    hints = share_variables(share.memory, share.device.memory, user_set) if share else {}
+    return hints | {
         "CUDA_VISIBLE_DEVICES": ",".join(_cuda_names(job, cards, fenced=fenced)),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "GPUD_JOB_ID": str(job.id),
@@ -27,7 +32,10 @@ def job_variables(
     job: Job, submitted: Mapping[str, str], cards: Sequence[Card], *, fenced: bool
 ) -> dict[str, str]:
     assert job.attempt is not None
-    added = card_variables(job, cards, fenced=fenced) | {ATTEMPT_VARIABLE: job.attempt.token}
+    # What a job inherits from a shell that itself has a share was never its owner's choice.
+    own = submitted if "GPUD_GPU_MEM" not in submitted else job.options.variables
+    added = card_variables(job, cards, fenced=fenced, user_set=own)
+    added[ATTEMPT_VARIABLE] = job.attempt.token
     added["GPUD_RESTARTS"] = str(job.restarts)
     if job.task is not None:
         typed = (

@@ -16,7 +16,7 @@ from gpud.model.job import Job, Kind
 from gpud.model.locations import run_address
 from gpud.model.outcome import Outcome
 from gpud.model.process import ProcessId
-from gpud.runner import environment, processes
+from gpud.runner import environment, numa, processes
 from gpud.runner.folder import Folder
 from gpud.runner.launcher import Launcher, LaunchError
 from gpud.runner.orphans import Orphans
@@ -43,6 +43,7 @@ class Terms:
     kill_grace: float
     stop: StopRequest
     """Set by the daemon to have the job stopped."""
+    numa: bool = False
 
 
 class Runner:
@@ -170,6 +171,7 @@ class Runner:
             "kill_grace": 0 if job.options.no_grace else terms.kill_grace,
             "cgroup": fenced,
             "memory": job.request.mem,
+            "cpus": numa.near_cpus(job, terms.cards) if terms.numa else [],
         }
 
     async def _follow(self, supervisor: ProcessId, stop: StopRequest) -> None:

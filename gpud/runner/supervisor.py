@@ -148,6 +148,8 @@ def become_owner(order: "dict[str, Any]", cgroup: str | None) -> None:
         write(f"{cgroup}/cgroup.procs", "0")
     if int(read("/proc/self/oom_score_adj")) < 0:
         write("/proc/self/oom_score_adj", "0")
+    if near := os.sched_getaffinity(0).intersection(order.get("cpus", ())):
+        os.sched_setaffinity(0, near)
     if os.geteuid() != 0:
         return
     try:

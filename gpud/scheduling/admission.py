@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpud.model.backlog import Line
-from gpud.model.card import Card, Device, sold_as
+from gpud.model.card import Device, sold_as
 from gpud.model.errors import Forbidden, OverLimit, Refused
+from gpud.model.grant import Grant
 from gpud.model.job import Job, Kind
 from gpud.model.options import Preemption
 from gpud.model.policy import Policy, Quota
@@ -15,7 +16,9 @@ from gpud.model.request import Request
 from gpud.model.snapshot import Box, Snapshot
 from gpud.model.state import State
 from gpud.scheduling import bookings
-from gpud.scheduling.matching import candidates, suits
+from gpud.scheduling.matching import candidates, inside, suits
+from gpud.scheduling.power import least_watts
+from gpud.scheduling.slices import all_devices
 
 # Every plan visits every line, so one user must not be able to make thousands.
 MOST_LINES = 200
@@ -41,6 +44,14 @@ def admit(
     _check_variety(snapshot, admitted)
     _check_services(snapshot, admitted)
     return admitted
+
+
+def stand_in(snapshot: Snapshot, job: Job) -> str | None:
+    """The profile of the slice that it will get for the card that it asked for, if any."""
+    request = job.request
+    asks_for_card = request.gpus == 1 and not (request.mig or request.shared or job.parent)
+    groups = candidates(all_devices(snapshot), request) if asks_for_card else []
+    return groups[0][0].profile if groups else None
 
 
 def check_backlog(snapshot: Snapshot, user: str, more: int) -> None:
@@ -74,9 +85,9 @@ def _admit(snapshot: Snapshot, job: Job, parent: Job | None, now: float) -> Job:
     _check_box(snapshot.box, request)
     if parent is not None:
         _check_parent(job, parent)
-        _check_inside(snapshot.cards, request, parent)
+        _check_inside(snapshot, request, parent)
         return job
-    _check_cards(snapshot.cards, request)
+    _check_power(snapshot, request, _check_cards(snapshot, request))
     if job.options.preemption is not None:
         preemption = _with_grace(snapshot.policy, job.options.preemption)
         return replace(job, options=replace(job.options, preemption=preemption))
@@ -138,13 +149,14 @@ def _check_box(box: Box, request: Request) -> None:
         raise Refused(f"--mem {asked} can never be met: this box has {there}")
 
 
-def _check_cards(cards: Sequence[Card], request: Request) -> None:
+def _check_cards(snapshot: Snapshot, request: Request) -> list[list[Device]]:
+    cards = snapshot.cards
     indices = sorted(card.index for card in cards)
     if unknown := [index for index in request.cards if index not in indices]:
         raise Refused(f"there is no card {unknown[0]}: this box has {', '.join(map(str, indices))}")
-    devices = [device for card in cards for device in card.devices]
-    if request.gpus == 0 or candidates(devices, request):
-        return
+    devices = all_devices(snapshot)
+    if (groups := candidates(devices, request)) or request.gpus == 0:
+        return groups
     whole = (device for card in cards for device in replace(card, mig_mode=False).devices)
     if request.mig is None and candidates(whole, request):
         sliced = format_ids(card.index for card in cards if card.mig_mode)
@@ -158,6 +170,16 @@ def _check_cards(cards: Sequence[Card], request: Request) -> None:
         + (", as the cards of one job are of one model" if mixed else "")
         + f"\nThis box has {_offer(devices)}"
     )
+
+
+def _check_power(snapshot: Snapshot, request: Request, groups: Sequence[Sequence[Device]]) -> None:
+    need = min((least_watts(snapshot.cards, group, request.gpus) for group in groups), default=0)
+    if (budget := snapshot.policy.budget_watts) is not None and need > budget:
+        raise Refused(
+            f"{request.describe()} may draw {need:,.0f} W, "
+            f"and the power budget is {budget:,.0f} W\n"
+            "An admin can lower the cards' power limits: see `gpud doctor`"
+        )
 
 
 def _check_caps(quota: Quota, request: Request) -> None:
@@ -178,14 +200,16 @@ def _check_parent(job: Job, parent: Job) -> None:
         raise Refused(f"reservation {parent.id} has ended: make another with `gpud reserve`")
 
 
-def _check_inside(cards: Sequence[Card], request: Request, parent: Job) -> None:
-    devices = [grant.device for grant in parent.grants] or [
-        device for card in cards for device in card.devices if suits(device, parent.request)
+def _check_inside(snapshot: Snapshot, request: Request, parent: Job) -> None:
+    share = parent.request.gpu_mem if parent.request.shared else None
+    grants = parent.grants or [
+        Grant(device, share or device.memory)
+        for device in all_devices(snapshot)
+        if suits(device, parent.request)
     ]
-    if request.gpus > parent.request.gpus or (
-        request.gpus and not candidates(devices, request, reserved=True)
-    ):
-        holds = _offer(devices) if parent.grants else parent.request.describe()
+    if request.gpus > parent.request.gpus or (request.gpus and not inside(grants, request)):
+        whole = parent.grants and not any(grant.partial for grant in grants)
+        holds = _offer([g.device for g in grants]) if whole else parent.request.describe()
         raise Refused(f"{request.describe()} cannot fit in reservation {parent.id}: it has {holds}")
     for flag, asked, reserved in (
         ("--cpus", request.cpus, parent.request.cpus),
@@ -201,5 +225,10 @@ def _offer(devices: Sequence[Device]) -> str:
         if device.profile
         else f"{device.model} ({format_size(sold_as(device.memory))})"
         for device in devices
+        if not device.on_demand
     )
-    return ", ".join(f"{n} x {kind}" for kind, n in kinds.items()) or "no card or slice to grant"
+    offers = [f"{n} x {kind}" for kind, n in kinds.items()]
+    movable = sorted((d for d in devices if d.on_demand), key=lambda d: (d.memory, d.fraction))
+    if profiles := dict.fromkeys(str(device.profile) for device in movable):
+        offers.append(f"--mig {' or '.join(profiles)}, cut on demand")
+    return ", ".join(offers) or "no card or slice to grant"

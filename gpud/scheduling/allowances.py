@@ -1,9 +1,10 @@
 """What a job may have to wait for besides cards: caps, CPUs and host memory."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpud.model.grant import Grant
 from gpud.model.job import Job
 from gpud.model.quantities import count
 from gpud.model.reason import Reason
@@ -32,11 +33,12 @@ class Allowances:
         """The CPUs and memory of spare-time jobs, which others can have back."""
         self._aside: defaultdict[Hashable, float] = defaultdict(float)
         self._fractions = {d.profile: d.fraction for card in snapshot.cards for d in card.devices}
+        self._fractions |= {p.name: p.fraction for card in snapshot.cards for p in card.profiles}
         for job in snapshot.active.values():
-            self.take(job)
+            self.take(job, job.grants)
 
-    def take(self, job: Job) -> None:
-        for draw in self._draws(job):
+    def take(self, job: Job, grants: Sequence[Grant]) -> None:
+        for draw in self._draws(job, grants):
             if job.preemptible and draw.code in _HOST:
                 self._lent[draw[:2]][job.id] = draw.amount
             else:
@@ -48,8 +50,9 @@ class Allowances:
         for draw in draws if all(draw.amount <= draw.limit for draw in draws) else ():
             self._aside[draw[:2]] += draw.amount
 
-    def shortage(self, job: Job) -> Reason | None:
-        for draw in self._draws(job):
+    def shortage(self, job: Job, grants: Sequence[Grant] = ()) -> Reason | None:
+        """How much of a card a share is, only its grants can tell."""
+        for draw in self._draws(job, grants):
             promised = self._aside[draw[:2]] if job.parent is None else 0
             if job.preemptible:
                 promised = sum(self._lent[draw[:2]].values())
@@ -73,7 +76,7 @@ class Allowances:
         # Rounded, so that seven sevenths are one card.
         return round(self._taken[draw[:2]] + draw.amount - draw.limit, 6)
 
-    def _draws(self, job: Job) -> Iterator[_Draw]:
+    def _draws(self, job: Job, grants: Sequence[Grant] = ()) -> Iterator[_Draw]:
         policy, request = self._snapshot.policy, job.request
         if job.sweep is not None and job.sweep.at_once is not None:
             yield _Draw("sweep_limit", job.sweep.first, 1, job.sweep.at_once)
@@ -82,7 +85,9 @@ class Allowances:
         # A job inside a reservation adds nothing to the cards held, and spare time is not capped.
         elif job.parent is None and not job.preemptible:
             quota = policy.quota(job.user)
-            cards = request.gpus * self._fractions.get(request.mig, 1)
+            cards = sum(grant.fraction for grant in grants)
+            if not grants and not request.shared:
+                cards = request.gpus * self._fractions.get(request.mig, 1)
             if quota.max_gpus is not None:
                 yield _Draw("user_cap", job.user, cards, quota.max_gpus)
             for group, cap in quota.group_caps:

@@ -12,7 +12,9 @@ from gpud.model.times import format_when
 from gpud.scheduling.calendar import Calendar
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.matching import candidates, suits
+from gpud.scheduling.power import Power
 from gpud.scheduling.protection import protected_at
+from gpud.scheduling.slices import all_devices
 from gpud.scheduling.timetable import Slot, can_seat, clusters
 
 # Typing 14:00 a moment after it means now.
@@ -26,18 +28,19 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     """Returns it with its pool: one where it is firm, if there is such a one."""
     assert draft.booking is not None
     _check_limits(snapshot, draft, draft.booking.start, now)
-    calendar = Calendar.of(snapshot, Guesses(snapshot, now), now)
-    devices = (device for card in snapshot.cards for device in card.devices)
-    groups = sorted(candidates(devices, draft.request), key=lambda group: group[0].memory)
-    pools = [tuple(device.uuid for device in group) for group in groups]
+    calendar = Calendar.of(snapshot, guesses := Guesses(snapshot, now), now)
+    power = Power(snapshot, guesses)
+    groups = candidates(all_devices(snapshot), draft.request)
+    pools = [tuple(dict.fromkeys(device.booked_as for device in group)) for group in groups]
 
     def options(start: float) -> list[Job]:
         each = (replace(draft, id=_NEWEST, booking=Booking(start, pool)) for pool in pools)
-        return [job for job in each if _fits(calendar, Slot.of(job, now))]
+        slots = (Slot.of(job, now) for job in each)
+        return [s.job for s in slots if _fits(calendar, s) and power.can_feed(s, calendar.slots)]
 
     if found := options(max(draft.booking.start, now)):
-        firm = (job for job in found if job.id in _with(calendar, Slot.of(job, now)).firm)
-        return replace(draft, booking=next(firm, found[0]).booking)
+        sure = (job for job in found if job.id in _with(calendar, Slot.of(job, now)).firm)
+        return replace(draft, booking=next(sure, found[0]).booking)
     ends = {*(slot.end for slot in calendar.slots), *calendar.free_at.values()} - {inf}
     later = sorted({ceil(end / MINUTE) * MINUTE for end in ends if end > draft.booking.start})
     slot = next(filter(options, later), None)
@@ -49,20 +52,36 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     )
 
 
+def promised(calendar: Calendar, power: Power) -> set[int]:
+    """The firm bookings: both their cards and the power for them are sure to be there."""
+    return calendar.firm.keys() - {slot.job.id for slot in power.unfed(calendar.slots)}
+
+
+def firm(snapshot: Snapshot, now: float) -> set[int]:
+    if not snapshot.backlog.bookings:
+        return set()
+    guesses = Guesses(snapshot, now)
+    return promised(Calendar.of(snapshot, guesses, now), Power(snapshot, guesses))
+
+
 def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
-    calendar = Calendar.of(snapshot, Guesses(snapshot, now), now)
+    calendar = Calendar.of(snapshot, guesses := Guesses(snapshot, now), now)
+    power = Power(snapshot, guesses)
     others = [slot for slot in calendar.slots if slot.job.id != longer.id]
     if longer.booking is not None:
         _check_size(snapshot, longer)
     if longer.state.active:
         _check_protected(snapshot, longer)
-        devices = [grant.device for grant in longer.grants]
+        held = {grant.device.uuid for grant in longer.grants}
+        devices = [device for device in all_devices(snapshot) if device.uuid in held]
         after = calendar.taken(devices, longer.deadline or inf, longer)
+        unfed = power.starved(others, devices, longer.deadline or inf, 0)
     elif longer.booking is not None:
-        after = Calendar([*others, Slot.of(longer, now)], calendar.free_at)
+        after = Calendar([*others, slot := Slot.of(longer, now)], calendar.free_at)
+        unfed = None if power.can_feed(slot, others) else slot
     else:
         return
-    if harmed := _harmed(calendar, after):
+    if harmed := _harmed(calendar, after) or ([unfed] if unfed else []):
         slot = min([s for s in harmed if s.job.id != longer.id] or harmed, key=lambda s: s.start)
         if slot.job.id == longer.id:
             raise Refused(f"booking {longer.id} cannot be that long, as others have its cards next")

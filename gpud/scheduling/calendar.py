@@ -1,7 +1,7 @@
 """Bookings: which are firm, and what may start without breaking them.
 
 A booking is not tied to cards until it begins, so any equal card can stand in for one that is
-taken or falls sick.
+taken or falls sick. One for a share, or for a slice cut on demand, counts here as its whole card.
 """
 
 from bisect import bisect_left
@@ -13,6 +13,7 @@ from gpud.model.card import Device
 from gpud.model.job import Job
 from gpud.model.snapshot import Role, Snapshot
 from gpud.scheduling.guesses import Guesses
+from gpud.scheduling.slices import all_devices
 from gpud.scheduling.timetable import Slot, can_seat, clusters, selections
 
 
@@ -47,7 +48,9 @@ class Calendar:
 
         A firm booking is safe from any job. A tentative one is kept from those likely to harm it.
         """
-        by_uuid = {device.uuid: device for device in devices}
+        by_uuid: dict[str, Device] = {}
+        for device in devices:
+            by_uuid.setdefault(device.booked_as, device)
         # All that matters of an end is which bookings begin before it.
         key = *by_uuid, wanted, *(bisect_left(self._starts, end) for end in (sure_end, likely_end))
         if key not in self._choices:
@@ -57,7 +60,7 @@ class Calendar:
 
     def forbids(self, devices: Sequence[Device], wanted: int, end: float) -> Slot | None:
         """A booking that would be in a job's way even if all these devices were free."""
-        if (uuids := tuple(device.uuid for device in devices)) not in self._emptied:
+        if (uuids := tuple(device.booked_as for device in devices)) not in self._emptied:
             self._emptied[uuids] = Calendar(self.slots, self.free_at | dict.fromkeys(uuids, 0))
         found = self._emptied[uuids].choose(devices, wanted, end, end)
         return found if isinstance(found, Slot) else None
@@ -66,7 +69,7 @@ class Calendar:
         if not self.slots:
             return self
         rest = (slot for slot in self.slots if slot.job.id != by.id)
-        return Calendar(rest, self.free_at | {device.uuid: until for device in devices})
+        return Calendar(rest, _later(self.free_at, (device.booked_as for device in devices), until))
 
     def _firm_in(self, cluster: list[Slot]) -> list[Slot]:
         if can_seat(cluster, self.free_at):
@@ -96,9 +99,9 @@ class Calendar:
         runs = (run for run in clusters(self.firm.values()) if run[0].start < sure_end)
         firm = [slot for run in runs for slot in run]
         for chosen in selections(uuids, wanted, {slot.pool for slot in firm}):
-            if can_seat(firm, self.free_at | dict.fromkeys(chosen, sure_end)):
+            if can_seat(firm, _later(self.free_at, chosen, sure_end)):
                 return chosen
-        return self._first_broken(self.free_at | dict.fromkeys(uuids[:wanted], sure_end))
+        return self._first_broken(_later(self.free_at, uuids[:wanted], sure_end))
 
     def _first_broken(self, free_at: Mapping[str, float]) -> Slot:
         runs = clusters(self.firm.values())
@@ -112,17 +115,18 @@ def _sure_times(snapshot: Snapshot, guesses: Guesses) -> dict[str, float]:
 
     A service's is left out, as a booking that needs it has no hope.
     """
-    free_at = {
-        device.uuid: 0.0
-        for card in snapshot.cards
-        if not card.out_of_service
-        for device in card.devices
-    }
+    down = {card.uuid for card in snapshot.cards if card.out_of_service}
+    units = {d.uuid: d.booked_as for d in all_devices(snapshot) if d.card_uuid not in down}
+    free_at = dict.fromkeys(units.values(), 0.0)
     for job in snapshot.active.values():
         if job.parent is None and not job.preemptible:
-            for uuid in free_at.keys() & {grant.device.uuid for grant in job.grants}:
-                free_at[uuid] = guesses.latest_end(job)
+            for unit in free_at.keys() & {units.get(grant.device.uuid) for grant in job.grants}:
+                free_at[unit] = max(free_at[unit], guesses.latest_end(job))
                 if job.options.service:
-                    del free_at[uuid]
-    outside = {use.device.uuid for use in snapshot.uses if use.role is Role.OUTSIDE}
-    return free_at | dict.fromkeys(outside & free_at.keys(), inf)
+                    del free_at[unit]
+    outside = {units.get(use.device.uuid) for use in snapshot.uses if use.role is Role.OUTSIDE}
+    return free_at | dict.fromkeys(free_at.keys() & outside, inf)
+
+
+def _later(free_at: Mapping[str, float], units: Iterable[str], until: float) -> dict[str, float]:
+    return {**free_at, **{unit: max(free_at.get(unit, 0), until) for unit in units}}

@@ -2,21 +2,24 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import partial
 
 from gpud.model.action import Basis
 from gpud.model.job import Job, Kind
 from gpud.model.options import HIGHEST_PRIORITY, Preemption
 from gpud.model.outlook import Alternative, Estimate, Explanation, Holder, Rival
-from gpud.model.quantities import DAY, HOUR, MINUTE, format_duration
+from gpud.model.quantities import DAY, GIB, HOUR, MINUTE, format_duration, format_size
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
 from gpud.scheduling import planner, protection
 from gpud.scheduling.forecast import Forecast
 from gpud.scheduling.guesses import Guesses
-from gpud.scheduling.matching import suits
+from gpud.scheduling.matching import candidates, suits
 from gpud.scheduling.ranking import standings
+from gpud.scheduling.slices import all_devices
 
 _LIMITS = (3 * DAY, DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR, HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE)
+_SHARES = (40, 20, 16, 12, 10, 8, 6, 4, 2)
 # A start that is less than this much sooner is not worth a change.
 _SOONER = MINUTE
 _DROPPABLE = {"model": "--model", "gpu_mem": "--gpu-mem", "cpus": "--cpus", "mem": "--mem"}
@@ -30,14 +33,15 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Generator[None, None, E
     if job.state is State.PENDING and not job.blocked and job.booking is None:
         alternatives = yield from _alternatives(snapshot, job, forecast.start_of(job), now)
     by_user = {standing.user: standing for standing in standings(snapshot)}
+    competes = partial(_competes, job, _contested(snapshot, job, now))
     rivals: dict[tuple[str, Basis], list[Job]] = {}
     for other, action in forecast.order:
         if other.id == job.id:
             break
-        if _competes(other, job) and not (other.preemptible and not job.preemptible):
+        if competes(other) and not (other.preemptible and not job.preemptible):
             rivals.setdefault((other.user, action.basis), []).append(other)
     guesses = Guesses(snapshot, now)
-    holders = (Holder(it, guesses.end(it)) for it in snapshot.active.values() if _competes(it, job))
+    holders = (Holder(it, guesses.end(it)) for it in snapshot.active.values() if competes(it))
     protected_at = protection.protected_at(snapshot, job) if job.wide else None
     return Explanation(
         standing=by_user[job.user],
@@ -53,12 +57,24 @@ def explain(snapshot: Snapshot, job: Job, now: float) -> Generator[None, None, E
     )
 
 
-def _competes(other: Job, job: Job) -> bool:
+def _contested(snapshot: Snapshot, job: Job, now: float) -> set[str]:
+    """The cards on which any holder is in its way, whatever slice that has."""
+    budget = snapshot.policy.budget_watts
+    if budget and planner.plan(snapshot, now).reason(job).code == "power_budget":
+        return {card.uuid for card in snapshot.cards}
+    groups = candidates(all_devices(snapshot), job.request)
+    return {device.card_uuid for group in groups for device in group if device.on_demand}
+
+
+def _competes(job: Job, contested: set[str], other: Job) -> bool:
     inside = job.parent is not None
     return (
         job.request.gpus > 0
         and other.parent == job.parent
-        and any(suits(grant.device, job.request, reserved=inside) for grant in other.grants)
+        and any(
+            g.device.card_uuid in contested or suits(g.device, job.request, reserved=inside)
+            for g in other.grants
+        )
     )
 
 
@@ -106,8 +122,13 @@ def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
         if 0 < n < request.gpus
     ]
     for name, flag in _DROPPABLE.items():
-        if getattr(request, name):
+        if getattr(request, name) and not (name == "gpu_mem" and request.shared):
             yield [(f"without {flag}", asking(**{name: None}))]
+    if request.shared and request.gpu_mem:
+        less = [size * GIB for size in _SHARES if size * GIB < request.gpu_mem]
+        yield [(f"with --gpu-mem {format_size(it)}", asking(gpu_mem=it)) for it in less]
+    elif request.gpu_mem and not request.mig:
+        yield [("with --shared", asking(shared=True))]
     if request.cards:
         yield [("without --card", asking(cards=()))]
     if options.service:

@@ -52,6 +52,12 @@ class Guesses:
             self._ends[job.id] = self._end(job)
         return self._ends[job.id]
 
+    def time_left(self, holder: Job) -> float:
+        """Until its cards can be had, whether it runs already or starts now."""
+        if holder.preemptible:
+            return 0
+        return self.length(holder) if holder.attempt is None else self.end(holder).at - self._now
+
     def latest_end(self, job: Job) -> float:
         """When its cards are sure to be free, whether it runs already or starts now."""
         grace = self._snapshot.policy.kill_grace

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gpud.model.action import Stop, Warn
+from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job, Kind
 from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
-from gpud.model.snapshot import Snapshot
+from gpud.model.snapshot import Role, Snapshot
 from gpud.model.state import State
 
 
@@ -52,11 +53,11 @@ def _is_wanted(job: Job, wanted: Collection[str]) -> bool:
 
 def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
     policy = snapshot.policy.idle
-    for job in _holders(snapshot, State.RUNNING) if snapshot.idle else ():
+    for job in _holders(snapshot, State.RUNNING) if snapshot.idle or snapshot.uses else ():
         assert job.attempt is not None
         inside = [child for child in snapshot.active.values() if child.parent == job.id]
         ages = (now - it.attempt.started_at for it in (job, *inside) if it.attempt)
-        idle_for = min(*ages, *(snapshot.idle.get(grant.device.uuid, 0) for grant in job.grants))
+        idle_for = min(*ages, *(_idle_for(snapshot, job, grant) for grant in job.grants))
         # Ending a reservation would end the batch jobs inside it.
         batch = any(it.kind is Kind.JOB for it in (job, *inside))
         rule = policy.batch if batch else policy.interactive
@@ -66,3 +67,15 @@ def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
             and not (job.preemptible or job.options.service)
         ):
             yield idle_for, job, rule
+
+
+def _idle_for(snapshot: Snapshot, job: Job, grant: Grant) -> float:
+    """A share is idle while its owner's processes are, however busy its neighbours are."""
+    theirs = [
+        use.process.idle_for or 0
+        for use in (snapshot.uses if grant.partial else ())
+        if use.device.uuid == grant.device.uuid
+        and (use.process.job_id == job.id or use.process.uid == job.uid)
+        and use.role in (Role.JOB, Role.HOLDER)
+    ]
+    return max(snapshot.idle.get(grant.device.uuid, 0), min(theirs, default=0))

@@ -1,36 +1,53 @@
 """Which devices could serve a request, whoever holds them now."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
 
-from gpud.model.card import Device, sold_as
+from gpud.model.card import Device, names_model, sold_as
+from gpud.model.grant import Grant
+from gpud.model.mig import is_plain
 from gpud.model.request import Request
 
 
 def suits(device: Device, request: Request, *, reserved: bool = False) -> bool:
-    """Inside a reservation a slice needs no --mig, since there is nothing else to mean."""
     return (
-        (device.profile == request.mig or (reserved and request.mig is None))
+        _is_right_kind(device, request, reserved=reserved)
         and (not request.cards or device.index in request.cards)
         and (request.gpu_mem is None or sold_as(device.memory) >= request.gpu_mem)
-        and (request.model is None or _words(request.model) in _words(device.model))
+        and (request.model is None or names_model(request.model, device.model))
     )
 
 
 def candidates(
     devices: Iterable[Device], request: Request, *, reserved: bool = False
 ) -> list[list[Device]]:
-    """The suitable devices, in groups of one model that are each large enough for the request."""
-    groups: defaultdict[tuple[str, int], list[Device]] = defaultdict(list)
+    """The suitable devices, in groups of equals that are each large enough, the best first."""
+    by_kind: defaultdict[tuple[str, int, str | None], list[Device]] = defaultdict(list)
     for device in devices:
         if suits(device, request, reserved=reserved):
-            groups[device.model, sold_as(device.memory)].append(device)
-    return [group for group in groups.values() if len(group) >= request.gpus]
+            by_kind[device.model, sold_as(device.memory), device.profile].append(device)
+    groups = [group for group in by_kind.values() if len(group) >= request.gpus]
+    if not request.shared:
+        # Some programs fail on a slice, so one stands in for a card only where no card would do.
+        groups = [group for group in groups if group[0].profile is None] or groups
+    return sorted(groups, key=lambda group: _smallest_first(group[0]))
 
 
-@lru_cache(maxsize=1024)
-def _words(name: str) -> str:
-    """Spaced so that `rtx3090` is found in `RTX 3090`, and `A10` is not found in `A100`."""
-    return f" {' '.join(re.findall('[a-z]+|[0-9]+', name.lower()))} "
+def inside(grants: Iterable[Grant], request: Request) -> list[list[Device]]:
+    """The candidates among a reservation's grants."""
+    enough = (g for g in grants if not g.partial or g.memory >= (request.gpu_mem or 0))
+    return candidates((grant.device for grant in enough), request, reserved=True)
+
+
+def _is_right_kind(device: Device, request: Request, *, reserved: bool) -> bool:
+    if request.mig is not None:
+        return device.profile == request.mig
+    # Inside a reservation a slice needs no --mig, since there is nothing else to mean.
+    if device.profile is None or reserved:
+        return True
+    on_offer = is_plain(device.profile) or not device.on_demand
+    return request.gpus == 1 and on_offer and (request.shared or device.fraction == 1)
+
+
+def _smallest_first(device: Device) -> tuple[bool, int, float, int]:
+    return device.profile is None, device.memory, device.fraction, device.index

@@ -7,7 +7,7 @@ from gpud.model.card import Card
 from gpud.model.job import Job
 from gpud.model.policy import OutsidePolicy
 from gpud.model.process import Process
-from gpud.model.snapshot import Role, Use
+from gpud.model.snapshot import Role, Snapshot, Use
 
 # The kernel keeps the first 15 bytes of a process's name.
 _NAME_LENGTH = 15
@@ -34,13 +34,13 @@ def classify(cards: Iterable[Card], active: Mapping[int, Job], policy: OutsidePo
     ]
 
 
-def outside_cards(uses: Iterable[Use]) -> dict[str, float]:
-    """How many cards each user occupies outside the queue. A device counts once for each user."""
-    occupied = {(u.process.user, u.device) for u in uses if u.role is Role.OUTSIDE}
+def outside_cards(snapshot: Snapshot) -> dict[str, float]:
+    """What each user is charged for outside the queue. A device counts once for each user."""
+    occupied = {(u.process.user, u.device) for u in snapshot.uses if u.role is Role.OUTSIDE}
     cards: defaultdict[str, float] = defaultdict(float)
     for user, device in sorted(occupied, key=lambda pair: pair[1].uuid):
         if user is not None:
-            cards[user] += device.fraction
+            cards[user] += device.fraction * snapshot.policy.weight_of(device.model)
     return dict(cards)
 
 

@@ -1,139 +1,93 @@
-"""The devices of the box or of one reservation: which could serve a job, and who has them."""
+"""Of the devices that a job could have, where it runs best and leaves the most for others."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import comb
+from typing import NamedTuple
 
-from gpud.model.card import Device, sold_as
-from gpud.model.job import Job, Kind
-from gpud.model.process import Process
-from gpud.model.quantities import MIB, format_size
-from gpud.model.reason import Reason
-from gpud.model.request import Request
-from gpud.model.snapshot import Role, Snapshot
-from gpud.model.state import State
-from gpud.scheduling.matching import candidates, suits
+from gpud.model.card import FAR, NVLINK, Device, sold_as
+from gpud.model.job import Job
+from gpud.scheduling.pool import Pool
 
-Group = Sequence[Device]
-"""Equal devices, enough of them for the job in hand."""
-
-# A display server keeps a few MiB on every card, which must not stop a 24G card from meeting 24G.
-_NEGLIGIBLE = 64 * MIB
+# Every way to choose from ten cards.
+_MOST_SELECTIONS = 252
 
 
-class Pool:
-    """It is kept current while a plan hands its devices out."""
+class Cost(NamedTuple):
+    """The least is best. Each field counts only where all before it are equal."""
 
-    def __init__(self, snapshot: Snapshot, reservation: Job | None = None) -> None:
-        self._parent = reservation.id if reservation else None
-        self._cards = {card.uuid: card for card in snapshot.cards}
-        self._present = {device.uuid: device for c in snapshot.cards for device in c.devices}
-        self._devices = list(self._present.values())
-        if reservation is not None:
-            self._devices = [grant.device for grant in reservation.grants]
-        self._outside: defaultdict[str, list[Process]] = defaultdict(list)
-        self._background: Counter[str] = Counter()
-        for use in snapshot.uses:
-            if use.role is Role.OUTSIDE:
-                self._outside[use.device.uuid].append(use.process)
-            elif use.role is Role.BACKGROUND:
-                self._background[use.device.uuid] += use.process.memory or 0
-        self.holders = {
-            grant.device.uuid: job
-            for job in snapshot.active.values()
-            for grant in job.grants
-            if grant.parent == self._parent
-        }
-        self._lends = any(job.preemptible for job in self.holders.values())
-        self._withheld = self._withheld_devices(snapshot)
-        self._usable: dict[Request, list[Group] | Reason] = {}
-        self._asked_for: set[Request] = set()
+    time_sliced: bool
+    cards_opened: int
+    """Empty cards that a share would take from those who need a whole one."""
+    unlinked_pairs: int
+    memory: int
+    fraction: float
+    distance: int
+    spoiled: float
+    """NVLinks to free cards that it breaks, or the places for other slices that it covers."""
+    cuts: int
+    heat: float
 
-    def usable(self, job: Job) -> list[Group] | Reason:
-        """Whoever holds them. The smallest come first, so that large ones stay free."""
-        if job.kind is Kind.RESERVATION and (job.request.cards or job.booking):
-            return self._find_usable(job)
-        if (found := self._usable.get(shape := job.request.shape)) is None:
-            found = self._usable[shape] = self._find_usable(job)
-        return found
 
-    def offers(self, groups: Sequence[Group]) -> list[list[Device]]:
-        """What a job could have, best first: each group's free devices, then its lent ones too."""
-        free = [self.free(group) for group in groups]
-        if not self._lends:
-            return free
-        return [*free, *(own + self.lent(group) for own, group in zip(free, groups, strict=True))]
+class Placement:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._distances: dict[tuple[str, str], int] = {}
+        for card in pool.cards.values():
+            for other, distance in card.distances:
+                self._distances[card.uuid, other] = self._distances[other, card.uuid] = distance
 
-    def free(self, group: Group) -> list[Device]:
-        return [d for d in group if d.uuid not in self.holders and d.uuid not in self._withheld]
+    def best_first(self, job: Job, devices: Sequence[Device]) -> list[Device]:
+        """The first are those that it should have. Equals stay in their order."""
+        if len(devices) <= job.request.gpus:
+            return list(devices)
+        ranked = sorted(devices, key=lambda device: self.cost(job, [device]))
+        if job.request.gpus == 1 or not self._distances:
+            return ranked
+        best = min(self._selections(ranked, job.request.gpus), key=lambda it: self.cost(job, it))
+        return [*best, *(device for device in ranked if device not in best)]
 
-    def lent(self, group: Group) -> list[Device]:
-        """Those of spare-time jobs: first any that are leaving, then the least work to lose."""
-        found = [
-            (job.state is State.RUNNING, -job.attempt.started_at, device.index, device)
-            for device in group
-            if (job := self.holders.get(device.uuid)) and job.preemptible and job.attempt
-        ]
-        return [entry[-1] for entry in sorted(found, key=lambda entry: entry[:-1])]
-
-    def take(self, devices: Iterable[Device], job: Job) -> None:
-        self.holders.update({device.uuid: job for device in devices})
-
-    def note_waiting(self, job: Job) -> None:
-        if self._outside:
-            self._asked_for.add(job.request.shape)
-
-    def _find_usable(self, job: Job) -> list[Group] | Reason:
-        devices = self._devices
-        if job.booking is not None:
-            devices = [device for device in devices if device.uuid in job.booking.pool]
-        groups = candidates(devices, job.request, reserved=self._parent is not None)
-        if not groups:
-            return Reason("no_such_card", f"this box no longer has {job.request.describe()}")
-        vetoes = {device.uuid: self._veto(device, job) for group in groups for device in group}
-        sound = ([device for device in group if not vetoes[device.uuid]] for group in groups)
-        usable: list[Group] = [group for group in sound if len(group) >= job.request.gpus]
-        usable.sort(key=lambda group: (group[0].memory, group[0].index))
-        return usable or next(veto for veto in vetoes.values() if veto)
-
-    def _withheld_devices(self, snapshot: Snapshot) -> set[str]:
-        # If a granted device is gone, the card was cut anew under its holder, and the new
-        # devices may overlap it.
-        recut = {
-            grant.device.card_uuid
-            for job in self.holders.values()
-            for grant in job.grants
-            if grant.device.uuid not in self._present
-        }
-        return {
-            device.uuid
-            for device in self._devices
-            if device.card_uuid in recut or device.card_uuid in snapshot.unconfirmed
-        }
-
-    def _veto(self, device: Device, job: Job) -> Reason | None:
-        """What telemetry has against a device, whatever the ledger says."""
-        card = self._cards.get(device.card_uuid)
-        if card is not None and (fault := card.out_of_service):
-            return Reason(
-                "card_out_of_service", f"card {card.index} is out of service: {fault.text}"
-            )
-        if device.uuid not in self._present:
-            return Reason("no_such_card", f"{device.describe()} is no longer there")
-        if (outside := self._outside.get(device.uuid)) and not self._adopts(job, device, outside):
-            who = f"{outside[0].user or 'an unknown user'} (pid {outside[0].pid})"
-            return Reason("outside_use", f"{device.describe()} is used outside the queue by {who}")
-        background = self._background[device.uuid]
-        if background > _NEGLIGIBLE and (job.request.gpu_mem or 0) > (
-            left := sold_as(device.memory) - background
-        ):
-            return Reason("gpu_mem", f"{device.describe()} has only {format_size(left)} free")
-        return None
-
-    def _adopts(self, job: Job, device: Device, outside: Sequence[Process]) -> bool:
-        """`reserve --card N` may take over one's own processes, if nobody ahead wants the card."""
-        return (
-            job.kind is Kind.RESERVATION
-            and bool(job.request.cards)
-            and not any(suits(device, request) for request in self._asked_for)
-            and all(process.uid == job.uid for process in outside)
+    def cost(self, job: Job, devices: Sequence[Device]) -> Cost:
+        pool, distances = self._pool, [self._distance(*pair) for pair in combinations(devices, 2)]
+        shared = [device for device in devices if pool.divides(job, device)]
+        joined = [device for device in shared if pool.holds(device)]
+        return Cost(
+            time_sliced=bool(shared),
+            cards_opened=len(shared) - len(joined),
+            unlinked_pairs=sum(distance != NVLINK for distance in distances),
+            memory=sum(pool.left(d) if d in joined else sold_as(d.memory) for d in devices),
+            fraction=devices[0].fraction,
+            distance=sum(distances),
+            spoiled=sum(self._spoiled(device, devices) for device in devices),
+            cuts=sum(device.uncut for device in devices),
+            heat=sum(map(self._heat, devices)),
         )
+
+    def _selections(self, devices: Sequence[Device], wanted: int) -> Iterator[Sequence[Device]]:
+        if comb(len(devices), wanted) <= _MOST_SELECTIONS:
+            yield from combinations(devices, wanted)
+            return
+        for centre in devices:
+            others = (device for device in devices if device is not centre)
+            yield [centre, *sorted(others, key=lambda d: self._distance(centre, d))][:wanted]
+
+    def _distance(self, one: Device, other: Device) -> int:
+        return self._distances.get((one.card_uuid, other.card_uuid), FAR)
+
+    def _spoiled(self, device: Device, chosen: Sequence[Device]) -> float:
+        pool = self._pool
+        if device.on_demand:
+            return round(sum(d.fraction for d in pool.overlapping(device) if pool.is_free(d)), 6)
+        if device.profile is not None or not self._distances:
+            return 0
+        taken = {other.uuid for other in chosen}
+        return sum(
+            self._distances.get((device.uuid, card.uuid)) == NVLINK and pool.is_whole_and_free(card)
+            for card in pool.cards.values()
+            if card.uuid not in taken
+        )
+
+    def _heat(self, device: Device) -> float:
+        # Were it to count for slices, each poll could send a job to cut another card.
+        card = None if device.on_demand else self._pool.cards.get(device.card_uuid)
+        return (card.readings.temperature or 0) if card and card.readings else 0

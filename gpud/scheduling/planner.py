@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpud.model.action import Action, Basis, Plan
@@ -11,11 +12,13 @@ from gpud.model.job import Job
 from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
-from gpud.scheduling import idle, protection, reservations
+from gpud.scheduling import idle, protection, reservations, shares, slices
 from gpud.scheduling.allowances import ALLOWANCES
+from gpud.scheduling.bookings import promised
+from gpud.scheduling.gaps import Gap
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.ranking import Ranking
-from gpud.scheduling.supply import Displacing, Supply, Wait
+from gpud.scheduling.supply import Preparing, Supply, Wait
 
 # How far down a line to look for a job that fits a gap, or that can be launched.
 _DEPTH = 8
@@ -23,6 +26,8 @@ _DEPTH = 8
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
     """Only the front of each line is tried, so the cost does not grow with the waiting jobs."""
+    if upkeep := list(slices.upkeep(snapshot)):
+        snapshot = replace(snapshot, cutting={*snapshot.cutting, *(c.card_uuid for c in upkeep)})
     round_ = _Round(snapshot, now)
     round_.serve_bookings()
     round_.serve_long_waits()
@@ -30,8 +35,9 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
     round_.serve_in_turn(preemptible=True)
     verdict = idle.review(snapshot, round_.wanted, now)
     deadlines = (reservations.next_deadline(snapshot, now), *verdict.deadlines, *round_.pauses)
+    ends = (*reservations.wind_up(snapshot, now), *shares.review(snapshot))
     return Plan(
-        actions=(*reservations.wind_up(snapshot, now), *round_.actions, *verdict.actions),
+        actions=(*upkeep, *ends, *round_.actions, *verdict.actions),
         waits=round_.waits,
         passed_over=round_.passed_over,
         idlers=verdict.idlers,
@@ -61,6 +67,10 @@ class _Round:
         self._heads: defaultdict[tuple[str, bool], list[_Head]] = defaultdict(list)
         for line, jobs in snapshot.backlog.lines.items():
             self._advance(line, iter(jobs.values()))
+        self._divided = any(map(snapshot.policy.mig.cuts_on_demand, snapshot.cards)) or any(
+            line.shape.shared for line in snapshot.backlog.lines
+        )
+        """Whether a job may take less of a card than another job needs."""
         self.actions: list[Action] = []
         self.waits: dict[Line, Reason] = {}
         self.passed_over: dict[int, Reason] = {}
@@ -69,15 +79,20 @@ class _Round:
 
     def serve_bookings(self) -> None:
         calendar, lead = self._supply.calendar, self._snapshot.policy.preemptible.max_grace
+        firm = promised(calendar, self._supply.power)
         for slot in calendar.slots:
             if (left := slot.start - self._now) > 0:
-                kind = "firm" if slot.job.id in calendar.firm else "tentative"
+                kind = "firm" if slot.job.id in firm else "tentative"
                 text = f"a {kind} booking, due in {format_duration(left)}"
                 self.passed_over[slot.job.id] = Reason(f"booking_{kind}", text)
             elif wait := self._try(slot.job, Basis.BOOKED):
                 self.passed_over[slot.job.id] = wait.reason
                 if wait.for_cards and slot.job.booking is not None:
-                    self._supply.keep_for_wait(slot.job, wait.for_cards, slot.job.booking.start)
+                    self._supply.gaps(slot.job).keep_for_wait(
+                        slot.job, wait.for_cards, slot.job.booking.start
+                    )
+                elif wait.for_power:
+                    self._supply.power.keep(Gap(slot.job, 0, 0, protected=True), wait.for_power)
         for slot in calendar.slots:
             if slot.start - self._now <= lead and slot.job.id not in self._settled:
                 self.actions += self._supply.clear_for(slot)
@@ -89,7 +104,10 @@ class _Round:
             if (wait := self._try(job, Basis.LONG_WAIT)) is None:
                 continue
             self._settle(job, wait)
-            if wait.for_cards and not self._supply.keep_for_wait(job, wait.for_cards, at):
+            if wait.for_power:
+                gap = Gap(job, 0, self._now - job.queued_at, protected=at <= self._now)
+                self._supply.power.keep(gap, wait.for_power)
+            if wait.for_cards and not self._supply.gaps(job).keep_for_wait(job, wait.for_cards, at):
                 continue
             if at <= self._now and (wait.for_cards or wait.reason.code in ALLOWANCES):
                 self._supply.allowances.set_aside(job)
@@ -98,6 +116,9 @@ class _Round:
         ranked = (head.job for head in launchable if head.job.id not in self._settled)
         for job in protection.overdue(self._snapshot, ranked, self._guesses, self._now):
             self._try(job, Basis.LONG_WAIT)
+        if self._divided or self._snapshot.policy.budget_watts is not None:
+            for gap in protection.passed_by(self._snapshot, (h.job for h in launchable), self._now):
+                self._supply.keep_for_long_wait(gap)
 
     def serve_in_turn(self, *, preemptible: bool) -> None:
         """The lightest user's first job is tried next, and ranks are revised after every grant."""
@@ -130,28 +151,42 @@ class _Round:
             self._too_long[like] = wait
             self.passed_over[job.id] = wait.reason
             return self._skip(line, wait.reason)
-        if wait.for_cards and job.request.gpus > 1:
-            self._supply.keep_for_turn(job, wait.for_cards)
+        self._keep_for_turn(job, wait)
         self.waits[line] = wait.reason
         return False
+
+    def _keep_for_turn(self, job: Job, wait: Wait) -> None:
+        if wait.for_power:
+            self._supply.power.keep(Gap(job, 0), wait.for_power)
+        elif wait.for_cards and job.request.gpus > 1:
+            self._supply.gaps(job).keep_for_turn(job, wait.for_cards)
+        elif wait.for_cards and self._divided:
+            self._supply.gaps(job).keep_room(Gap(job, 0), wait.for_cards)
 
     def _try(self, job: Job, basis: Basis) -> Wait | None:
         answer = self._supply.serve(job, basis)
         if isinstance(answer, Wait):
             if job.not_before is not None and job.not_before > self._now:
                 self.pauses.append(job.not_before)
-            if self._snapshot.idle and job.parent is None:
-                self.wanted.update(device.uuid for group in answer.for_cards for device in group)
+            if (self._snapshot.idle or self._snapshot.uses) and job.parent is None:
+                self.wanted.update(self._wanted_by(job, answer))
             return answer
         self._settled.add(job.id)
-        if isinstance(answer, Displacing):
-            self.actions += answer.stops
+        self._ranking.held[job.user] += sum(grant.charge for grant in answer.grants)
+        if isinstance(answer, Preparing):
+            self.actions += answer.actions
             self.passed_over[job.id] = answer.reason
-            self._ranking.held[job.user] += job.request.gpus
         else:
             self.actions.append(answer)
-            self._ranking.held[job.user] += sum(grant.charge for grant in answer.grants)
         return None
+
+    def _wanted_by(self, job: Job, wait: Wait) -> Iterator[str]:
+        """The devices whose holders keep it waiting. Under a power budget, that is any."""
+        if wait.for_power:
+            held = self._snapshot.active.values()
+            yield from (grant.device.uuid for holder in held for grant in holder.grants)
+        for device in (device for group in wait.for_cards for device in group):
+            yield from (near.uuid for near in self._supply.pool(job).overlapping(device))
 
     def _settle(self, job: Job, wait: Wait) -> None:
         self._settled.add(job.id)

@@ -1,22 +1,19 @@
 """Rough start times for jobs beyond a forecast's reach, by treating card time as a liquid."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate
 
 from gpud.model.backlog import Line
+from gpud.model.card import Device
+from gpud.model.grant import Grant
 from gpud.model.job import Job
 from gpud.model.quantities import from_ranges
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
 from gpud.scheduling.guesses import Guesses
-from gpud.scheduling.placement import Pool
-
-
-def _market(job: Job) -> Hashable:
-    """Jobs compete only with those that want the same kind of device from the same place."""
-    return job.parent, job.request.mig, job.request.gpus == 0 and job.user
+from gpud.scheduling.pool import Pool
 
 
 class Projection:
@@ -30,6 +27,9 @@ class Projection:
         self._guesses = guesses
         self._end_of = end_of
         self._pool = Pool(snapshot)
+        self._cut_on_demand = {
+            c.uuid for c in snapshot.cards if snapshot.policy.mig.cuts_on_demand(c)
+        }
         self._work: dict[Line, float] = {}
         """Card-seconds for each of its jobs, all taken to be like the first."""
         self._lines: defaultdict[tuple[Hashable, bool], defaultdict[str, list[Line]]]
@@ -39,12 +39,14 @@ class Projection:
         for line, jobs in snapshot.backlog.lines.items():
             head = next(iter(jobs.values()))
             length = 0 if head.options.service else guesses.length(head)
-            self._work[line] = max(head.request.gpus, 1) * length
-            self._lines[_market(head), line.preemptible][line.user].append(line)
-            self._demand[_market(head), line.preemptible][line.user] += len(jobs) * self._work[line]
+            self._work[line] = self._size(head) * length
+            self._lines[self._market(head), line.preemptible][line.user].append(line)
+            self._demand[self._market(head), line.preemptible][line.user] += (
+                len(jobs) * self._work[line]
+            )
         self._running: defaultdict[Hashable, float] = defaultdict(float)
         for job in (job for job in snapshot.active.values() if not job.options.service):
-            self._running[_market(job)] += max(len(job.grants), 1) * (self._end(job) - now)
+            self._running[self._market(job)] += self._size(job) * (self._end(job) - now)
         self._rivals: dict[Hashable, list[tuple[float, float, float]]] = {}
         self._ahead: dict[Hashable, Mapping[int, float]] = {}
         self._chain_ends: dict[Hashable, float | None] = {}
@@ -60,12 +62,30 @@ class Projection:
         if (cards := self._cards(job)) is None:
             return None
         own = self._own_ahead(job)
-        shared = (own + self._others_ahead(job, own) + self._running[_market(job)]) / cards
+        shared = (own + self._others_ahead(job, own) + self._running[self._market(job)]) / cards
         parent = self._snapshot.backlog.bookings.get(job.parent or 0)
         opens = max(self._now, parent.booking.start) if parent and parent.booking else self._now
         return opens + max(shared, own / self._most_held(job, cards))
 
-    def _cards(self, job: Job) -> int | None:
+    def _likely_grants(self, job: Job) -> Sequence[Grant]:
+        if job.grants or job.request.gpus == 0 or job.parent is not None:
+            return job.grants
+        if isinstance(groups := self._pool.usable(job), Reason):
+            return ()
+        return [Grant(d, self._pool.amount(job, d)) for d in groups[0][: job.request.gpus]]
+
+    def _market(self, job: Job) -> Hashable:
+        """Jobs compete only with those that want the same kind of device from the same place."""
+        if job.parent is not None or not (grants := self._likely_grants(job)):
+            return job.parent, job.request.gpus == 0 and job.user
+        device = grants[0].device
+        return "on demand" if device.card_uuid in self._cut_on_demand else device.profile
+
+    def _size(self, job: Job) -> float:
+        grants = () if job.parent is not None else self._likely_grants(job)
+        return sum(grant.fraction for grant in grants) or max(job.request.gpus, 1)
+
+    def _cards(self, job: Job) -> float | None:
         if job.request.gpus == 0:
             return self._snapshot.policy.cardless_jobs
         if job.parent is not None:
@@ -74,17 +94,24 @@ class Projection:
         groups = self._pool.usable(job)
         if isinstance(groups, Reason):
             return None
-        serving = {uuid for uuid, it in self._pool.holders.items() if it.options.service}
-        sizes = (sum(device.uuid not in serving for device in group) for group in groups)
-        return sum(size for size in sizes if size >= job.request.gpus) or None
+        sizes: dict[str, float] = {}
+        for group in groups:
+            open_ = [device for device in group if not self._is_lost_to_services(job, device)]
+            if len(open_) >= job.request.gpus:
+                sizes |= {d.booked_as: 1 if d.on_demand else d.fraction for d in open_}
+        return sum(sizes.values()) or None
 
-    def _most_held(self, job: Job, cards: int) -> float:
+    def _is_lost_to_services(self, job: Job, device: Device) -> bool:
+        blockers = self._pool.in_the_way(job, device, lambda hold: hold.job.options.service)
+        return any(hold.job.options.service for hold in blockers)
+
+    def _most_held(self, job: Job, cards: float) -> float:
         at_once = job.sweep.at_once if job.sweep else None
         cap = None if job.preemptible else self._snapshot.policy.quota(job.user).max_gpus
-        return min(cards, cap or cards, (at_once or cards) * max(job.request.gpus, 1))
+        return min(cards, cap or cards, at_once * self._size(job) if at_once else cards)
 
     def _own_ahead(self, job: Job) -> float:
-        key = _market(job), job.preemptible
+        key = self._market(job), job.preemptible
         if (key, job.user) not in self._ahead:
             lines = self._snapshot.backlog.lines
             queue = sorted(
@@ -98,8 +125,8 @@ class Projection:
 
     def _others_ahead(self, job: Job, own: float) -> float:
         usage, quota = self._snapshot.usage, self._snapshot.policy.quota
-        if (key := (_market(job), job.preemptible, job.user)) not in self._rivals:
-            demands = self._demand[_market(job), job.preemptible].items()
+        if (key := (self._market(job), job.preemptible, job.user)) not in self._rivals:
+            demands = self._demand[self._market(job), job.preemptible].items()
             self._rivals[key] = [
                 (quota(user).weight, usage.get(user, 0.0), demand)
                 for user, demand in demands
@@ -111,7 +138,9 @@ class Projection:
             for weight, used, demand in self._rivals[key]
             if (due := level * weight - used) > 0
         )
-        return rivals + (sum(self._demand[_market(job), False].values()) if job.preemptible else 0)
+        return rivals + (
+            sum(self._demand[self._market(job), False].values()) if job.preemptible else 0
+        )
 
     def _end(self, job: Job) -> float:
         return max(self._end_of(job), self._now)

@@ -1,4 +1,4 @@
-"""What a wide job earns by waiting. docs/scheduling.md states the guarantee that follows."""
+"""What a large job earns by waiting. docs/scheduling.md states the guarantee that follows."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from gpud.model.backlog import Line
 from gpud.model.job import Job
 from gpud.model.quantities import HOUR
 from gpud.model.snapshot import Snapshot
+from gpud.scheduling.gaps import Gap
 from gpud.scheduling.guesses import Guesses
 
 # Cards begin to gather this far into the wait, so that most are free before guesses are shut out.
@@ -41,6 +42,15 @@ def claims(snapshot: Snapshot, heads: Iterable[Job], now: float) -> list[Claim]:
     found = (Claim(job, protected_at(snapshot, job)) for job in ripe)
     due = [claim for claim in found if claim.protected_at - wait * (1 - _GATHER_AT) <= now]
     return sorted(due, key=lambda claim: (claim.protected_at, claim.job.id))
+
+
+def passed_by(snapshot: Snapshot, heads: Iterable[Job], now: float) -> list[Gap]:
+    """The one-card jobs whose owners have long had none of their like, the longest first."""
+    wait = snapshot.policy.protect_after
+    singles = (job for job in heads if job.request.gpus == 1 and job.parent is None)
+    waits = ((now - snapshot.history.unserved_since(job), job) for job in singles)
+    gaps = (Gap(job, 0, it, protected=it >= wait) for it, job in waits if it >= wait * _GATHER_AT)
+    return sorted(gaps, key=lambda gap: (-(gap.waited or 0), gap.job.id))
 
 
 def overdue(

@@ -17,7 +17,7 @@ class Ranking:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.held: defaultdict[str, float] = defaultdict(float, outside_cards(snapshot.uses))
+        self.held: defaultdict[str, float] = defaultdict(float, outside_cards(snapshot))
         for job in snapshot.active.values():
             self.held[job.user] += job.charge
 

@@ -7,7 +7,7 @@ from gpud.model.job import Ending, Job, Kind
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Role, Snapshot
 from gpud.model.state import State
-from gpud.scheduling.matching import candidates
+from gpud.scheduling.matching import inside
 
 _EXPIRED = Ending(State.TIMEOUT, Reason("time_limit", "its time ran out"))
 _MISSED = Ending(State.CANCELLED, Reason("booking_missed", "its time passed without its cards"))
@@ -82,9 +82,7 @@ def _strand(snapshot: Snapshot) -> Iterator[Stop]:
             continue
         if parent is None or parent.state is not State.RUNNING:
             ending = _parent_ended(line.parent, State.CANCELLED)
-        elif line.shape.gpus and not candidates(
-            (grant.device for grant in parent.grants), line.shape, reserved=True
-        ):
+        elif line.shape.gpus and not inside(parent.grants, line.shape):
             text = f"the cards of reservation {parent.id} do not meet its request"
             ending = Ending(State.CANCELLED, Reason("no_such_card", text))
         else:

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gpud.model import lifecycle
-from gpud.model.action import Action, Close, Start, Stop, Unblock, Warn
+from gpud.model.action import Action, Close, Cut, Start, Stop, Unblock, Warn
 from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.snapshot import Snapshot
@@ -26,6 +26,7 @@ class Simulation:
         self.now = now
         self._end_of = end_of
         self._active = dict(snapshot.active)
+        self._cards = list(snapshot.cards)
         self._usage = dict(snapshot.usage)
         self._idle, self._warned = dict(snapshot.idle), dict(snapshot.warned)
         self._live = {*snapshot.active, *snapshot.backlog.jobs}
@@ -36,7 +37,9 @@ class Simulation:
             history=snapshot.history.copy(),
             usage=self._usage,
             unconfirmed=(),
+            cards=self._cards,
             stalled={},
+            cutting=(),
             idle=self._idle,
             warned=self._warned,
         )
@@ -97,9 +100,18 @@ class Simulation:
                     backlog.add(lifecycle.unblock(backlog.remove(job_id), self.now))
                 case Warn(job_id):
                     self._warned[job_id] = self._deadline = self.now
+                case Cut():
+                    self._cut(action)
                 case Close(job_id):
                     self._ends[job_id] = self.now
         return started, stopped
+
+    def _cut(self, cut: Cut) -> None:
+        for place, card in enumerate(self._cards):
+            if card.uuid == cut.card_uuid:
+                kept = tuple(piece for piece in card.slices if piece.uuid not in cut.remove)
+                self._cards[place] = replace(card, slices=kept).with_slices_at(cut.make)
+        self._deadline = self.now
 
     def _finish(self, job_id: int) -> Job:
         del self._ends[job_id]

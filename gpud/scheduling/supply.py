@@ -3,30 +3,34 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
+from typing import NamedTuple
 
 from gpud.model import lifecycle
-from gpud.model.action import Basis, Start, Stop
+from gpud.model.action import Basis, Cut, Start, Stop
 from gpud.model.card import Device
 from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job
-from gpud.model.quantities import format_duration, format_ids
+from gpud.model.quantities import format_duration, format_ids, format_size
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
-from gpud.scheduling import reservations
+from gpud.scheduling import reservations, slices
 from gpud.scheduling.allowances import Allowances
 from gpud.scheduling.calendar import Calendar
-from gpud.scheduling.gaps import WORTH_KEEPING, Gap
+from gpud.scheduling.gaps import Gap, Gaps
 from gpud.scheduling.guesses import Guesses
-from gpud.scheduling.placement import Group, Pool
+from gpud.scheduling.placement import Placement
+from gpud.scheduling.pool import Group, Pool
+from gpud.scheduling.power import Power
 from gpud.scheduling.timetable import Slot
 
 
 @dataclass(frozen=True, slots=True)
-class Displacing:
-    """The job has its cards as soon as these spare-time jobs have left."""
+class Preparing:
+    """The job has these grants as soon as spare-time jobs have left, or its slice is cut."""
 
-    stops: Sequence[Stop]
+    grants: tuple[Grant, ...]
+    actions: Sequence[Stop | Cut]
     reason: Reason
 
 
@@ -37,9 +41,19 @@ class Wait:
     """Set if it waits only because others hold or are kept these."""
     too_long: bool = False
     """Whether a shorter job that asked for the same could start."""
+    for_power: Sequence[Device] = ()
+    """Set if it could have these but for the power budget."""
 
 
-Answer = Start | Displacing | Wait
+Answer = Start | Preparing | Wait
+
+
+class _Market(NamedTuple):
+    """The box, or one reservation."""
+
+    pool: Pool
+    placement: Placement
+    gaps: Gaps
 
 
 class Supply:
@@ -47,89 +61,81 @@ class Supply:
         self._snapshot = snapshot
         self._now = now
         self._guesses = guesses
-        self._pools: dict[int | None, Pool] = {}
-        self._gaps: dict[tuple[int | None, str], Gap] = {}
+        self._markets: dict[int | None, _Market] = {}
         self._cleared: dict[str, Slot] = {}
         """Devices that are made ready for a booking which is about to begin."""
         self._displaced: set[int] = set()
         self.allowances = Allowances(snapshot)
+        self.power = Power(snapshot, guesses)
         self.calendar = Calendar((), {})
         if snapshot.backlog.bookings:
             self.calendar = Calendar.of(snapshot, self._guesses, now)
+
+    def pool(self, job: Job) -> Pool:
+        return self._market(job.parent).pool
+
+    def gaps(self, job: Job) -> Gaps:
+        return self._market(job.parent).gaps
 
     def serve(self, job: Job, basis: Basis) -> Answer:
         if obstacle := self._obstacle(job):
             return Wait(obstacle)
         if job.request.gpus == 0:
             return self._grant(job, (), basis)
-        pool = self._pool(job)
+        pool = self.pool(job)
         groups = pool.usable(job)
         if isinstance(groups, Reason):
             pool.note_waiting(job)
             return Wait(groups)
         if job.preemptible:
             return self._lend(job, groups)
-        offers, refusal = pool.offers(groups), None
-        for devices in offers:
-            if len(devices) >= job.request.gpus:
-                if not isinstance(choice := self._choose(job, devices), Reason):
-                    return self._grant(job, choice, basis)
-                refusal = refusal or choice
-        pool.note_waiting(job)
-        if refusal is not None:
-            return Wait(
-                refusal, groups if refusal.code == "behind" or job.booking else (), too_long=True
-            )
-        return self._shortfall(job, groups, max(offers, key=len))
+        found = self._find(job, groups)
+        if isinstance(found, Wait):
+            pool.note_waiting(job)
+            return found
+        return self._grant(job, found, basis)
 
-    def keep_for_turn(self, job: Job, groups: Sequence[Group]) -> None:
-        """Or jobs of lower rank would take each card as it came, and leave it none."""
-        if groups := [group for group in groups if self._has_unkept(job, group)]:
-            length, group = min(((self._gap(job, g), g) for g in groups), key=lambda it: it[0])
-            if length <= WORTH_KEEPING:
-                self._keep(group, Gap(job, length))
-
-    def keep_for_wait(self, job: Job, groups: Sequence[Group], protected_at: float) -> bool:
-        """Always the same group, so that no change of guess can undo what has gathered.
-
-        False if none is kept: for an earlier job's sake, or because it would be in vain.
-        """
-        # A service never leaves, so cards would gather in vain where one is in the way.
-        group = next((group for group in groups if self._gap(job, group) < inf), None)
-        protected = protected_at <= self._now
-        if group is None or any((None, device.uuid) in self._gaps for device in group):
-            return False
-        gap = Gap(job, self._gap(job, group), self._now - job.queued_at, protected)
-        holders = filter(None, (self._pool(job).holders.get(device.uuid) for device in group))
-        earlier = (it for it in holders if it.attempt and it.attempt.started_at <= protected_at)
-        if protected and sum(len(it.grants) for it in earlier if not it.preemptible) <= (
-            len(group) - job.request.gpus
-        ):
-            # It waits only for jobs that were let into the gap, so no more may follow them.
-            gap = replace(gap, length=0)
-        self._keep(group, gap)
-        return True
+    def keep_for_long_wait(self, gap: Gap) -> None:
+        """For a one-card job: room and power, from smaller jobs alone, so it keeps its turn."""
+        job = gap.job
+        groups = self._obstacle(job) or self.pool(job).usable(job)
+        if isinstance(groups, Reason):
+            return
+        found = self._find(job, groups)
+        if not isinstance(found, Wait):
+            self.gaps(job).keep_room(gap, [found])
+            self.power.keep(gap, found)
+        elif found.for_power:
+            self.power.keep(gap, found.for_power)
+        elif found.for_cards:
+            self.gaps(job).keep_room(gap, found.for_cards)
 
     def clear_for(self, slot: Slot) -> list[Stop]:
         """Displace the spare-time jobs whose cards a booking is about to need."""
-        pool = self._pool(slot.job)
-        groups = pool.usable(slot.job)
+        job, pool = slot.job, self.pool(slot.job)
+        groups = pool.usable(job)
         if isinstance(groups, Reason):
             return []
-        lent = pool.lent(groups[0])
+        lent, free_at = pool.lent(job, groups[0]), self.calendar.free_at
         ready = [
-            d
-            for d in groups[0]
-            if d not in lent and self.calendar.free_at.get(d.uuid, inf) <= slot.start
+            d for d in groups[0] if d not in lent and free_at.get(d.booked_as, inf) <= slot.start
         ]
-        devices = [device for device in (*ready, *lent) if device.uuid not in self._cleared]
-        if len(devices) < (wanted := slot.job.request.gpus):
+        devices = [device for device in (*ready, *lent) if device.booked_as not in self._cleared]
+        if len(devices) < job.request.gpus:
             return []
-        found = self.calendar.seen_by(slot.job).choose(devices, wanted, slot.end, slot.end)
+        found = self.calendar.seen_by(job).choose(devices, job.request.gpus, slot.end, slot.end)
         if isinstance(found, Slot):
             return []
-        self._cleared |= {device.uuid: slot for device in found}
-        return self._displace([pool.holders[d.uuid] for d in found if d in lent], slot.job)
+        self._cleared |= {device.booked_as: slot for device in found}
+        spare = (hold.job for d in found if d in lent for hold in pool.in_the_way(job, d))
+        return self._displace(spare, job)
+
+    def _market(self, parent: int | None) -> _Market:
+        if parent not in self._markets:
+            pool = Pool(self._snapshot, None if parent is None else self._snapshot.active[parent])
+            gaps = Gaps(pool, self._guesses, self._now)
+            self._markets[parent] = _Market(pool, Placement(pool), gaps)
+        return self._markets[parent]
 
     def _obstacle(self, job: Job) -> Reason | None:
         if self._snapshot.shutting_down:
@@ -142,31 +148,69 @@ class Supply:
             return Reason("reservation_pending", f"waiting for reservation {job.parent}")
         return None if job.booking else self.allowances.shortage(job)
 
-    def _pool(self, job: Job) -> Pool:
-        if job.parent not in self._pools:
-            parent = None if job.parent is None else self._snapshot.active[job.parent]
-            self._pools[job.parent] = Pool(self._snapshot, parent)
-        return self._pools[job.parent]
+    def _find(self, job: Job, groups: Sequence[Group]) -> Sequence[Device] | Wait:
+        """The best of the free devices, or failing that with those of spare-time jobs too."""
+        pool, placement, _ = self._market(job.parent)
+        offers = [(pool.free(job, group), pool.lent(job, group)) for group in groups]
+        refusal = None
+        unaided = [(own, lent[:0]) for own, lent in offers]
+        for tier in (unaided, [offer for offer in offers if offer[1]]):
+            enough = (it for it in tier if len(it[0]) + len(it[1]) >= job.request.gpus)
+            answers = [self._choose(job, own, lent) for own, lent in enough]
+            if choices := [answer for answer in answers if not isinstance(answer, Wait)]:
+                return min(choices, key=lambda devices: placement.cost(job, devices))
+            refusal = refusal or next((it for it in answers if isinstance(it, Wait)), None)
+        if refusal is None:
+            return self._shortfall(job, groups, max(len(own) + len(lent) for own, lent in offers))
+        kept = refusal.reason.code == "behind" or (job.booking and not refusal.for_power)
+        return replace(refusal, for_cards=groups) if kept else refusal
 
-    def _choose(self, job: Job, devices: Sequence[Device]) -> Sequence[Device] | Reason:
-        allowed, kept = [], []
-        for device in devices:
-            gap = self._gaps.get((job.parent, device.uuid))
-            if gap is None or gap.admits(job, self._guesses):
-                allowed.append(device)
-            else:
-                kept.append(gap)
-        if len(allowed) < job.request.gpus:
-            return kept[0].reason
+    def _choose(
+        self, job: Job, free: Sequence[Device], lent: Sequence[Device]
+    ) -> Sequence[Device] | Wait:
+        _, placement, gaps = self._market(job.parent)
+        kept = {
+            device.uuid: gap
+            for device in (*free, *lent)
+            for gap in gaps.over(job, device)
+            if not gap.admits(job, self._guesses)
+        }
+        if len(free) + len(lent) - len(kept) < job.request.gpus:
+            return Wait(next(iter(kept.values())).reason, too_long=True)
+        ranked = placement.best_first(job, [device for device in free if device.uuid not in kept])
+        ranked += (device for device in lent if device.uuid not in kept)
+        found = self._first(job, ranked)
+        if isinstance(found, Wait) and self._snapshot.policy.budget_watts is not None:
+            found = self._first(job, sorted(ranked, key=lambda d: self.power.need(job, [d])))
+        return found
+
+    def _first(self, job: Job, devices: Sequence[Device]) -> Sequence[Device] | Wait:
+        """The earliest of these that bookings, caps and the power budget leave it."""
+        found = self._unbooked(job, devices)
+        if isinstance(found, Slot):
+            return Wait(self._booked(job, found), too_long=True)
+        capped = job.request.shared and not job.booking
+        if capped and (reason := self.allowances.shortage(job, self._grants(job, found))):
+            return Wait(reason)
+        if reason := self.power.refusal(job, found):
+            short = reason.code == "power_budget"
+            return Wait(reason, too_long=not short, for_power=found if short else ())
+        return found
+
+    def _unbooked(self, job: Job, devices: Sequence[Device]) -> Sequence[Device] | Slot:
         if job.parent is not None or not self.calendar.slots:
-            return allowed[: job.request.gpus]
+            return devices[: job.request.gpus]
         calendar = self.calendar.seen_by(job) if job.booking else self.calendar
         sure, likely = self._ends(job)
-        cleared = {d: it for d in allowed if (it := self._cleared.get(d.uuid)) and it.start < sure}
-        if len(allowed := [d for d in allowed if d not in cleared]) < job.request.gpus:
-            return self._booked(job, next(iter(cleared.values())))
-        found = calendar.choose(allowed, job.request.gpus, sure, likely)
-        return self._booked(job, found) if isinstance(found, Slot) else found
+        cleared = {
+            d: it for d in devices if (it := self._cleared.get(d.booked_as)) and it.start < sure
+        }
+        if len(devices := [d for d in devices if d not in cleared]) < job.request.gpus:
+            return next(iter(cleared.values()))
+        found = calendar.choose(devices, job.request.gpus, sure, likely)
+        if isinstance(found, Slot):
+            return found
+        return self.power.starved(calendar.slots, found, sure, likely) or found
 
     def _ends(self, job: Job) -> tuple[float, float]:
         """If it started now: when it is sure to end, and when it is likely to at the latest."""
@@ -179,7 +223,7 @@ class Supply:
             text += f", due in {format_duration(left)}"
         return Reason("booked", text + ("" if job.request.time_limit else ", as it has no --time"))
 
-    def _shortfall(self, job: Job, groups: Sequence[Group], available: Sequence[Device]) -> Wait:
+    def _shortfall(self, job: Job, groups: Sequence[Group], available: int) -> Wait:
         if job.wide and self.calendar.slots:
             # Cards that gathered for it would go unused.
             ends = self._ends(job)
@@ -187,64 +231,73 @@ class Supply:
             if slots[0] is not None and all(slots):
                 return Wait(self._booked(job, slots[0]))
             groups = [group for group, slot in zip(groups, slots, strict=True) if slot is None]
+        text = f"waiting for {job.request.describe()}"
+        text += "" if job.parent is None else f" in reservation {job.parent}"
+        pool = self.pool(job)
         if available:
-            text = f"needs {job.request.gpus} cards, {len(available)} free so far"
-            return Wait(Reason("cards_busy", text), groups)
-        where = "" if job.parent is None else f" in reservation {job.parent}"
-        return Wait(Reason("cards_busy", f"waiting for {job.request.describe()}{where}"), groups)
+            text = f"needs {job.request.gpus} cards, {available} free so far"
+        elif job.request.shared:
+            left = [pool.left(d) for group in groups for d in group if pool.divides(job, d)]
+            text += f", and {format_size(max(left))} is left" if max(left, default=0) > 0 else ""
+        return Wait(Reason("cards_busy", text), groups)
 
     def _lend(self, job: Job, groups: Sequence[Group]) -> Answer:
+        pool, placement, _ = self._market(job.parent)
+        reason = Reason("no_spare_cards", f"waiting for {job.request.describe()} nobody wants")
+        choices = []
         for group in groups:
-            spare = [d for d in self._pool(job).free(group) if d.uuid not in self._cleared]
-            if len(spare) >= job.request.gpus:
-                return self._grant(job, spare[: job.request.gpus], Basis.SPARE)
-        return Wait(Reason("no_spare_cards", f"waiting for {job.request.describe()} nobody wants"))
+            spare = [d for d in pool.free(job, group) if d.booked_as not in self._cleared]
+            ranked = placement.best_first(job, spare)
+            frugal = sorted(ranked, key=lambda device: self.power.need(job, [device]))
+            for devices in (ranked, frugal) if len(spare) >= job.request.gpus else ():
+                refusal = self.power.refusal(job, chosen := devices[: job.request.gpus])
+                choices += [] if refusal else [chosen]
+                reason = refusal or reason
+        if not choices:
+            return Wait(reason)
+        return self._grant(job, min(choices, key=lambda it: placement.cost(job, it)), Basis.SPARE)
 
-    def _grant(self, job: Job, devices: Sequence[Device], basis: Basis) -> Start | Displacing:
-        pool = self._pool(job)
-        in_the_way = {held.id: held for d in devices if (held := pool.holders.get(d.uuid))}
+    def _grants(self, job: Job, devices: Sequence[Device]) -> tuple[Grant, ...]:
+        policy = self._snapshot.policy
+        rate = policy.preemptible.charge if job.preemptible else 1.0
+        return tuple(
+            Grant(d, self.pool(job).amount(job, d), job.parent, rate * policy.weight_of(d.model))
+            for d in sorted(devices, key=lambda device: device.index)
+        )
+
+    def _grant(self, job: Job, devices: Sequence[Device], basis: Basis) -> Start | Preparing:
+        pool, grants = self.pool(job), self._grants(job, devices)
+        in_the_way = {hold.job.id: hold.job for d in devices for hold in pool.in_the_way(job, d)}
         in_the_way |= {i: self._snapshot.active[i] for i in self.allowances.crowding(job)}
+        in_the_way |= {spare.id: spare for spare in self.power.crowding(job, devices)}
         stops = self._displace(in_the_way.values(), job)
-        pool.take(devices, job)
-        self.allowances.take(job)
+        pool.take(job, grants)
+        self.allowances.take(job, grants)
+        self.power.take(job, devices)
         if job.parent is None and not job.preemptible:
             self.calendar = self.calendar.taken(devices, self._guesses.latest_end(job), job)
         if in_the_way:
             text = f"spare-time job {format_ids(in_the_way)} must first make way for it"
-            return Displacing(stops, Reason("displacing", text))
-        if any((job.parent, device.uuid) in self._gaps for device in devices):
+            return Preparing(grants, stops, Reason("displacing", text))
+        if job.parent is None and devices and (cuts := self._cuts(devices[0], pool)) is not None:
+            text = f"{devices[0].describe()} is being cut for it"
+            return Preparing(grants, cuts, Reason("cutting", text))
+        if any(self.gaps(job).over(job, device) for device in devices):
             basis = Basis.SPARE if job.preemptible else Basis.GAP
-        rate = self._snapshot.policy.preemptible.charge if job.preemptible else 1.0
-        return Start(job.id, tuple(Grant(d, d.memory, job.parent, rate) for d in devices), basis)
+        return Start(job.id, grants, basis)
+
+    def _cuts(self, device: Device, pool: Pool) -> list[Cut] | None:
+        """None if it is ready. While its card is being cut, it may be about to go."""
+        if device.card_uuid in self._snapshot.cutting:
+            return []
+        return [slices.cut_for(device, pool.cards[device.card_uuid])] if device.uncut else None
 
     def _displace(self, jobs: Iterable[Job], by: Job) -> list[Stop]:
         ending = Ending(State.PENDING, Reason("displaced", f"displaced by {by.kind} {by.id}"))
-        pool, stops = self._pool(replace(by, parent=None)), []
+        stops = []
         for job in jobs:
             if job.state is State.RUNNING and job.id not in self._displaced:
                 self._displaced.add(job.id)
                 stops.append(Stop(job.id, ending))
-                own = [g.device for g in job.grants if pool.holders[g.device.uuid].id == job.id]
-                pool.take(own, lifecycle.stop(job, ending, self._now))
+                self.pool(job).restate(lifecycle.stop(job, ending, self._now))
         return stops
-
-    def _has_unkept(self, job: Job, group: Group) -> bool:
-        available = self._pool(job).offers([group])[-1]
-        return any((job.parent, device.uuid) not in self._gaps for device in available)
-
-    def _keep(self, group: Group, gap: Gap) -> None:
-        for device in group:
-            self._gaps.setdefault((gap.job.parent, device.uuid), gap)
-
-    def _gap(self, job: Job, group: Group) -> float:
-        """The time until enough of the group is expected to be free for it."""
-
-        def wait_for(holder: Job | None) -> float:
-            if holder is None or holder.preemptible:
-                return 0
-            if holder.attempt is None:
-                return self._guesses.length(holder)
-            return self._guesses.end(holder).at - self._now
-
-        holders = self._pool(job).holders
-        return sorted(wait_for(holders.get(device.uuid)) for device in group)[job.request.gpus - 1]

@@ -24,6 +24,7 @@ from gpud.gpus.nvml import NvmlBackend
 from gpud.gpus.simulated import SimulatedBackend
 from gpud.model import locations
 from gpud.model.errors import GpudError
+from gpud.model.grant import Grant
 from gpud.runner import processes, systemd
 from gpud.runner.launcher import Launcher
 from gpud.runner.plain import PlainLauncher
@@ -68,10 +69,13 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
     serve_all = os.geteuid() == 0 and not options.personal
     settings = Settings(config)
 
-    def backend(busy_devices: Callable[[], Collection[str]]) -> Backend:
+    def backend(at_work: Callable[[], Collection[Grant]]) -> Backend:
         if options.simulate is None:
             return NvmlBackend(config.gpus.timeout)
-        return SimulatedBackend(options.simulate, busy_devices)
+        known = (it.card for it in books.card_records if it.boot_id == processes.boot_id())
+        return SimulatedBackend(
+            options.simulate, at_work, filter(settings.policy.mig.hands_over, known)
+        )
 
     def connections() -> int:
         return settings.current.limits.connections

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from gpud import __version__
-from gpud.config import Config, ConfigError, unknown_names
+from gpud.config import Config, ConfigError, fit, unknown_names
 from gpud.daemon.loop import Daemon
 from gpud.model.quantities import count
 from gpud.server import journal
@@ -32,7 +32,7 @@ async def serve(load: Callable[[], Config], options: Options) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
         loop.add_signal_handler(signal.SIGHUP, _reload, server.daemon, config, load)
-        _warn_of_strangers(config)
+        _point_out_trouble(server.daemon)
         _announce(server)
         journal.notify("READY=1")
         server.daemon.tasks.spawn(journal.feed_watchdog())
@@ -55,9 +55,14 @@ def _announce(server: Server) -> None:
     log.info("commands at %s, metrics at http://%s/metrics", server.socket, server.address)
 
 
-def _warn_of_strangers(config: Config) -> None:
-    for complaint in unknown_names(config):
+def _point_out_trouble(daemon: Daemon) -> None:
+    cards, policy = daemon.telemetry.cards, daemon.settings.policy
+    for complaint in unknown_names(daemon.settings.current):
         log.warning("%s", complaint)
+    for complaint in fit.mig_complaints(cards, policy.mig):
+        log.warning("[mig]: %s", complaint)
+    if shortfall := fit.power_shortfall(cards, policy.budget_watts):
+        log.warning("%s. %s", *shortfall)
 
 
 def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> None:
@@ -68,7 +73,7 @@ def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> Non
         return
     daemon.settings.replace(config)
     daemon.tasks.spawn(daemon.refresh_groups())
-    _warn_of_strangers(config)
+    _point_out_trouble(daemon)
     log.info("reloaded the config")
     for name in _NEED_RESTART:
         if attrgetter(name)(config) != attrgetter(name)(at_start):

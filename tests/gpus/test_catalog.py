@@ -6,7 +6,7 @@ from gpud.model.errors import BadInput
 
 def test_a_spec_gives_cards_in_order():
     cards = catalog.parse("2xrtx3090, A100:1g.5gb+3g.20gb+2g.10gb+1g.5gb")
-    assert [(model.memory_mib, len(slices)) for model, slices in cards] == [
+    assert [(card.memory >> 20, len(card.slices)) for card in cards] == [
         (24576, 0),
         (24576, 0),
         (40960, 4),

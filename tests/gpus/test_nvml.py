@@ -44,6 +44,8 @@ async def test_a_geforce_is_read_in_base_units_without_what_it_lacks(plug, backe
     sample = await backend.read()
     assert sample.driver == "570.86.15"
     assert sample.cards[0] == Card(
+        memory_reserved=400 * MIB,
+        least_power_limit=100,
         uuid="GPU-0",
         index=0,
         name="NVIDIA GeForce RTX 3090",

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from gpud.config import Config
 from gpud.config.policy import policy_of
+from gpud.gpus import catalog
 from gpud.model import lifecycle
 from gpud.model.backlog import Backlog
 from gpud.model.card import Card, Readings, Slice
 from gpud.model.grant import Grant
 from gpud.model.history import History
 from gpud.model.job import Attempt, Booking, Job, Kind
+from gpud.model.mig import Place
 from gpud.model.options import Options, Preemption
 from gpud.model.outcome import Outcome
 from gpud.model.process import Process, ProcessId
@@ -36,6 +38,18 @@ def sliced(index, *profiles):
         for n, profile in enumerate(profiles)
     )
     return card(index, "NVIDIA A100-SXM4-40GB", 40960, mig_mode=True, slices=slices)
+
+
+def cuttable(index, *slices, **fields):
+    """An A100 in MIG mode. Each slice is a profile and its first slot."""
+    profiles = catalog.MODELS["A100"].profiles
+    sizes = {profile.name: profile.size for profile in profiles}
+    empty = card(index, "NVIDIA A100", 40960, mig_capable=True, profiles=profiles, **fields)
+    return empty.with_slices_at([Place(start, sizes[name], name) for name, start in slices])
+
+
+def share(job_id, gib, user="a", **fields):
+    return job(job_id, user, shared=True, gpu_mem=int(gib * GIB), **fields)
 
 
 def job(job_id, user="a", *, kind=Kind.JOB, at=0.0, name="job", **fields):
@@ -70,14 +84,15 @@ def reservation(job_id, user="a", time_limit=3600, **request):
 def running(waiting, *on, at=0.0):
     """`on` holds cards or devices."""
     devices = (place.devices[0] if isinstance(place, Card) else place for place in on)
-    grants = tuple(Grant(device, device.memory, waiting.parent) for device in devices)
+    part = waiting.request.gpu_mem if waiting.request.shared else None
+    grants = tuple(Grant(device, part or device.memory, waiting.parent) for device in devices)
     return lifecycle.start(waiting, Attempt(f"token-{waiting.id}", "boot", at, grants))
 
 
-def occupied(on, user="b", mib=8000, pid=4242, **fields):
+def occupied(on, user="b", mib=8000, pid=4242, device=0, **fields):
     fields = {"name": "python", "uid": UIDS.get(user), "user": user} | fields
     fields.setdefault("identity", ProcessId("boot", pid, 1))
-    process = Process(pid, on.devices[0].uuid, None if mib is None else mib * MIB, **fields)
+    process = Process(pid, on.devices[device].uuid, None if mib is None else mib * MIB, **fields)
     return replace(on, processes=(*on.processes, process))
 
 

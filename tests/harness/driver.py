@@ -1,5 +1,6 @@
 """Compile the stub NVML, and play the part of the hardware behind it."""
 
+import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -7,8 +8,15 @@ from pathlib import Path
 from tests.harness.needs import need_program
 
 XID_EVENTS = 0x8
+NO_PERMISSION = 4
+UNKNOWN = 999
 GPU_IS_LOST = 15
+RESET_REQUIRED = 16
+IN_USE = 19
+INSUFFICIENT_RESOURCES = 23
 VERSION_MISMATCH = 18
+# The slots and MiB of those that tests cut by hand.
+_A100_PROFILES = {"1g.5gb": (1, 4864), "2g.10gb": (2, 9856), "3g.20gb": (4, 19968)}
 
 
 def compile_stub(folder, *flags):
@@ -53,7 +61,7 @@ def sliced_a100(slices=None):
         piece = {
             "uuid": f"MIG-{profile}-{index}",
             "name": f"NVIDIA A100-SXM4-40GB MIG {profile}",
-            "total_mib": {"1g.5gb": 4864, "2g.10gb": 9856, "3g.20gb": 19968}[profile],
+            "total_mib": _A100_PROFILES[profile][1],
             "used_mib": 13,
             "compute_slices": int(profile[0]),
             "gpu_instance": index + 1,
@@ -70,6 +78,8 @@ class Driver:
         self.library = library
         self.path = path
         self.env = {"LD_LIBRARY_PATH": str(library), "NVML_STUB": str(path)}
+        self._changed = path.with_name(f"{path.name}.d")
+        self._changed.mkdir(exist_ok=True)
         self._values = {"driver": "570.86.15", "cards": " ".join(map(str, range(len(cards))))}
         for index, card in enumerate(cards):
             self.set_card(index, **{"uuid": f"GPU-{index}", "minor": len(cards) - 1 - index} | card)
@@ -87,6 +97,32 @@ class Driver:
     def add_process(self, place, pid, mib=8000, busy=90, kind="compute"):
         """`place` is a card's index, or `CARD.SLICE`."""
         self._append(f"{place}.{kind}", f"{pid}:{mib}:{busy}")
+
+    def cut(self, index, profile, start):
+        """As an admin would with nvidia-smi."""
+        size, mib = _A100_PROFILES[profile]
+        values = {"profile": f"{profile} {size}", "name": f"MIG {profile}", "total_mib": mib}
+        values |= {"used_mib": 13, "compute_slices": profile[0], "compute_instance": 0}
+        values |= {"gpu_instance": start + 1, "uuid": f"MIG-by-hand-{index}-{start}"}
+        for key, value in values.items():
+            (self._changed / f"{index}.{start}.{key}").write_text(str(value))
+
+    def layout(self, index):
+        """The GPU instances by their first slot. One with no compute instance ends in `?`."""
+        found = {}
+        for path in self._changed.glob(f"{index}.*.profile"):
+            usable = path.with_suffix(".uuid").exists()
+            found[int(path.name.split(".")[1])] = path.read_text().split()[0] + "?" * (not usable)
+        return found
+
+    def changes(self):
+        """The calls so far that changed a card."""
+        path = self._changed / "calls"
+        return path.read_text().split() if path.exists() else []
+
+    def reboot(self):
+        shutil.rmtree(self._changed)
+        self._changed.mkdir()
 
     def raise_xid(self, index, code):
         self._append("xids", f"{index}:{code}")

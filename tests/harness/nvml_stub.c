@@ -5,14 +5,18 @@
  * `key=value`. The keys of a card start with `C.`, and those of its slices with `C.S.`. A key that
  * is absent is a reading that the card lacks. driver.py writes the file.
  *
+ * nvml_stub_mig.c keeps what its calls change in the folder $NVML_STUB.d, a file for each key.
+ *
  * With -DOLD_DRIVER the calls that newer drivers added are missing.
  */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <fcntl.h>
 #include <nvml.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #define TRY(call) do { nvmlReturn_t result = (call); if (result) return result; } while (0)
@@ -25,9 +29,22 @@ static struct nvmlDevice_st devices[MOST_CARDS][MOST_SLICES + 1];
 static int registered[MOST_CARDS];
 static char value[LINE];
 
+static const char *stub_path(void) { return getenv("NVML_STUB") ?: "/etc/nvml-stub"; }
+
+static const char *changed_path(const char *key) {
+    static char path[LINE];
+    snprintf(path, sizeof path, "%s.d/%s", stub_path(), key);
+    return path;
+}
+
 static int lookup(const char *key) {
-    const char *path = getenv("NVML_STUB");
-    FILE *file = fopen(path ? path : "/etc/nvml-stub", "r");
+    FILE *file = fopen(changed_path(key), "r");
+    if (file) {
+        int filled = fgets(value, sizeof value, file) != NULL;
+        fclose(file);
+        return filled;
+    }
+    file = fopen(stub_path(), "r");
     char line[LINE];
     size_t length = strlen(key);
     int found = 0;
@@ -78,6 +95,12 @@ static int words(const char *key) {
 static nvmlDevice_t handle(int card, int slice) {
     devices[card][slice] = (struct nvmlDevice_st){card, slice};
     return &devices[card][slice];
+}
+
+/* Held by each process that has had a slice's handle, for as long as it lives. */
+static int client_lock(void) {
+    static int lock = -1;
+    return lock < 0 ? lock = open(changed_path("clients"), O_RDONLY | O_CREAT, 0666) : lock;
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
@@ -148,6 +171,47 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     return NVML_SUCCESS;
 }
 
+/* `nvlink` lists the cards that it is linked to. Cards under one `switch` or `socket` are near. */
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t one, nvmlDevice_t other, nvmlGpuP2PCapsIndex_t kind,
+                                    nvmlGpuP2PStatus_t *status) {
+    TRY(trouble(other->card));
+    *status = NVML_P2P_STATUS_NOT_SUPPORTED;
+    if (kind == NVML_P2P_CAPS_INDEX_NVLINK && lookup_of(one->card, 0, "nvlink"))
+        for (int position = 0; word(position); position++)
+            if (atoi(word(position)) == other->card) *status = NVML_P2P_STATUS_OK;
+    return NVML_SUCCESS;
+}
+
+static int same(nvmlDevice_t one, nvmlDevice_t other, const char *name) {
+    if (!lookup_of(one->card, 0, name)) return 0;
+    unsigned long long first = number();
+    return lookup_of(other->card, 0, name) && number() == first;
+}
+
+nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t one, nvmlDevice_t other,
+                                                 nvmlGpuTopologyLevel_t *level) {
+    TRY(fetch(one, "socket"));
+    *level = same(one, other, "switch")   ? NVML_TOPOLOGY_SINGLE
+             : same(one, other, "socket") ? NVML_TOPOLOGY_NODE
+                                          : NVML_TOPOLOGY_SYSTEM;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned int size, unsigned long *set) {
+    TRY(fetch(device, "cpus"));
+    memset(set, 0, size * sizeof *set);
+    for (int position = 0; word(position); position++)
+        set[atoi(word(position)) / 64] |= 1UL << atoi(word(position)) % 64;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned int *least,
+                                                          unsigned int *most) {
+    TRY(fetch(device, "power_limit_mw"));
+    *least = 100000, *most = number();
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
     if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     TRY(fetch(device, "total_mib"));
@@ -183,6 +247,7 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
                                                  nvmlDevice_t *slice) {
     if (!lookup_of(device->card, index + 1, "uuid")) return NVML_ERROR_NOT_FOUND;
     *slice = handle(device->card, index + 1);
+    flock(client_lock(), LOCK_SH);
     return NVML_SUCCESS;
 }
 
@@ -268,3 +333,5 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     }
     return NVML_ERROR_TIMEOUT;
 }
+
+#include "nvml_stub_mig.c"

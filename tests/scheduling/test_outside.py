@@ -42,5 +42,5 @@ def test_each_device_is_charged_once_and_a_reserved_one_not_again():
         occupied(card(2)),
         occupied(card(3), user=None),
     ]
-    uses = snapshot(box, running(reservation(1, "b"), box[2])).uses
-    assert outside_cards(uses) == {"b": pytest.approx(1 + 1 / 7)}
+    seen = snapshot(box, running(reservation(1, "b"), box[2]))
+    assert outside_cards(seen) == {"b": pytest.approx(1 + 1 / 7)}

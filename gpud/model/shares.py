@@ -1,0 +1,23 @@
+"""What a program is told when it has only part of a card's memory."""
+
+from collections.abc import Collection
+
+from gpud.model.quantities import MIB
+
+# A process's CUDA context and kernels lie outside the pool that JAX's fraction limits.
+_CONTEXT = 600 * MIB
+
+
+def share_variables(share: int, card: int, user_set: Collection[str] = ()) -> dict[str, str]:
+    """Left alone, JAX takes three quarters of a card and TensorFlow all of it."""
+    pool = max(share - _CONTEXT, share // 2)
+    hints = {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{max(1000 * pool // card, 1) / 1000:.3f}",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    }
+    if "XLA_CLIENT_MEM_FRACTION" in user_set:
+        # JAX refuses to start if that setting is given under both its names.
+        del hints["XLA_PYTHON_CLIENT_MEM_FRACTION"]
+    kept = {name: value for name, value in hints.items() if name not in user_set}
+    return kept | {"GPUD_GPU_MEM": str(share)}
