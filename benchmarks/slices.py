@@ -69,8 +69,11 @@ def whole(rows: list[Row], cards: int, speed_up: float = 1) -> list[tuple[str, f
 
 
 def fixed(rows: list[Row], layout: tuple[tuple[str, ...], ...]) -> list[tuple[str, float]]:
+    """The better of two rules: a job may take a larger slice, or keeps to its own size."""
     spec = ",".join(f"A100:{'+'.join(card)}" for card in layout)
-    return waits(rows, catalog.parse(spec), Config())
+    exact = [replace(it, mig=SIZES[int(it.name[:-1])][1], share=None) for it in rows]
+    tried = (waits(asked, catalog.parse(spec), Config()) for asked in (rows, exact))
+    return min((found for found in tried if len(found) == len(rows)), key=mean)
 
 
 def box_layouts(cards: int) -> list[tuple[tuple[str, ...], ...]]:

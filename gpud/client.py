@@ -26,6 +26,7 @@ from gpud.model.options import Options
 from gpud.model.peer import Peer
 from gpud.model.quantities import LONGEST_DURATION
 from gpud.model.request import Request
+from gpud.model.shares import without_share
 from gpud.model.state import State
 from gpud.model.sweep import Spread
 from gpud.model.text import printable, to_wire
@@ -283,7 +284,7 @@ class Client:
 
 
 def _context(cwd: Word | None, env: Env | None) -> Json:
-    variables = os.environb if env is None else env
+    variables = without_share(os.environb) if env is None else env
     return {
         "cwd": os.path.abspath(to_wire(os.getcwdb() if cwd is None else cwd)),
         "env": {to_wire(name): to_wire(value) for name, value in variables.items()},

@@ -12,6 +12,7 @@ from gpud.cli import console, containers, pitfalls, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, GpudError, Refused
 from gpud.model.naming import default_name
+from gpud.model.shares import without_share
 from gpud.model.sweep import Spread, placeholders
 from gpud.model.text import from_wire
 
@@ -137,8 +138,8 @@ def environment() -> dict[bytes, bytes]:
         with open("/proc/self/environ", "rb") as file:
             entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     except OSError:
-        return dict(os.environb)
-    return {name: value for name, equals, value in entries if name and equals}
+        return without_share(os.environb)
+    return without_share({name: value for name, equals, value in entries if name and equals})
 
 
 def _shell(env: dict[bytes, bytes]) -> str:

@@ -108,7 +108,7 @@ def _print(summary: Json) -> None:
     if summary["cut_short"]:
         note += f" A time limit cut {count(summary['cut_short'], 'job')} short."
     if summary["refused"]:
-        note += f" The cards, caps or limits refused {count(summary['refused'], 'job')}, left out above."
+        note += f" Refused at the submit, and left out: {count(summary['refused'], 'job')}."
     print("", *wrap(note, indent=0), sep="\n")
 
 

@@ -1,6 +1,6 @@
 """What a program is told when it has only part of a card's memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from gpud.model.quantities import MIB
 
@@ -21,3 +21,9 @@ def share_variables(share: int, card: int, user_set: Collection[str] = ()) -> di
         del hints["XLA_PYTHON_CLIENT_MEM_FRACTION"]
     kept = {name: value for name, value in hints.items() if name not in user_set}
     return kept | {"GPUD_GPU_MEM": str(share)}
+
+
+def without_share(env: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """A job that is submitted from a shell with a share must not inherit that share's limits."""
+    inherited = {name.encode() for name in share_variables(1, 1)} if b"GPUD_GPU_MEM" in env else ()
+    return {name: value for name, value in env.items() if name not in inherited}

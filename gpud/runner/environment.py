@@ -32,9 +32,7 @@ def job_variables(
     job: Job, submitted: Mapping[str, str], cards: Sequence[Card], *, fenced: bool
 ) -> dict[str, str]:
     assert job.attempt is not None
-    # What a job inherits from a shell that itself has a share was never its owner's choice.
-    own = submitted if "GPUD_GPU_MEM" not in submitted else job.options.variables
-    added = card_variables(job, cards, fenced=fenced, user_set=own)
+    added = card_variables(job, cards, fenced=fenced, user_set=submitted)
     added[ATTEMPT_VARIABLE] = job.attempt.token
     added["GPUD_RESTARTS"] = str(job.restarts)
     if job.task is not None:

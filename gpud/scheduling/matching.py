@@ -22,15 +22,23 @@ def candidates(
     devices: Iterable[Device], request: Request, *, reserved: bool = False
 ) -> list[list[Device]]:
     """The suitable devices, in groups of equals that are each large enough, the best first."""
-    by_kind: defaultdict[tuple[str, int, str | None], list[Device]] = defaultdict(list)
+    by_kind: defaultdict[tuple[object, ...], list[Device]] = defaultdict(list)
     for device in devices:
         if suits(device, request, reserved=reserved):
-            by_kind[device.model, sold_as(device.memory), device.profile].append(device)
+            by_kind[device.model, sold_as(device.memory), device.profile, device.on_demand].append(
+                device
+            )
     groups = [group for group in by_kind.values() if len(group) >= request.gpus]
     if not request.shared:
         # Some programs fail on a slice, so one stands in for a card only where no card would do.
         groups = [group for group in groups if group[0].profile is None] or groups
-    return sorted(groups, key=lambda group: _smallest_first(group[0]))
+    groups.sort(key=lambda group: _smallest_first(group[0]))
+    # Where a larger slice could be cut, so could the smallest that fits.
+    cuttable = [group for group in groups if group[0].on_demand]
+    smallest = {group[0].model: group[0].profile for group in reversed(cuttable)}
+    return [
+        g for g in groups if reserved or not g[0].on_demand or g[0].profile == smallest[g[0].model]
+    ]
 
 
 def inside(grants: Iterable[Grant], request: Request) -> list[list[Device]]:

@@ -85,7 +85,7 @@ def review(snapshot: Snapshot) -> Iterator[Overdrawn | Stop]:
             for hold in staying:
                 if _is_over(hold, hold.used):
                     yield Overdrawn(hold.job.id, hold.used, _advice(hold))
-            for stop in _relieve(staying, room):
+            for stop in _relieve(staying, room, snapshot):
                 stopped.add(stop.job_id)
                 yield stop
 
@@ -114,7 +114,7 @@ def _is_over(hold: Hold, memory: int) -> bool:
     return hold.grant.partial and memory > hold.grant.memory + NEGLIGIBLE
 
 
-def _relieve(staying: list[Hold], room: int) -> Iterator[Stop]:
+def _relieve(staying: list[Hold], room: int, snapshot: Snapshot) -> Iterator[Stop]:
     while len(staying) > 1 and sum(hold.memory for hold in staying) > room:
         over = [hold for hold in staying if _is_over(hold, hold.own)]
         if not over:
@@ -133,7 +133,15 @@ def _relieve(staying: list[Hold], room: int) -> Iterator[Stop]:
             )
             ending = Ending(State.FAILED, Reason("over_gpu_mem", text))
         staying = [hold for hold in staying if hold is not leaver]
-        yield Stop(leaver.job.id, ending)
+        yield from (Stop(job_id, ending) for job_id in _answerable(leaver, snapshot))
+
+
+def _answerable(hold: Hold, snapshot: Snapshot) -> list[int]:
+    """A reservation is spared where it is enough to stop the jobs inside it that overdraw."""
+    inner = holds(snapshot, hold.job.id).get(hold.grant.device.uuid, [])
+    over = [it for it in inner if it.used > it.grant.memory]
+    enough = over and not _is_over(hold, hold.own - sum(it.used for it in over))
+    return [it.job.id for it in over] if enough else [hold.job.id]
 
 
 def _advice(hold: Hold) -> str:

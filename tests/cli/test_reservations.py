@@ -51,7 +51,7 @@ def test_a_reserved_slice_and_its_time_survive_a_restart(box):
     box.kill()
     assert box.start().show(reservation) == before
     job = box.submit("echo $CUDA_VISIBLE_DEVICES", reservation=reservation)
-    assert box.output(job) == "MIG-simulated-0-0\n"
+    assert box.output(job) == "MIG-simulated-0-1g.5gb-0\n"
 
 
 def test_a_job_that_forgets_the_shells_reservation_is_told(lab):

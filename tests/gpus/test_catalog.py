@@ -1,7 +1,11 @@
 import pytest
 
 from gpud.gpus import catalog
+from gpud.gpus.backend import CutFailed
+from gpud.gpus.simulated import SimulatedBackend
+from gpud.model.action import Cut
 from gpud.model.errors import BadInput
+from gpud.model.mig import Place
 
 
 def test_a_spec_gives_cards_in_order():
@@ -27,3 +31,13 @@ def test_a_spec_gives_cards_in_order():
 def test_a_bad_spec_names_the_cause(spec, cause):
     with pytest.raises(BadInput, match=cause):
         catalog.parse(spec)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [Place(1, 2, "2g.10gb"), Place(4, 4, "4g.20gb"), Place(0, 1, "1g.5gb"), Place(4, 2, "9g")],
+)
+async def test_the_simulator_refuses_a_place_that_is_taken_or_not_in_the_table(place):
+    backend = SimulatedBackend("A100:4g.20gb", list)
+    with pytest.raises(CutFailed, match="no room"):
+        await backend.cut(Cut("GPU-simulated-0", (place,)))

@@ -1,6 +1,6 @@
 """Ask the planner about a box that `build` describes."""
 
-from gpud.model.action import Start, Stop
+from gpud.model.action import Cut, Start, Stop
 from gpud.scheduling.planner import plan
 from tests.harness.build import snapshot
 
@@ -18,3 +18,18 @@ def stops(*arguments, now=1, **fields):
 
 def why(waiting, box_cards, *others, now=1, **fields):
     return plan(snapshot(box_cards, waiting, *others, **fields), now).reason(waiting)
+
+
+def cuts(*arguments, now=1, **fields):
+    """For each cut, its card, the slices that it makes, and how many it removes."""
+    actions = plan(snapshot(*arguments, **fields), now).actions
+    return [
+        (int(a.card_uuid[4:]), [(place.profile, place.start) for place in a.make], len(a.remove))
+        for a in actions
+        if isinstance(a, Cut)
+    ]
+
+
+def grants(*arguments, now=1, **fields):
+    actions = plan(snapshot(*arguments, **fields), now).actions
+    return [grant for action in actions if isinstance(action, Start) for grant in action.grants]

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from gpud.config.policy import policy_of
+from gpud.config.sections import Config, Mig, Power
 from gpud.install import doctor
 from gpud.install.layout import Layout
 from gpud.model.card import Readings, Sample
@@ -73,3 +75,13 @@ def test_the_command_fails_only_for_a_problem(box, plug_in):
     box.start()
     assert {"driver": "ok", "socket": "ok"}.items() <= statuses(0).items()
     assert max(map(len, box.gpud("doctor", env=env).stdout.splitlines())) <= 80
+
+
+def test_it_gives_the_power_limit_that_would_feed_every_card_and_checks_the_layouts(tmp_path):
+    box = [card(n, readings=Readings(power_limit=350)) for n in range(4)]
+    policy = policy_of(Config(mig=Mig(frozenset(["1"])), power=Power(1300)))
+    mig, power = doctor.slices_and_power(box, policy, Layout(tmp_path))
+    assert (mig.status, power.status) == ("warning", "warning")
+    assert mig.detail.endswith("which has no MIG")
+    assert power.fix.endswith("-pl 325")
+    assert list(doctor.slices_and_power(box, policy_of(Config()), Layout(tmp_path))) == []

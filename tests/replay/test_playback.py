@@ -9,7 +9,7 @@ import pexpect
 
 from gpud.config import Config
 from gpud.config.policy import policy_of
-from gpud.replay.playback import play
+from gpud.replay.playback import plain_cards, play
 from gpud.replay.trace import Row
 
 POLICY = policy_of(Config())
@@ -31,7 +31,7 @@ def random_trace():
 
 
 def test_every_job_runs_once_for_its_length_on_cards_of_its_own():
-    runs = list(play(rows := random_trace(), 4, POLICY))
+    runs = list(play(rows := random_trace(), plain_cards(4), POLICY))
     assert sorted(run.row.job for run in runs) == sorted(row.job for row in rows)
     for run in runs:
         assert run.start >= run.row.submit
@@ -42,11 +42,11 @@ def test_every_job_runs_once_for_its_length_on_cards_of_its_own():
 
 
 def test_the_planner_does_not_see_a_duration_before_the_job_has_ended():
-    runs = list(play(rows := random_trace(), 4, POLICY))
+    runs = list(play(rows := random_trace(), plain_cards(4), POLICY))
     moment = runs[100].start
     unknown = {run.row.job for run in runs if run.end > moment}
     longer = [replace(r, duration=r.duration * 50 + 1e6) if r.job in unknown else r for r in rows]
-    again = itertools.islice(play(longer, 4, POLICY), 101)
+    again = itertools.islice(play(longer, plain_cards(4), POLICY), 101)
     assert [(r.row.job, r.start) for r in again] == [(r.row.job, r.start) for r in runs[:101]]
 
 

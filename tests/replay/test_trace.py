@@ -47,7 +47,7 @@ def test_a_trace_saved_from_a_spreadsheet_gives_the_same_jobs(read, saved):
         (CLEAN + "2,b,0,1,1", "line 4: job '2' is listed twice"),
         (CLEAN + "3,b,0,1", "line 4: gpus is empty"),
         (CLEAN + "3,b,0,1,5,1", "line 4: it has more cells"),
-        (CLEAN + "3,b,0,1,9", "needs 9 cards, and --gpus gives the box 8"),
+        (CLEAN + "3,b,0,1,9", "needs 9 cards, and the box has 8"),
         (CLEAN + "3,b,0,1,1.5", "whole number"),
         (CLEAN + '3,b,"1,200",1,1', "thousands separator"),
         (HEADER.replace(",", ";") + "3;b;1.200;1;1", "thousands separator"),

@@ -8,7 +8,7 @@ import pytest
 from gpud.config import Config
 from gpud.config.policy import policy_of
 from gpud.model.quantities import DAY, HOUR, MINUTE
-from gpud.replay.playback import play
+from gpud.replay.playback import plain_cards, play
 from gpud.replay.trace import Row
 
 POLICY = policy_of(Config())
@@ -64,7 +64,7 @@ def scenario(seed, *, limits):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_oldest_protected_job_starts_once_the_jobs_then_on_its_cards_end(seed, limits):
     rows, cards = scenario(seed, limits=limits)
-    runs = list(play(rows, cards, POLICY))
+    runs = list(play(rows, plain_cards(cards), POLICY))
     for run, promised in promised_starts(runs, cards, POLICY):
         assert run.start <= promised + (HOUR if limits else 0), run
 
@@ -72,5 +72,5 @@ def test_the_oldest_protected_job_starts_once_the_jobs_then_on_its_cards_end(see
 def test_without_protection_the_same_streams_break_that_promise():
     unprotected = replace(POLICY, protect_after=1000 * DAY)
     rows, cards = scenario(0, limits=False)
-    found = promised_starts(list(play(rows, cards, unprotected)), cards, POLICY)
+    found = promised_starts(list(play(rows, plain_cards(cards), unprotected)), cards, POLICY)
     assert any(run.start > promised + DAY for run, promised in found)
