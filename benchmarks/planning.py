@@ -16,12 +16,13 @@ from gpud.config import Config
 from gpud.config.policy import policy_of
 from gpud.model import lifecycle
 from gpud.model.backlog import Backlog
-from gpud.model.card import Card, Readings
+from gpud.model.card import Card
 from gpud.model.grant import Grant
 from gpud.model.history import History
 from gpud.model.job import Attempt, Booking, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.quantities import DAY, GIB, HOUR
+from gpud.model.readings import Readings
 from gpud.model.request import Request
 from gpud.model.snapshot import Box, Snapshot
 from gpud.scheduling.forecast import Forecast

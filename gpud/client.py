@@ -107,11 +107,17 @@ class Client:
         *,
         start: float | None = None,
         name: str | None = None,
+        notify: bool = False,
         key: str | None = None,
         dry_run: bool = False,
     ) -> Json:
         """`start`, in seconds since 1970, makes it a booking."""
-        asked = {"request": asdict(request), "start": start, "name": name}
+        asked = {
+            "request": asdict(request),
+            "start": start,
+            "name": name,
+            "options": {"notify": notify},
+        }
         return self._submit(dry_run, key=key or new_key(), kind="reservation", **asked)
 
     def rerun(
@@ -203,6 +209,29 @@ class Client:
     def fairshare(self) -> list[Json]:
         return list(self._call("GET", "/v1/fairshare"))
 
+    def overview(self) -> Json:
+        """The status, with each card's recent utilisation and the front of the queue."""
+        return dict(self._call("GET", "/v1/overview"))
+
+    def report(
+        self, since: float | None = None, until: float | None = None, *, by: str = "user"
+    ) -> Json:
+        """Times are seconds since 1970. The default is the last 30 days."""
+        return dict(self._call("GET", f"/v1/report?{_query(since=since, until=until, by=by)}"))
+
+    def trace(self, since: float | None = None, until: float | None = None) -> list[Json]:
+        return list(self._call("GET", f"/v1/trace?{_query(since=since, until=until)}"))
+
+    def target(self) -> Json:
+        return dict(self._call("GET", "/v1/target"))
+
+    def set_target(self, url: str | None) -> Json:
+        """An Apprise URL, to which jobs with `notify` send their notices. None removes it."""
+        return dict(self._call("PUT", "/v1/target", {"url": url}))
+
+    def test_target(self) -> Json:
+        return dict(self._call("POST", "/v1/target/test"))
+
     def drain(
         self, cards: Iterable[int] = (), *, note: str | None = None, release_driver: bool = False
     ) -> list[int]:
@@ -290,6 +319,10 @@ def _context(cwd: Word | None, env: Env | None) -> Json:
         "env": {to_wire(name): to_wire(value) for name, value in variables.items()},
         "umask": _umask(),
     }
+
+
+def _query(**values: object) -> str:
+    return urlencode({name: value for name, value in values.items() if value is not None})
 
 
 def _which(ids: Iterable[int] | None) -> Json:

@@ -12,27 +12,30 @@ import tempfile
 from pathlib import Path
 
 from gpud.config import Address
-from gpud.config.sections import Config, Gpus, Idle, Jobs, Scheduler, Server, UserSettings
+from gpud.config.sections import Config, Gpus, Idle, Jobs, Prices, Scheduler, Server, UserSettings
 from gpud.model import locations
 from gpud.model.errors import GpudError
 from gpud.model.job import Kind, User
-from gpud.model.quantities import MINUTE
+from gpud.model.quantities import GIB, MINUTE
 from gpud.model.request import Request
 from gpud.model.submission import Context, Submission
 from gpud.server import assemble, journal, sockets
+from gpud.server.options import Options
 
-CARDS = "4xRTX3090,1xA100:3g.20gb+2g.10gb+1g.5gb+1g.5gb"
+CARDS = "5xRTX3090,1xA100:3g.20gb+2g.10gb+1g.5gb+1g.5gb"
 _CONFIG = Config(
     gpus=Gpus(poll_interval=1),
     scheduler=Scheduler(half_life=10 * MINUTE),
     jobs=Jobs(kill_grace=3, launcher="plain"),
     idle=Idle(terminals=False),
+    prices=Prices(kwh=0.3, rent_per_hour={"3090": 0.25, "A100": 1.5}),
     users={"sim-nlp": UserSettings(weight=2)},
 )
 # Who submits what, and how many jobs they keep in the queue.
 _HABITS = (
     ("sim-vision", "sweep.py", Request(), 6),
     ("sim-nlp", "finetune.py", Request(gpus=2), 1),
+    ("sim-audio", "notebook", Request(shared=True, gpu_mem=7 * GIB, model="3090"), 2),
     ("sim-speech", "evaluate.py", Request(mig="1g.5gb"), 3),
     ("sim-robots", "policy.py", Request(mig="3g.20gb"), 1),
 )
@@ -41,18 +44,19 @@ _TRAINING = (
 )
 
 _WELCOME = """\
-A simulated lab is up: four RTX 3090s, an A100 in four slices, and four users.
+A simulated lab is up: five RTX 3090s, an A100 in four slices, and five users.
 The cards and the users are made up; the daemon, queue and processes are real.
 
 Try these in a second terminal:
 {setup}
-  gpud status
+  gpud top
   gpud submit --gpus 1 sh -c 'echo I got card $CUDA_VISIBLE_DEVICES'
   gpud queue
   gpud submit --gpus 4 --dry-run true
-  gpud fairshare
+  gpud report
   gpud run bash
-  curl http://{address}/metrics
+
+The web page is at http://{address}/ and the metrics at http://{address}/metrics
 
 Ctrl-C ends the demo and its jobs, and removes its files.
 """
@@ -64,7 +68,7 @@ async def run(socket: Path | None, listen: Address | None) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     journal.set_up_logging(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="gpud-demo-") as folder:
-        options = assemble.Options(
+        options = Options(
             state_dir=Path(folder, "state"),
             socket=socket or Path(locations.personal_socket()),
             listen=listen or _usual_or_any_port(),

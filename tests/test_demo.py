@@ -23,7 +23,7 @@ def test_the_demo_is_a_busy_lab_that_takes_real_jobs_and_cleans_up(box):
     until(
         lambda: (
             len({s.labels["user"] for s in box.series("gpud_jobs", state="running") if s.value})
-            == 4
+            == 5
         )
     )
     assert {s.labels["simulated"] for s in box.series("gpud_gpu_info")} == {"true"}

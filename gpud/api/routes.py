@@ -9,12 +9,13 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta
 
-from gpud.api import documents
+from gpud.api import reports, targets
 from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
-from gpud.api.documents import Json
 from gpud.daemon.desk import Desk
 from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
+from gpud.documents import Json, box
+from gpud.documents import jobs as documents
 from gpud.model.card import Drain
 from gpud.model.errors import BadInput
 from gpud.model.job import Job
@@ -108,7 +109,9 @@ class _Routes:
         )
 
     async def show(self, call: Call) -> Json:
-        return await self._job(call, (await self._books.find([call.job_id]))[0])
+        (job,) = await self._books.find([call.job_id])
+        found = await self._daemon.recorder.measure(job)
+        return await self._job(call, job) | {"measured": found and documents.measured(*found)}
 
     async def wait(self, call: Call) -> Json:
         wait = call.options(_Wait)
@@ -145,10 +148,10 @@ class _Routes:
         return await self._desk.environment(call.user, call.job_id)
 
     async def status(self, call: Call) -> Json:
-        return documents.status(self._daemon.view(), call.user)
+        return box.status(self._daemon.view()) | {"you": call.user.name}
 
     async def fairshare(self, call: Call) -> list[Json]:
-        return documents.fairshare(self._daemon.view())
+        return box.fairshare(self._daemon.view())
 
     async def drain(self, call: Call) -> list[int]:
         ask = call.body(_Cards)
@@ -219,6 +222,8 @@ def application(daemon: Daemon, intake: Intake, desk: Desk, *, serve_all: bool) 
             web.post("/v1/notices/read", handler(routes.mark_read)),
             web.get("/v1/status", handler(routes.status)),
             web.get("/v1/fairshare", handler(routes.fairshare)),
+            *reports.routes(daemon, handler),
+            *targets.routes(daemon, handler),
             web.post("/v1/drain", handler(routes.drain)),
             web.post("/v1/undrain", handler(routes.undrain)),
         ]

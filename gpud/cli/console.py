@@ -9,8 +9,8 @@ from typing import TextIO
 
 import typer
 
-from gpud.cli import words
 from gpud.client import Client, Json
+from gpud.documents import words
 from gpud.model.errors import GpudError
 from gpud.model.text import printable
 

@@ -49,7 +49,7 @@ def install(
     _carry_out(steps.install(layout, address), dry_run=dry_run)
     if not dry_run:
         console.say("gpud is running: try `gpud status` and `gpud doctor`. For Prometheus:")
-        print(steps.scrape_stanza(address or settings.server.listen))
+        print(steps.scrape_stanza(address or settings.server.listen, settings.server))
 
 
 def uninstall(dry_run: _DryRun = False) -> None:

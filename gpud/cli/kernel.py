@@ -13,7 +13,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from gpud.cli import console, invocation, options, run, words
+from gpud.cli import console, invocation, options, run
+from gpud.documents import words
 from gpud.model.errors import BadInput, GpudError, Refused
 from gpud.model.request import Request
 

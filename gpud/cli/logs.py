@@ -6,8 +6,9 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options
 from gpud.client import Client, Json, is_final
+from gpud.documents import words
 from gpud.model.errors import Forbidden, Refused
 from gpud.model.text import from_wire
 

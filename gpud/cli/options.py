@@ -58,6 +58,7 @@ Command = Annotated[
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say when it would start, and queue nothing.")
 ]
+Notify = Annotated[bool, typer.Option("--notify", help="Send its news to your `gpud notify`.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllOwn = Annotated[bool, typer.Option("--all", help="All of your own.")]
 Id = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]

@@ -1,37 +1,17 @@
-import re
 import shutil
-import time
 from collections import Counter, defaultdict
 from typing import Annotated
 
 import typer
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options
 from gpud.cli.table import Cell, print_table
 from gpud.client import Json, is_final
+from gpud.documents import words
 from gpud.model.errors import BadInput
 from gpud.model.quantities import MOST_IDS, format_ids, format_size
 
 _WIDE = 120
-# For a narrower terminal, with the id that the whole reason names.
-_SHORT = {
-    "cards_busy": "cards busy",
-    "behind": "behind {}",
-    "booked": "booking {}",
-    "booking_firm": "firm booking",
-    "booking_tentative": "tentative",
-    "after": "after {}",
-    "after_failed": "{} ended badly",
-    "displacing": "displacing {}",
-    "no_spare_cards": "no spare card",
-    "reservation_pending": "in {}",
-    "sweep_limit": "--at-once",
-    "user_cap": "user's cap",
-    "group_cap": "group's cap",
-    "outside_use": "outside use",
-    "cpus": "CPUs taken",
-    "mem": "memory taken",
-}
 _TELLING = {
     state: place
     for place, state in enumerate(
@@ -110,7 +90,7 @@ def _row(job: Json) -> list[Cell]:
     if not reason and job["deadline"] and not is_final(job):
         reason = f"until {words.clock(job['deadline'])}"
     described = [str(job["id"]), job["user"], job["name"]]
-    return [*described, state, _cards(job), words.elapsed(job), _starts(job), reason]
+    return [*described, state, _cards(job), words.elapsed(job), words.starts_in(job), reason]
 
 
 def _sweep_row(jobs: list[Json]) -> list[Cell]:
@@ -124,7 +104,7 @@ def _sweep_row(jobs: list[Json]) -> list[Cell]:
     tally = ", ".join(f"{number:,} {state}" for state, number in states.items())
     _, user, name, state, cards, elapsed, *_ = _row(shown)
     starts, reason = (
-        (_starts(waiting), tally + (f": {waiting['reason']}" if _is_wide() else ""))
+        (words.starts_in(waiting), tally + (f": {waiting['reason']}" if _is_wide() else ""))
         if waiting
         else ("", tally)
     )
@@ -136,18 +116,8 @@ def _is_wide() -> bool:
 
 
 def _reason(job: Json) -> str:
-    text, short = job["reason"] or "", _SHORT.get(job["reason_code"])
-    if short is None or _is_wide():
-        return text
-    named = re.search(r"(?:job|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
-    return short.format(named[1] if named else "").strip()
-
-
-def _starts(job: Json) -> str:
-    if job["estimated_start"] is None:
-        return ""
-    left = words.rough(words.moment(job["estimated_start"]) - time.time())
-    return f"~{left}" if job["estimate_is_guess"] else left
+    wide = shutil.get_terminal_size().columns >= _WIDE
+    return (job["reason"] or "") if wide else words.short_reason(job)
 
 
 def _cards(job: Json) -> str:
@@ -157,7 +127,4 @@ def _cards(job: Json) -> str:
         indices = format_ids(gpu["index"] for gpu in job["gpus"])
         part = format_size(job["share"]["memory"]) if job["share"] else mig and mig["profile"]
         return f"{indices}:{part}" if part else indices
-    request = job["request"]
-    if request["shared"]:
-        return f"({f'{n}x' if (n := request['gpus']) > 1 else ''}{format_size(request['gpu_mem'])})"
-    return f"({request['mig'] or request['gpus']})" if request["gpus"] else "-"
+    return f"({words.asked(job['request'])})" if job["request"]["gpus"] else "-"

@@ -1,7 +1,8 @@
 """What a person is told on queueing something, or on asking what would happen."""
 
-from gpud.cli import console, spelling, words
+from gpud.cli import console, spelling
 from gpud.client import Json
+from gpud.documents import words
 from gpud.model.quantities import count, format_duration
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpud.cli import console, options, receipt, words
+from gpud.cli import console, options, receipt
+from gpud.documents import words
 from gpud.model.errors import BadInput
 from gpud.model.quantities import format_duration, parse_duration
 from gpud.model.times import parse_when
@@ -33,6 +34,7 @@ def reserve(
         ),
     ] = None,
     name: options.Name = None,
+    notify: options.Notify = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Hold cards for a time and print the id.
@@ -53,7 +55,7 @@ def reserve(
     request = options.request(gpus, mig, gpu_mem, shared, model, card, cpus, mem, time)
     begins = options.parsed("--start", lambda text: parse_when(text, now()), start)
     client = console.connect()
-    job = client.reserve(request, start=begins, name=name, dry_run=dry_run)
+    job = client.reserve(request, start=begins, name=name, notify=notify, dry_run=dry_run)
     if dry_run:
         receipt.rehearsed(job)
     else:

@@ -9,9 +9,10 @@ from typing import NoReturn
 
 import typer
 
-from gpud.cli import console, invocation, options, receipt, words
+from gpud.cli import console, invocation, options, receipt
 from gpud.cli.terminal import relay, share_interrupt
 from gpud.client import Json, is_final, new_key
+from gpud.documents import words
 from gpud.model.errors import GpudError, Unreachable
 from gpud.model.locations import run_address
 from gpud.model.options import Options
@@ -41,6 +42,7 @@ def run(
     name: options.Name = None,
     shell_line: options.ShellLine = None,
     inside: options.Inside = None,
+    notify: options.Notify = False,
 ) -> None:
     """Wait for cards, then run a command in this terminal.
 
@@ -56,7 +58,7 @@ def run(
     if (script := invocation.script_in(command)) and script.directives.flags:
         console.say(f"Only `gpud submit` reads the #SBATCH lines of {script.path}.")
     program = invocation.prepare(command, shell_line, terminal=os.isatty(0))
-    in_terminal(program, request, name=name, inside=inside)
+    in_terminal(program, request, name=name, inside=inside, notify=notify)
 
 
 def in_terminal(
@@ -67,6 +69,7 @@ def in_terminal(
     inside: int | None = None,
     patience: float = math.inf,
     no_grace: bool = False,
+    notify: bool = False,
 ) -> NoReturn:
     client, key = console.connect(), new_key()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -77,7 +80,7 @@ def in_terminal(
             request,
             name=name or program.name,
             reservation=inside,
-            options=Options(no_grace=no_grace),
+            options=Options(no_grace=no_grace, notify=notify),
             env=program.env,
             key=key,
             kind="run",

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpud.cli import console, options, snapshot, spelling, words
+from gpud.cli import console, options, snapshot, spelling
 from gpud.client import Json
+from gpud.documents import words
 from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
 
@@ -51,6 +52,9 @@ def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     yield "finished", _time(job["finished_at"])
     yield "ends by", None if job["finished_at"] else _time(job["deadline"])
     yield "ran for", job["started_at"] and words.elapsed(job)
+    if measured := job.get("measured"):
+        yield "measured", ", ".join(_measured(measured))
+        yield "hint", measured["advice"]
     yield "exit code", None if job["exit_code"] is None else str(job["exit_code"])
     yield "log", job["log"]
 
@@ -73,6 +77,7 @@ def _asked(job: Json) -> Iterator[str]:
         (job["priority"], "priority {}".format),
         (job["snapshot"], lambda _: "on a snapshot"),
         (job["service"], lambda _: "as a service"),
+        (job["notify"], lambda _: "with notices"),
         (job["retries"], "retries {}".format),
         (
             job["preemptible"],
@@ -83,6 +88,17 @@ def _asked(job: Json) -> Iterator[str]:
     ):
         if value:
             yield form(value)
+
+
+def _measured(found: Json) -> Iterator[str]:
+    if found["peak_memory"] is not None:
+        yield f"peak memory {format_size(found['peak_memory'])}"
+    if found["utilization"] is not None:
+        yield f"mean utilisation {found['utilization']:.0%}"
+    if found["idle_seconds"] >= 1:
+        yield f"idle for {format_duration(found['idle_seconds'])}"
+    if (joules := found["energy"]) is not None:
+        yield f"{joules / 3.6e6:,.1f} kWh" if joules >= 3.6e6 else f"{joules / 3600:.3g} Wh"
 
 
 def _code(code: Json) -> str:

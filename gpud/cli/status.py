@@ -1,13 +1,11 @@
-import re
 from collections.abc import Iterator
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options
 from gpud.cli.table import Cell, print_table, wrap
 from gpud.client import Json
-from gpud.model.quantities import GIB, count, format_duration, format_size
+from gpud.documents import card_words, words
+from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
-
-_COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
 
 
 def status(as_json: options.AsJson = False) -> None:
@@ -36,17 +34,22 @@ def status(as_json: options.AsJson = False) -> None:
 
 
 def _rows(card: Json) -> Iterator[list[Cell]]:
-    model = re.sub(r"NVIDIA |GeForce ", "", card["name"]).replace("Simulated ", "sim ")
-    busy = "-" if card["utilization"] is None else f"{card['utilization']:.0%}"
-    heat = "-" if card["temperature"] is None else f"{card['temperature']:.0f}C"
-    yield [str(card["index"]), model, busy, _memory(card), heat, _held_by(card)]
-    for holder in _sharers(card):
+    model, busy = card_words.model(card["name"]), card_words.percent(card["utilization"])
+    yield [
+        str(card["index"]),
+        model,
+        busy,
+        card_words.memory(card),
+        card_words.heat(card),
+        _held_by(card),
+    ]
+    for holder in card_words.sharers(card):
         yield ["", f"  {format_size(holder['share']['memory'])} share", "", "", "", _holder(holder)]
     for piece in card["slices"]:
         label = f"  {piece['profile']}"
         if card["slots"] and piece["size"]:
             label = f"{_slots(card['slots'], piece)} {piece['profile']}"
-        yield ["", label, "", _memory(piece), "", _held_by(piece)]
+        yield ["", label, "", card_words.memory(piece), "", _held_by(piece)]
 
 
 def _slots(number: int, piece: Json) -> str:
@@ -55,26 +58,15 @@ def _slots(number: int, piece: Json) -> str:
     return f"[{('.' * piece['start'] + own).ljust(number, '.')}]"
 
 
-def _sharers(device: Json) -> list[Json]:
-    return [it for it in device["holders"] if it["share"] and it["reservation"] is None]
-
-
-def _memory(device: Json) -> str:
-    if device["memory_used"] is None or device["memory_total"] is None:
-        return "-"
-    return f"{device['memory_used'] / GIB:.1f}/{device['memory_total'] / GIB:.0f}G"
-
-
 def _held_by(device: Json) -> Cell:
-    state, colour = device["state"], _COLOURS.get(device["state"])
+    state, colour = device["state"], card_words.COLOURS.get(device["state"])
     if device["holders"]:
         text = _holder(device["holders"][0])
-        if shares := [holder["share"]["memory"] for holder in _sharers(device)]:
+        if shares := [holder["share"]["memory"] for holder in card_words.sharers(device)]:
             text = f"shared: {format_size(sum(shares))} granted"
         return (text if state == "granted" else f"{state}; {text}"), colour
     if state == "outside":
-        users = {p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"}
-        return f"{', '.join(sorted(users))} (outside gpud)", colour
+        return f"{', '.join(card_words.outsiders(device))} (outside gpud)", colour
     if state == "mig":
         how = ", cut on demand" if device["cut_by_gpud"] == "on_demand" else ""
         return f"MIG: {count(len(device['slices']), 'slice')}{how}", colour
@@ -107,7 +99,7 @@ def _notes(box: Json) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for card in box["cards"]:
         if card["reason"]:
-            by_reason.setdefault(words.card_trouble(card), []).append(str(card["index"]))
+            by_reason.setdefault(card_words.trouble(card), []).append(str(card["index"]))
     for reason, indices in by_reason.items():
         yield f"Card{'s' * (len(indices) > 1)} {','.join(indices)}: {reason}."
     for card in box["cards"]:

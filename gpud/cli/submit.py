@@ -1,5 +1,6 @@
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -39,6 +40,7 @@ def submit(
     grace: batch.Grace = None,
     service: batch.Service = False,
     on_snapshot: batch.Snapshot = False,
+    notify: options.Notify = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Queue a job and print its id.
@@ -94,7 +96,7 @@ def submit(
             name=name or (None if source else program.name),
             output=output,
             reservation=inside,
-            options=how,
+            options=replace(how, notify=notify),
             sweep=sweep,
             env=program.env,
             dry_run=dry_run,

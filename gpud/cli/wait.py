@@ -1,6 +1,7 @@
 import typer
 
-from gpud.cli import console, options, snapshot, words
+from gpud.cli import console, options, snapshot
+from gpud.documents import words
 from gpud.model.errors import BadInput
 from gpud.model.quantities import parse_ids
 

@@ -1,9 +1,10 @@
 import time
 from collections.abc import Iterator
 
-from gpud.cli import console, options, words
+from gpud.cli import console, options
 from gpud.cli.table import wrap
 from gpud.client import Json
+from gpud.documents import words
 from gpud.model.quantities import count, format_duration, format_ids
 
 _MOST_LINES = 10

@@ -5,6 +5,7 @@ import grp
 import json
 import math
 import pwd
+import stat
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
@@ -26,9 +27,19 @@ def load(path: Path, *, required: bool = True) -> Config:
     if not required and not path.exists():
         return Config()
     try:
-        return _config(tomllib.loads(read_text(path)))
+        config = _config(tomllib.loads(read_text(path)))
     except (BadInput, tomllib.TOMLDecodeError) as error:
         raise ConfigError(f"{path}: {error}") from None
+    if config.server.token or config.notices.targets:
+        key = "server.token" if config.server.token else "notices.targets"
+        require_private(path, key, f", or use {key}_file")
+    return config
+
+
+def require_private(path: Path, secret: str, other_way: str = "") -> None:
+    found = path.stat()
+    if found.st_mode & (stat.S_IROTH | (stat.S_IRGRP if found.st_gid else 0)):
+        raise ConfigError(f"{path} holds {secret}, and others can read it: chmod 600 it{other_way}")
 
 
 def read_text(path: Path) -> str:
@@ -36,7 +47,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
-            raise ConfigError(f"{path}: a config file may be 1M at most")
+            raise ConfigError(f"{path}: this file may be 1M at most")
         # Windows editors write a byte-order mark, before UTF-8 or UTF-16.
         return data.decode(json.detect_encoding(data))
     except OSError as error:
@@ -90,6 +101,10 @@ def _section(kind: Any, name: str, table: object) -> Any:
             raise BadInput(f"{name}.{key}: {error}") from None
     if values.get("default_time", 0) > values.get("max_time", math.inf):
         raise BadInput(f"{name}.default_time is longer than {name}.max_time")
+    if ("tls_cert" in values) != ("tls_key" in values):
+        raise BadInput(f"give both {name}.tls_cert and {name}.tls_key, or neither")
+    if {"token", "token_file"} <= values.keys():
+        raise BadInput(f"give {name}.token or {name}.token_file, not both")
     return kind(**values)
 
 

@@ -14,6 +14,7 @@ from gpud.model.policy import (
     OutsidePolicy,
     Policy,
     PreemptiblePolicy,
+    Prices,
     Quota,
 )
 
@@ -21,7 +22,7 @@ Memberships = Mapping[str, Collection[str]]
 
 
 def policy_of(config: Config, memberships: Memberships | None = None) -> Policy:
-    groups, idle = memberships or {}, config.idle
+    groups, idle, prices = memberships or {}, config.idle, config.prices
     return Policy(
         quotas={
             user: _quota(config, config.users.get(user), groups.get(user, ()))
@@ -47,6 +48,7 @@ def policy_of(config: Config, memberships: Memberships | None = None) -> Policy:
         mig=MigPolicy(config.mig.on_demand, config.mig.layouts or {}),
         budget_watts=config.power.budget_watts,
         model_weights=config.scheduler.model_weights or {},
+        prices=Prices(prices.currency, prices.kwh, prices.rent_per_hour or {}),
     )
 
 
@@ -61,6 +63,19 @@ def look_up_groups(config: Config, users: Iterable[str]) -> dict[str, frozenset[
             own = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
             found[user] = frozenset(name for name, gid in gids.items() if gid in own)
     return found
+
+
+def report_groups(config: Config, users: Collection[str]) -> dict[str, Collection[str]]:
+    """Each one's groups that the config names, or else their primary group. May block."""
+    named = look_up_groups(config, users)
+    return {user: sorted(named.get(user, ())) or [_primary_group(user)] for user in users}
+
+
+def _primary_group(user: str) -> str:
+    try:
+        return grp.getgrgid(pwd.getpwnam(user).pw_gid).gr_name
+    except (KeyError, ValueError):
+        return "unknown"
 
 
 def _quota(config: Config, own: UserSettings | None, groups: Collection[str]) -> Quota:

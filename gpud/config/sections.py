@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from gpud.config import values
 from gpud.config.values import Address
+from gpud.model.notice import Event
 from gpud.model.quantities import DAY, GIB, HOUR, MINUTE
 
 T = TypeVar("T")
@@ -21,6 +22,11 @@ class Server:
     socket: str | None = _setting(None, values.path)
     state_dir: str | None = _setting(None, values.path)
     admin_group: str | None = _setting(None, values.text)
+    web_page: bool = _setting(True, values.flag)
+    token: str | None = field(default=None, repr=False, metadata={"parse": values.token})
+    token_file: str | None = _setting(None, values.path)
+    tls_cert: str | None = _setting(None, values.path)
+    tls_key: str | None = _setting(None, values.path)
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,29 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Metrics:
+    dcgm_names: bool = _setting(False, values.flag)
+    per_job: bool = _setting(True, values.flag)
+
+
+@dataclass(frozen=True)
+class Prices:
+    currency: str = _setting("USD", values.text)
+    kwh: float | None = _setting(None, values.positive)
+    rent_per_hour: Mapping[str, float] | None = _setting(None, values.by_model)
+
+
+@dataclass(frozen=True)
+class Notices:
+    targets: tuple[str, ...] | None = field(
+        default=None, repr=False, metadata={"parse": values.targets}
+    )
+    targets_file: str | None = _setting(None, values.path)
+    events: frozenset[str] = _setting(frozenset(Event), values.some_of(*Event))
+    lapse_warning: float = _setting(15.0 * MINUTE, values.duration())
+
+
+@dataclass(frozen=True)
 class Cluster:
     host: str | None = _setting(None, values.host)
 
@@ -128,6 +157,9 @@ class Config:
     bookings: Bookings = field(default_factory=Bookings)
     preemptible: Preemptible = field(default_factory=Preemptible)
     limits: Limits = field(default_factory=Limits)
+    metrics: Metrics = field(default_factory=Metrics)
+    prices: Prices = field(default_factory=Prices)
+    notices: Notices = field(default_factory=Notices)
     cluster: Cluster = field(default_factory=Cluster)
     users: Mapping[str, UserSettings] = field(default_factory=dict)
     groups: Mapping[str, UserSettings] = field(default_factory=dict)

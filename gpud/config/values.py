@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpud.model.errors import BadInput
+from gpud.model.notice import check_target
 from gpud.model.quantities import format_duration, parse_duration, parse_size
 from gpud.model.request import PROFILE_NAME
 
@@ -89,6 +90,24 @@ def one_of(*choices: str) -> Callable[[object], str]:
         return str(value)
 
     return parse
+
+
+def some_of(*choices: str) -> Callable[[object], frozenset[str]]:
+    return lambda value: frozenset(map(one_of(*choices), sorted(names(value))))
+
+
+def token(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[!-~]{16,1000}", value.strip()):
+        raise BadInput(
+            "a token is 16 or more characters with no spaces: try `openssl rand -hex 16`"
+        )
+    return value.strip()
+
+
+def targets(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(url, str) for url in value):
+        raise BadInput('expected a list, like ["tgram://TOKEN/CHAT"]')
+    return tuple(map(check_target, value))
 
 
 def whole_or_zero(value: object) -> int:

@@ -9,6 +9,7 @@ from gpud.daemon.books import Books
 from gpud.daemon.callers import Callers
 from gpud.daemon.cuts import Cuts
 from gpud.daemon.evictions import Evictions
+from gpud.daemon.herald import Herald
 from gpud.daemon.messenger import Messenger
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
@@ -36,8 +37,9 @@ class Actors:
         self.callers = Callers(tasks, wake)
         self.cuts = Cuts(telemetry, tasks, wake)
         self.evictions = Evictions(settings, tasks)
-        self.messenger = Messenger(books, settings, tasks)
         self.events = Events()
+        self.herald = Herald(books, settings, tasks, self.events)
+        self.messenger = Messenger(books, settings, tasks, self.herald)
         self._ledger = books.ledger
         self._spool = runner.spool
         self._telemetry = telemetry
@@ -52,6 +54,7 @@ class Actors:
     def carry_out(self, plan: Plan, now: float) -> None:
         """The parts of a plan that change no row."""
         self.messenger.keep_warnings(plan.idlers)
+        self.messenger.warn_of_lapses(now)
         self.cuts.begin([action for action in plan.actions if isinstance(action, Cut)])
         for action in plan.actions:
             if isinstance(action, Evict):
@@ -76,6 +79,7 @@ class Actors:
             elif before.blocked and not job.blocked:
                 self._wake()
         self.messenger.observe(changes)
+        self.herald.observe(changes)
         used = {change.after.spool for change in changes if change.after.state.final}
         if spooled := [name for name in used if name and name not in self._ledger.spools]:
             self._tasks.spawn(asyncio.to_thread(self._spool.remove, *spooled))

@@ -6,13 +6,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from gpud.accounting.meter import Meter
 from gpud.daemon import apply
 from gpud.daemon.ledger import Ledger
 from gpud.daemon.pulse import Pulse
+from gpud.model.books import Entry
 from gpud.model.card import CardRecord
 from gpud.model.errors import NotFound
 from gpud.model.job import Change, Job
@@ -29,12 +32,15 @@ T = TypeVar("T")
 
 class Books:
     def __init__(self, path: Path, host: str) -> None:
+        self.folder, self.host = path.parent, host
         self._store = Store(path, host)
         saved = self._store.load(current_boot())
         self.install_id = saved.install_id
         self.card_records = saved.cards
         self.unread_notices = saved.notices
         self.ledger = Ledger(saved)
+        self.meter = Meter(saved.spans)
+        self.archive = self._store.archive
         self.on_commit: Callable[[Sequence[Change]], None] = lambda changes: None
         self._committed = Pulse()
         self._lock = asyncio.Lock()
@@ -53,17 +59,21 @@ class Books:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Ledger]:
         async with self._lock:
+            step = self.ledger.follow_clock(current_boot())
+            self.meter.shift_clock(step)
             try:
-                step = self.ledger.follow_clock(current_boot())
                 yield self.ledger
                 apply.consequences(self.ledger, self.now())
                 if entry := self.ledger.entry():
+                    entry = replace(entry, spans=self.meter.closing(entry.changes, self.now()))
                     await self._write(lambda: self._store.commit(entry))
             except BaseException:
                 self.ledger.roll_back()
+                self.meter.shift_clock(-step)
                 raise
             self.ledger.settle()
             self.ledger.learn(entry.changes)
+            self.meter.forget(entry.spans)
             if step:
                 log.warning("the clock was stepped by %+.0f s", step)
                 self._stepped += step
@@ -83,6 +93,13 @@ class Books:
             for job in jobs:
                 self.ledger.add(job)
             return jobs
+
+    async def save_spans(self) -> None:
+        # Under the lock, or the open span of a job that is just ending could undo its last.
+        async with self._lock:
+            spans = self.meter.unsaved
+            await self._write(lambda: self._store.commit(Entry(spans=spans)))
+            self.meter.mark_saved(spans)
 
     async def save_notices(self, user: str, unread: Sequence[Notice]) -> None:
         await self._write(lambda: self._store.save_notices(user, unread))

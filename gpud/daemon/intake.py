@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpud.daemon.herald import NO_TARGET
 from gpud.daemon.loop import Daemon
 from gpud.model import drafts as drafting
 from gpud.model import locations
@@ -59,6 +60,8 @@ class Intake:
         return await self._queue(user, drafts, ask.context, ())
 
     async def _draft(self, user: User, ask: Submission, caller: ProcessId | None) -> list[Job]:
+        if ask.options.notify and self._daemon.actors.herald.targets.of(user.uid) is None:
+            raise Refused(NO_TARGET)
         snapshot = self._daemon.snapshot(now := self._books.now())
         admission.check_backlog(snapshot, user.name, ask.sweep.size if ask.sweep else 1)
         return await self._collect(user, drafting.of_submission(ask, user, caller, now))

@@ -44,6 +44,10 @@ class Ledger:
             (self.jobs | {i: change.before for i, change in self._changes.items()}).values()
         )
 
+    def committed_active(self) -> dict[int, Job]:
+        on_disk = self.active | {job_id: change.before for job_id, change in self._changes.items()}
+        return {job_id: job for job_id, job in on_disk.items() if job.state.active}
+
     def add(self, job: Job) -> None:
         """Take in a job that is already on disk."""
         if job.state.final:

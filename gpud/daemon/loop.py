@@ -13,12 +13,13 @@ from gpud.daemon.actors import Actors
 from gpud.daemon.books import Books
 from gpud.daemon.forecasts import Forecasts
 from gpud.daemon.pulse import Pulse
+from gpud.daemon.recorder import Recorder
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
-from gpud.daemon.telemetry import Telemetry
+from gpud.daemon.telemetry import Hooks, Telemetry
 from gpud.gpus.backend import Backend
 from gpud.model.action import Plan
-from gpud.model.errors import GpudError, StorageError
+from gpud.model.errors import StorageError
 from gpud.model.grant import Grant
 from gpud.model.job import Job, Kind
 from gpud.model.reason import Reason
@@ -47,10 +48,21 @@ class Daemon:
         self.books = books
         self.runner = runner
         self.tasks = Tasks()
-        self.telemetry = Telemetry(
-            backend(self._grants_at_work), books, settings, runner.job_of, self.wake
+        self.recorder = Recorder(books, settings, self.snapshot)
+        hooks = Hooks(
+            job_of=runner.job_of,
+            attempts=lambda: {
+                j.attempt.token: j.id for j in books.ledger.active.values() if j.attempt
+            },
+            save=books.save_cards,
+            read=self.wake,
+            polled=self.recorder.note_poll,
+            health_changed=lambda cards: self.actors.herald.report_health(cards),
         )
-        self.actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
+        self.telemetry = Telemetry(
+            backend(self._grants_at_work), settings, hooks, books.card_records
+        )
+        self.actors: Actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
         self.forecasts = Forecasts(self.snapshot, books.now)
         self.ready = False
         self._box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
@@ -68,11 +80,12 @@ class Daemon:
             if self._storage_error is not None:
                 timeout = _STORAGE_RETRY
             await self._pulse.until(lambda: self._wakes > self._wakes_served, timeout)
-            await self._turn()
+            with self.actors.events.turns.time():
+                await self._turn()
 
     async def _turn(self) -> None:
         wakes, actors = self._wakes, self.actors
-        half_life, used = self.settings.policy.half_life, self.telemetry.sightings.cards_used
+        half_life, used = self.settings.policy.half_life, self.recorder.sightings.cards_used
         try:
             async with self.books.transaction() as ledger:
                 now = self.books.now()
@@ -103,13 +116,7 @@ class Daemon:
         for job in ledger.active.values():
             if job.kind is not Kind.RESERVATION:
                 self.runner.adopt(job)
-        sample = await self.telemetry.read()
-        # A box whose cards are known keeps serving its queue through any trouble with the driver.
-        if all(card.simulated for card in self.telemetry.cards) and not sample.cards:
-            cause = sample.fault.text if sample.fault else "the NVIDIA driver lists no card"
-            raise GpudError(
-                f"{cause}\nTo try gpud without a GPU, add --simulate 4xRTX3090, or run `gpud demo`"
-            )
+        await self.telemetry.start()
         self.tasks.spawn(self.telemetry.run())
         await self.refresh_groups()
         await self.actors.resume(list(ledger.jobs.values()))
@@ -122,6 +129,7 @@ class Daemon:
         """Running jobs go on, and the next daemon takes them up."""
         self.ready = False
         await self.tasks.cancel()
+        await self.recorder.save()
         await self.telemetry.backend.close()
         await self.runner.launcher.close()
 
@@ -159,6 +167,7 @@ class Daemon:
         snapshot = self.snapshot(now)
         return View(
             snapshot=snapshot,
+            now=now,
             host=self.host,
             driver=self.telemetry.driver,
             sample_age=self.telemetry.age,
@@ -167,6 +176,9 @@ class Daemon:
             firm_bookings=bookings.firm(snapshot, now),
             card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
             committed_watts=power.committed(snapshot),
+            xids=self.telemetry.xids,
+            metered=self.books.meter.reading(),
+            reload_failed=self.settings.reload_failed,
             storage_error=self._storage_error,
         )
 
@@ -195,6 +207,7 @@ class Daemon:
             except StorageError as error:
                 log.warning("old jobs were not pruned: %s", error)
             await asyncio.sleep(min(HEARTBEAT, keep_for))
+            await self.recorder.save()
             await self.refresh_groups()
 
     def _grants_at_work(self) -> list[Grant]:

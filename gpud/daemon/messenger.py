@@ -5,12 +5,13 @@ import logging
 from collections.abc import Collection, Iterable
 
 from gpud.daemon.books import Books
+from gpud.daemon.herald import Herald
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.model.action import Overdrawn, Warn
 from gpud.model.errors import StorageError
-from gpud.model.job import Change, Job
-from gpud.model.notice import Notice
+from gpud.model.job import Change, Job, Kind
+from gpud.model.notice import Event, Notice
 from gpud.notices import wording
 from gpud.notices.inbox import Inbox
 from gpud.notices.logs import append_to_log
@@ -20,19 +21,21 @@ log = logging.getLogger(__name__)
 
 
 class Messenger:
-    def __init__(self, books: Books, settings: Settings, tasks: Tasks) -> None:
+    def __init__(self, books: Books, settings: Settings, tasks: Tasks, herald: Herald) -> None:
         self._books = books
         self._settings = settings
         self._tasks = tasks
+        self._herald = herald
         self.inbox = Inbox(books.unread_notices)
         self.warned: dict[int, float] = {}
         """When each idle job's owner was warned. After a restart, idleness is counted afresh."""
         self._overdrawn: set[int] = set()
+        self._lapsing: set[int] = set()
 
     def warn(self, warning: Warn, now: float) -> None:
         if job := self._books.ledger.active.get(warning.job_id):
             self.warned[job.id] = now
-            self._tell(job, wording.idle_warning(job, warning))
+            self._warn(Event.IDLE, job, wording.idle_warning(job, warning))
 
     def warn_overdrawn(self, warning: Overdrawn) -> None:
         """Once for each job, and not for one that is being stopped for it."""
@@ -40,7 +43,18 @@ class Messenger:
         job = active.get(warning.job_id)
         if job is not None and job.ending is None and job.id not in self._overdrawn:
             self._overdrawn = {job.id, *(self._overdrawn & active.keys())}
-            self._tell(job, wording.overdraft_warning(job, warning))
+            self._warn(Event.OVERDRAWN, job, wording.overdraft_warning(job, warning))
+
+    def warn_of_lapses(self, now: float) -> None:
+        """Once for each reservation, and again if it is extended and then nears its new end."""
+        lead, told = self._settings.current.notices.lapse_warning, self._lapsing
+        self._lapsing = set()
+        for job in self._books.ledger.active.values():
+            left = (job.deadline or 0) - now if job.kind is Kind.RESERVATION else 0
+            if 0 < left <= lead < (job.request.time_limit or 0) and job.ending is None:
+                self._lapsing.add(job.id)
+                if job.id not in told:
+                    self._warn(Event.LAPSING, job, wording.lapse_warning(job, left))
 
     def keep_warnings(self, ids: Collection[int]) -> None:
         self.warned = {job_id: at for job_id, at in self.warned.items() if job_id in ids}
@@ -54,6 +68,10 @@ class Messenger:
     async def mark_read(self, user: str, through: float) -> None:
         self.inbox.mark_read(user, through)
         await self._save(user)
+
+    def _warn(self, event: Event, job: Job, text: str) -> None:
+        self._tell(job, text)
+        self._herald.announce(event, job, text)
 
     def _tell(self, job: Job, text: str) -> None:
         log.info("to %s: %s", job.user, text)

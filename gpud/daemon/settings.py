@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from gpud.config import Config
 from gpud.config.policy import look_up_groups, policy_of
+from gpud.config.secrets import read_secrets
 
 # After this the last known groups stand, so that a directory service that hangs holds nothing up.
 _LOOK_UP_PATIENCE = 5.0
@@ -14,9 +15,12 @@ class Settings:
 
     def __init__(self, config: Config) -> None:
         self._groups: dict[str, frozenset[str]] = {}
+        self.reload_failed = False
         self.replace(config)
 
     def replace(self, config: Config) -> None:
+        """Raises ConfigError, and changes nothing, if a secret cannot be read."""
+        self.secrets = read_secrets(config)
         self.current = config
         self.policy = policy_of(config, self._groups)
 
@@ -26,4 +30,4 @@ class Settings:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_UP_PATIENCE):
                 self._groups |= await asyncio.to_thread(look_up_groups, self.current, users)
-        self.replace(self.current)
+        self.policy = policy_of(self.current, self._groups)

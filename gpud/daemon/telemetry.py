@@ -4,20 +4,19 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from gpud.accounting.sightings import Sightings
-from gpud.daemon.books import Books
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.settings import Settings
 from gpud.gpus.activity import Activity
 from gpud.gpus.backend import Backend
 from gpud.gpus.inventory import Inventory, down
-from gpud.model.card import Card, Drain, Sample
-from gpud.model.errors import NotFound, StorageError
+from gpud.model.card import Card, CardRecord, Drain, Sample
+from gpud.model.errors import GpudError, NotFound, StorageError
 from gpud.model.process import ProcessId
 from gpud.model.quantities import format_ids
+from gpud.model.readings import Xid
 from gpud.model.reason import Reason
 from gpud.runner.attribution import Attribution
 from gpud.runner.processes import boot_id
@@ -30,30 +29,39 @@ _REPLACEMENT = 5.0
 _CONFIRM_PATIENCE = 1.0
 
 
+@dataclass(frozen=True)
+class Hooks:
+    """How telemetry reaches the rest of a daemon. An exporter on its own needs few of them."""
+
+    job_of: Callable[[], Mapping[ProcessId, int]] = dict
+    attempts: Callable[[], Mapping[str, int]] = dict
+    """The running jobs, by their attempts' tokens."""
+    save: Callable[[Sequence[CardRecord]], Awaitable[None]] | None = None
+    read: Callable[[], None] = lambda: None
+    polled: Callable[[float], None] = lambda longest_gap: None
+    """Two polls that are further apart than that say nothing of the time between them."""
+    health_changed: Callable[[Sequence[Card]], None] = lambda cards: None
+
+
 class Telemetry:
     def __init__(
-        self,
-        backend: Backend,
-        books: Books,
-        settings: Settings,
-        job_of: Callable[[], Mapping[ProcessId, int]],
-        wake: Callable[[], None],
+        self, backend: Backend, settings: Settings, hooks: Hooks, known: Iterable[CardRecord] = ()
     ) -> None:
         self.backend = backend
-        self._books = books
         self._settings = settings
-        self._job_of = job_of
-        self._wake = wake
-        self._inventory = Inventory(books.card_records, boot_id())
+        self._hooks = hooks
+        self._inventory = Inventory(known, boot_id())
         self._saved = dict(self._inventory.records)
         self._attribution = Attribution()
         self._activity = Activity()
-        self.sightings = Sightings(since=books.now())
+        self.xids: dict[tuple[str, int], Xid] = {}
+        """By card and code."""
         self._read_at = time.monotonic()
         self._asked: set[str] = set()
         self._reading: set[str] = set()
         self._poll_at = 0.0
         self._logged: dict[str, Reason | None] = {}
+        self._faults: dict[str, Reason | None] = {}
         self._pulse = Pulse()
 
     @property
@@ -109,6 +117,15 @@ class Telemetry:
         await self._pulse.until(lambda: self.unconfirmed.isdisjoint(uuids), _REPLACEMENT)
         return [card.index for card in chosen]
 
+    async def start(self) -> None:
+        """The first reading. Known cards keep their queue through any trouble with the driver."""
+        sample = await self.read()
+        if all(card.simulated for card in self.cards) and not sample.cards:
+            cause = sample.fault.text if sample.fault else "the NVIDIA driver lists no card"
+            raise GpudError(
+                f"{cause}\nTo try gpud without a GPU, add --simulate 4xRTX3090, or run `gpud demo`"
+            )
+
     async def run(self) -> None:
         while True:
             self._log_changes()
@@ -128,12 +145,14 @@ class Telemetry:
         sample = await self._sample(only)
         self._inventory.update(sample, gpus.max_temperature, only)
         self._activity.update(self._inventory.cards, time.monotonic(), only)
-        if only is None and sample.fault is None:
-            self.sightings.note(self._inventory.cards, self._books.ledger.active)
-            self._read_at = time.monotonic()
+        for key in sample.xids:
+            self.xids[key] = Xid(self.xids.pop(key, Xid(0, 0)).count + 1, time.time())
+        if only is None:
+            self._read_at = self._read_at if sample.fault else time.monotonic()
+            self._hooks.polled(3 * gpus.poll_interval + gpus.timeout)
         self._reading = set()
         self._pulse.fire()
-        self._wake()
+        self._hooks.read()
         with contextlib.suppress(StorageError):  # It is tried again at the next poll.
             await self._save()
         return sample
@@ -146,8 +165,7 @@ class Telemetry:
             text = f"gpud has let go of the driver until `gpud undrain {format_ids(released)}`"
             return Sample(fault=Reason("driver_released", text))
         sample = await self.backend.read(only)
-        job_of, active = self._job_of(), self._books.ledger.active.values()
-        attempts = {job.attempt.token: job.id for job in active if job.attempt}
+        job_of, attempts = self._hooks.job_of(), self._hooks.attempts()
 
         def attribute() -> Sample:
             cards = (self._attribution.attribute(card, job_of, attempts) for card in sample.cards)
@@ -158,11 +176,15 @@ class Telemetry:
         return attribute()
 
     async def _save(self) -> None:
-        if (records := dict(self._inventory.records)) != self._saved:
-            await self._books.save_cards(list(records.values()))
+        if self._hooks.save and (records := dict(self._inventory.records)) != self._saved:
+            await self._hooks.save(list(records.values()))
             self._saved = records
 
     def _log_changes(self) -> None:
+        faults = {card.uuid: card.fault for card in self._inventory.cards}
+        if changed := [c for c in self._inventory.cards if c.fault != self._faults.get(c.uuid)]:
+            self._hooks.health_changed(changed)
+        self._faults = faults
         for card in self._inventory.cards:
             if (reason := card.out_of_service) == self._logged.get(card.uuid):
                 continue

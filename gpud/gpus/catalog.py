@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpud.model.card import Card, Readings
+from gpud.model.card import Card
 from gpud.model.errors import BadInput
 from gpud.model.mig import Place, Profile, arrange
 from gpud.model.quantities import MIB
+from gpud.model.readings import Readings
 
 MOST_CARDS = 64
 

@@ -1,7 +1,8 @@
 """What takes a card that can be read out of service."""
 
-from gpud.model.card import CardRecord, Readings
+from gpud.model.card import CardRecord
 from gpud.model.quantities import count
+from gpud.model.readings import Readings
 from gpud.model.reason import Reason
 
 # Other Xids, such as 13, 31, 43, 45 and 68, are a program's fault and leave the card sound.

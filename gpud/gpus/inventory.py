@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpud.gpus import health
-from gpud.model.card import Card, CardRecord, Drain, Readings, Sample
+from gpud.model.card import Card, CardRecord, Drain, Sample
+from gpud.model.readings import Engines, Readings
 from gpud.model.reason import Reason
 
 _VANISHED = Reason("lost", "the driver no longer lists it")
@@ -98,7 +99,7 @@ class Inventory:
 
 def down(card: Card, fault: Reason | None) -> Card:
     """The card without anything that was measured, so that no old value passes for a fresh one."""
-    slices = tuple(replace(piece, memory_used=None) for piece in card.slices)
+    slices = tuple(replace(piece, memory_used=None, engines=Engines()) for piece in card.slices)
     return replace(
         card,
         slices=slices,

@@ -9,6 +9,7 @@ import pynvml as nv
 
 from gpud.gpus import nvml_calls, nvml_mig
 from gpud.gpus.nvml_calls import Json, first, optional, sensor
+from gpud.gpus.nvml_details import Details
 
 _HARDWARE_THERMAL_SLOWDOWN = 0x40
 _MOST_EVENTS = 256
@@ -28,6 +29,7 @@ class Reader:
         self._events = optional(nv.nvmlEventSetCreate)
         self._identities: dict[str, Json] = {}
         self._uuid_of_handle: dict[int | None, str] = {}
+        self._details: dict[str, Details] = {}
         self._handles: dict[str, Any] = {}
         self._kinds: dict[tuple[str, bool], list[nvml_mig.Kind]] = {}
         self._read_at: dict[str, int] = {}
@@ -35,18 +37,27 @@ class Reader:
     def count(self) -> int:
         return int(nv.nvmlDeviceGetCount())
 
-    def card(self, index: int) -> Json:
-        """The fields of `model.card.Card`."""
+    def card(self, index: int, poll: int | None) -> Json:
+        """The fields of `model.card.Card`. Between polls a job waits, so details are reused."""
         handle = nv.nvmlDeviceGetHandleByIndex(index)
         uuid = nv.nvmlDeviceGetUUID(handle)
         if uuid not in self._identities:
             self._identities[uuid] = self._meet(handle, uuid)
+            self._details[uuid] = Details(handle)
         memory = optional(nv.nvmlDeviceGetMemoryInfo, handle, nv.nvmlMemory_v2)
         mig_mode = nvml_mig.is_on(handle)
         kinds = [] if mig_mode is None else self._kinds_of(handle, uuid, mig_mode)
         contents = _sliced(handle, kinds) if mig_mode else _whole(handle, uuid)
         processes = contents["processes"]
         readings = _readings(handle) | {"memory_used": memory and memory.used}
+        details, slices = self._details[uuid], contents.get("slices", [])
+        if poll is not None:
+            instances = {piece["gpu_instance"] for piece in slices} if mig_mode else None
+            # Reading the PCIe traffic takes 40 ms, so the cards take turns.
+            details.read(instances, with_traffic=poll % self.count() == index)
+        readings["details"] |= details.card
+        for piece in slices:
+            piece["engines"] = details.engines.get(piece["gpu_instance"], {})
         if processes and not mig_mode:
             self._mark_busy(handle, uuid, processes, readings["utilization"])
         return (
@@ -107,13 +118,17 @@ class Reader:
         samples = None
         with contextlib.suppress(nv.NVMLError):
             samples = nv.nvmlDeviceGetProcessUtilization(handle, since)
-        busy = {sample.pid for sample in samples or () if sample.smUtil}
+        busy = {
+            sample.pid: min(sample.smUtil / 100, 1) for sample in samples or () if sample.smUtil
+        }
         for process in found:
             if busy:
                 process["busy"] = process["pid"] in busy
+                process["utilization"] = busy.get(process["pid"], 0)
             elif card is not None:
                 # The driver names nobody, so any of them may be the one at work.
                 process["busy"] = card > 0
+                process["utilization"] = card if card == 0 or len(found) == 1 else None
 
 
 def _address(handle: Any) -> int | None:
@@ -165,6 +180,7 @@ def _readings(handle: Any) -> Json:
             nv.NVML_VOLATILE_ECC,
         ),
         "thermal_slowdown": None if slowdown is None else slowdown & _HARDWARE_THERMAL_SLOWDOWN > 0,
+        "details": {"clock_reasons": slowdown},
         "persistence_mode": None if persistence is None else bool(persistence),
     }
 

@@ -6,6 +6,7 @@ it, so that the parent knows the culprit of a hang, and ends with `xids`. A requ
 """
 
 import ctypes
+import itertools
 import json
 import os
 import signal
@@ -68,18 +69,19 @@ def _cut(order: dict[str, Any]) -> None:
 
 def _serve(reader: Reader) -> None:
     library = _library()
-    loaded = _inode(library)
+    loaded, polls = _inode(library), itertools.count()
     for line in sys.stdin:
         request = json.loads(line)
         if "cut" in request:
             _cut(request["cut"])
             continue
+        poll = None if request["only"] else next(polls)
         for index in range(reader.count()):
             if index in request["skip"] or (request["only"] and index not in request["only"]):
                 continue
             _send(reading=index)
             try:
-                _send(card=reader.card(index))
+                _send(card=reader.card(index, poll))
             except nv.NVMLError as error:
                 _send(card_fault=_card_fault(error))
         present = _inode(library)

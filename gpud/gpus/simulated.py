@@ -9,10 +9,12 @@ from dataclasses import replace
 from gpud.gpus import catalog
 from gpud.gpus.backend import CutFailed
 from gpud.model.action import Cut
-from gpud.model.card import Card, Readings, Sample
+from gpud.model.card import Card, Sample
 from gpud.model.grant import Grant
+from gpud.model.readings import Details, Engines, Readings
 
 _IDLE_POWER = 0.08
+_NOTHING_TO_DO, _POWER_CAP = 0x1, 0x4
 
 
 class SimulatedBackend:
@@ -67,7 +69,10 @@ class SimulatedBackend:
         self._joules[card.index] += power * elapsed
         return replace(
             card,
-            slices=tuple(replace(s, memory_used=used[s.uuid]) for s in card.slices),
+            slices=tuple(
+                replace(s, memory_used=used[s.uuid], engines=_engines(effort * (s.uuid in used)))
+                for s in card.slices
+            ),
             readings=Readings(
                 utilization=None if card.mig_mode else round(load, 2),
                 memory_used=sum(used.values()),
@@ -75,5 +80,21 @@ class SimulatedBackend:
                 power=round(power, 1),
                 power_limit=limit,
                 energy=self._joules[card.index],
+                ecc_errors=0 if card.mig_capable else None,
+                details=_details(card, load),
             ),
         )
+
+
+def _engines(load: float) -> Engines:
+    return Engines(*(round(load * part, 2) for part in (1, 0.8, 0.4, 0.5)))
+
+
+def _details(card: Card, load: float) -> Details:
+    return Details(
+        sm_clock=1.7e9 if load else 2.1e8,
+        clock_reasons=_POWER_CAP if load > 0.95 else 0 if load else _NOTHING_TO_DO,
+        fan=None if card.mig_capable else round(0.3 + 0.5 * load, 2),
+        pcie_width=16,
+        pcie_max_width=16,
+    )

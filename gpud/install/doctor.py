@@ -1,5 +1,6 @@
 """What is wrong with this box, and a fix for each thing. It changes nothing."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, Literal
 from gpud import config
 from gpud.config import fit
 from gpud.config.policy import policy_of
+from gpud.config.secrets import read_secrets
 from gpud.install import programs, survey
 from gpud.install.layout import Layout
 from gpud.model import locations
@@ -37,6 +39,8 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     settings = config.Config()
     try:
         settings = config.load(layout.config, required=False)
+        if os.geteuid() == 0:
+            read_secrets(settings)
         if complaint := next(config.unknown_names(settings), None):
             yield Finding("config", "warning", complaint, f"Check its spelling in {layout.config}")
         else:

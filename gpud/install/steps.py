@@ -10,6 +10,8 @@ from typing import NamedTuple
 import tomlkit
 
 from gpud import config
+from gpud.config.secrets import read_secrets
+from gpud.config.sections import Server
 from gpud.install import conflicts, programs, release
 from gpud.install.layout import UNITS, Layout, shipped
 from gpud.model import locations
@@ -24,7 +26,9 @@ class Step(NamedTuple):
 def install(layout: Layout, listen: config.Address | None) -> list[Step]:
     """Everything that can be checked beforehand is checked here."""
     conflicts.refuse_foreign(layout)
-    config.load(layout.config, required=False)
+    settings = config.load(layout.config, required=False)
+    if os.geteuid() == 0:
+        read_secrets(settings)
     if not layout.at("/run/systemd/system").is_dir():
         raise Refused("this box does not run systemd: have its init system run `gpud serve`")
     if _answers(layout.at(locations.SYSTEM_SOCKET)) and not layout.unit(UNITS[0]).exists():
@@ -57,13 +61,17 @@ def uninstall(layout: Layout) -> list[Step]:
     return steps
 
 
-def scrape_stanza(address: config.Address) -> str:
+def scrape_stanza(address: config.Address, server: Server) -> str:
+    secured = "    scheme: https\n" if server.tls_cert else ""
+    if server.token or server.token_file:
+        secured += "    authorization: {credentials_file: /etc/prometheus/gpud.token}\n"
     if address.host in ("0.0.0.0", "::"):
         address = address._replace(host=socket.gethostname())
     return (
         "scrape_configs:\n"
         "  - job_name: gpud\n"
         "    scrape_interval: 15s\n"
+        f"{secured}"
         "    static_configs:\n"
         f'      - targets: ["{address}"]'
     )
@@ -78,9 +86,11 @@ def _answers(path: Path) -> bool:
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.new")
-    partial.write_text(text, encoding="utf-8")
+    # The mode comes first, as a config may hold secrets.
+    partial.touch()
     if path.exists():
         shutil.copymode(path, partial)
+    partial.write_text(text, encoding="utf-8")
     partial.replace(path)
 
 

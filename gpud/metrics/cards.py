@@ -1,95 +1,127 @@
-"""Cards and slices. A reading that a card lacks is left out, never 0."""
+"""What the driver says of each card."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from operator import attrgetter
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
-from gpud.model.card import Card, Readings
+from gpud.metrics.families import family, of_card
+from gpud.model.card import Card
 from gpud.model.view import View
 
-_CARD = ["gpu", "uuid"]
-_SLICE = [*_CARD, "mig_uuid", "profile"]
-
-_READINGS: tuple[tuple[str, str, Callable[[Card, Readings], float | None]], ...] = (
-    ("utilization_ratio", "Share of time in which a kernel ran.", lambda _, r: r.utilization),
-    ("memory_used_bytes", "Memory in use, less the driver's own.", lambda _, r: r.memory_used),
-    ("memory_total_bytes", "Memory of the card.", lambda card, _: card.memory),
-    ("temperature_celsius", "Temperature of the GPU die.", lambda _, r: r.temperature),
-    ("power_watts", "Power draw.", lambda _, r: r.power),
-    ("power_limit_watts", "Power limit in force.", lambda _, r: r.power_limit),
-    ("energy_joules_total", "Energy used since the driver was loaded.", lambda _, r: r.energy),
-)
+# By the name after `gpud_gpu_`: where in a card's readings it is, and what it means.
+_READINGS = {
+    "utilization_ratio": ("utilization", "Share of time in which a kernel ran."),
+    "memory_used_bytes": ("memory_used", "Memory in use, less the driver's own."),
+    "temperature_celsius": ("temperature", "Temperature of the GPU die."),
+    "power_watts": ("power", "Power draw."),
+    "power_limit_watts": ("power_limit", "Power limit in force."),
+    "energy_joules_total": ("energy", "Energy used since the driver was loaded."),
+    "ecc_uncorrected_errors_total": ("ecc_errors", "Uncorrectable memory errors."),
+}
+_DETAILS = {
+    "memory_utilization_ratio": ("memory_utilization", "Share of time in which memory was used."),
+    "encoder_utilization_ratio": ("encoder_utilization", "Load on the video encoder."),
+    "decoder_utilization_ratio": ("decoder_utilization", "Load on the video decoder."),
+    "sm_clock_hertz": ("sm_clock", "Clock of the streaming multiprocessors."),
+    "memory_clock_hertz": ("memory_clock", "Clock of the memory."),
+    "memory_temperature_celsius": ("memory_temperature", "Temperature of the memory."),
+    "fan_speed_ratio": ("fan", "Speed that the fan is set to, of its most."),
+    "ecc_corrected_errors_total": ("ecc_corrected", "Corrected memory errors."),
+    "remapped_correctable_rows_total": ("rows_correctable", "Rows replaced for corrected errors."),
+    "remapped_uncorrectable_rows_total": ("rows_uncorrectable", "Rows replaced for worse ones."),
+    "remap_pending": ("remap_pending", "Whether a row waits for a reset to be replaced."),
+    "remap_failed": ("remap_failed", "Whether a row could not be replaced."),
+    "pcie_replays_total": ("pcie_replays", "PCIe packets that were sent again."),
+    "pcie_lanes": ("pcie_width", "Width of the PCIe link."),
+    "pcie_max_lanes": ("pcie_max_width", "Greatest width of the PCIe link."),
+    "pcie_generation": ("pcie_generation", "Generation of the PCIe link. It drops when idle."),
+    "pcie_max_generation": ("pcie_max_generation", "Highest generation of the PCIe link."),
+    "pcie_transmit_bytes_per_second": ("pcie_sending", "PCIe traffic from the card."),
+    "pcie_receive_bytes_per_second": ("pcie_receiving", "PCIe traffic to the card."),
+    "nvlink_transmit_bytes_total": ("nvlink_sent", "Data sent over all NVLinks."),
+    "nvlink_receive_bytes_total": ("nvlink_received", "Data received over all NVLinks."),
+    "vgpu_licensed": ("licensed", "Whether a virtual GPU has its licence."),
+}
+ENGINES = {
+    "graphics_active_ratio": ("graphics", "Share of time in which any engine had work."),
+    "sm_active_ratio": ("sm", "Share of the multiprocessors that were busy."),
+    "tensor_active_ratio": ("tensor", "Share of time in which tensor cores worked."),
+    "dram_active_ratio": ("dram", "Share of the memory bandwidth that was used."),
+}
+_CLOCK_REASONS = {
+    0x1: "idle",
+    0x2: "application_clocks",
+    0x4: "power_cap",
+    0x8: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x20: "software_thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+    0x100: "display_clock",
+}
 
 
 def collect(view: View) -> Iterator[Metric]:
-    yield from _identity(view)
-    yield from _readings(view)
-    yield from _slices(view)
-    yield _holders(view)
-    yield GaugeMetricFamily(
-        "gpud_sample_age_seconds", "Time since the driver last answered a poll.", view.sample_age
+    cards = view.snapshot.cards
+    read = [(card, of_card(card), card.readings) for card in cards if card.readings]
+    yield family(
+        "gpud_gpu_info", "What the card is. Always 1.", ((_info(c, view), 1) for c in cards)
+    )
+    yield family(
+        "gpud_gpu_up",
+        "Whether the card could be read.",
+        ((of_card(card), card.readings is not None) for card in cards),
+    )
+    yield family(
+        "gpud_gpu_memory_total_bytes",
+        "Memory of the card.",
+        ((labels, card.memory) for card, labels, _ in read),
+    )
+    yield family(
+        "gpud_gpu_memory_reserved_bytes",
+        "Memory that the driver keeps for itself.",
+        ((labels, card.memory and card.memory_reserved) for card, labels, _ in read),
+    )
+    for prefix, table in (("", _READINGS), ("details.", _DETAILS), ("details.engines.", ENGINES)):
+        for name, (path, meaning) in table.items():
+            get = attrgetter(prefix + path)
+            yield family(f"gpud_gpu_{name}", meaning, ((labels, get(it)) for _, labels, it in read))
+    yield family(
+        "gpud_gpu_clock_event_active",
+        "Whether the clocks are held down for that reason.",
+        (
+            (labels | {"reason": reason}, mask & bit > 0)
+            for _, labels, readings in read
+            if (mask := readings.details.clock_reasons) is not None
+            for bit, reason in _CLOCK_REASONS.items()
+        ),
+    )
+    yield from _xids(view)
+
+
+def _info(card: Card, view: View) -> dict[str, str]:
+    return of_card(
+        card,
+        name=card.name,
+        driver=view.driver or "",
+        pci_bus_id=card.pci_bus_id or "",
+        mig_mode=str(card.mig_mode).lower(),
+        simulated=str(card.simulated).lower(),
     )
 
 
-def _labels(card: Card) -> list[str]:
-    return [str(card.index), card.uuid]
-
-
-def _identity(view: View) -> Iterator[Metric]:
-    info = GaugeMetricFamily(
-        "gpud_gpu_info",
-        "What the card is. Always 1.",
-        labels=[*_CARD, "name", "driver", "pci_bus_id", "mig_mode", "simulated"],
+def _xids(view: View) -> Iterator[Metric]:
+    """They stay when the card cannot be read, as they may say why."""
+    cards = {card.uuid: card for card in view.snapshot.cards}
+    seen = [
+        (of_card(cards[uuid], xid=str(code)), xid)
+        for (uuid, code), xid in view.xids.items()
+        if uuid in cards
+    ]
+    yield family("gpud_gpu_xid_errors_total", "Xid events.", ((at, it.count) for at, it in seen))
+    yield family(
+        "gpud_gpu_xid_last_seen_timestamp_seconds",
+        "When that Xid last came.",
+        ((labels, xid.last_at) for labels, xid in seen),
     )
-    up = GaugeMetricFamily("gpud_gpu_up", "Whether the card could be read.", labels=_CARD)
-    in_service = GaugeMetricFamily(
-        "gpud_gpu_in_service", "Whether the card is neither sick nor drained.", labels=_CARD
-    )
-    for card in view.snapshot.cards:
-        flags = [str(flag).lower() for flag in (card.mig_mode, card.simulated)]
-        info.add_metric(
-            [*_labels(card), card.name, view.driver or "", card.pci_bus_id or "", *flags], 1
-        )
-        up.add_metric(_labels(card), card.readings is not None)
-        in_service.add_metric(_labels(card), card.out_of_service is None)
-    yield from (info, up, in_service)
-
-
-def _readings(view: View) -> Iterator[Metric]:
-    for name, meaning, read in _READINGS:
-        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-        family = kind(f"gpud_gpu_{name}", meaning, labels=_CARD)
-        for card in view.snapshot.cards:
-            if card.readings and (value := read(card, card.readings)) is not None:
-                family.add_metric(_labels(card), value)
-        yield family
-
-
-def _slices(view: View) -> Iterator[Metric]:
-    used = GaugeMetricFamily("gpud_mig_memory_used_bytes", "Slice memory in use.", labels=_SLICE)
-    total = GaugeMetricFamily("gpud_mig_memory_total_bytes", "Memory of the slice.", labels=_SLICE)
-    for card in view.snapshot.cards:
-        # Slices of one GPU instance report the same memory, which a sum must count once.
-        instances = {piece.gpu_instance: piece for piece in reversed(card.slices)}
-        for piece in instances.values() if card.readings else ():
-            labels = [*_labels(card), piece.uuid, piece.profile]
-            total.add_metric(labels, piece.memory)
-            if piece.memory_used is not None:
-                used.add_metric(labels, piece.memory_used)
-    yield from (used, total)
-
-
-def _holders(view: View) -> Metric:
-    index_of = {card.uuid: card.index for card in view.snapshot.cards}
-    shares: dict[tuple[str, str, str], float] = {}
-    for job in view.snapshot.active.values():
-        for grant in job.grants if job.parent is None else ():
-            uuid = grant.device.card_uuid
-            key = (str(index_of.get(uuid, grant.device.index)), uuid, job.user)
-            shares[key] = shares.get(key, 0.0) + grant.fraction
-    family = GaugeMetricFamily(
-        "gpud_gpu_granted_ratio", "Fraction of the card granted to a user.", labels=[*_CARD, "user"]
-    )
-    for labels, share in shares.items():
-        family.add_metric(labels, share)
-    return family

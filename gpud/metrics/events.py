@@ -35,7 +35,21 @@ class Events:
         self._finished = Counter(
             "gpud_jobs_finished_total", "Jobs that ended.", ["user", "state"], registry=None
         )
+        self._notices = Counter(
+            "gpud_notices_total", "Messages to targets.", ["outcome"], registry=None
+        )
+        for outcome in ("sent", "failed"):
+            self._notices.labels(outcome)
+        self.turns = Histogram(
+            "gpud_turn_duration_seconds",
+            "Time to plan and commit once.",
+            buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5),
+            registry=None,
+        )
         self._relaunching: set[int] = set()
+
+    def count_notice(self, outcome: str) -> None:
+        self._notices.labels(outcome).inc()
 
     def observe(self, change: Change) -> None:
         before, job = change.before, change.after
@@ -48,7 +62,8 @@ class Events:
             self._waits.observe(max(job.attempt.started_at - _due(job), 0))
 
     def collect(self) -> Iterator[Metric]:
-        for family in (*self._waits.collect(), *self._finished.collect()):
+        kept = self._waits, self._finished, self._notices, self.turns
+        for family in (family for metric in kept for family in metric.collect()):
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
             yield family
 

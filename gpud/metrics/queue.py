@@ -1,23 +1,55 @@
-"""The queue, by user."""
+"""The queue and the shares, by user."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
+from gpud.metrics.families import family, single
 from gpud.model.state import State
 from gpud.model.view import View
 
+_UNFINISHED = [state for state in State if not state.final]
+
 
 def collect(view: View) -> Iterator[Metric]:
-    jobs = GaugeMetricFamily("gpud_jobs", "Unfinished jobs.", labels=["user", "state"])
-    seconds = CounterMetricFamily(
-        "gpud_user_gpu_seconds_total", "Card-seconds charged, with no decay.", labels=["user"]
-    )
+    backlog, users = view.snapshot.backlog, sorted(it.user for it in view.standings)
     counts = Counter((job.user, job.state) for job in view.snapshot.active.values())
-    counts.update(view.snapshot.backlog.counts)
-    for user in sorted(standing.user for standing in view.standings):
-        seconds.add_metric([user], view.card_seconds.get(user, 0.0))
-        for state in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING):
-            jobs.add_metric([user, state.value], counts[user, state])
-    yield from (jobs, seconds)
+    counts.update(backlog.counts)
+    waits = dict.fromkeys(users, 0.0)
+    for line, jobs in backlog.lines.items():
+        waited = 0 if line.preemptible else view.now - next(iter(jobs.values())).queued_at
+        waits[line.user] = max(waits[line.user], waited)
+    shares = [({"user": it.user}, view.shares(it)) for it in view.standings]
+    yield family(
+        "gpud_jobs",
+        "Unfinished jobs.",
+        (({"user": u, "state": state}, counts[u, state]) for u in users for state in _UNFINISHED),
+    )
+    yield family(
+        "gpud_user_gpu_seconds_total",
+        "Card-seconds charged, with no decay.",
+        (({"user": user}, view.card_seconds.get(user, 0.0)) for user in users),
+    )
+    yield family(
+        "gpud_user_longest_wait_seconds",
+        "How long the first of the user's waiting jobs has waited.",
+        (({"user": user}, waited) for user, waited in waits.items()),
+    )
+    yield family(
+        "gpud_user_fair_share_ratio",
+        "The part of card time that the user's weight entitles them to.",
+        ((labels, fair) for labels, (fair, _) in shares),
+    )
+    yield family(
+        "gpud_user_used_share_ratio",
+        "The user's part of recent card time.",
+        ((labels, used) for labels, (_, used) in shares),
+    )
+    yield single(
+        "gpud_full_seconds_total",
+        "Time in which every card was busy while a job waited.",
+        view.metered.full_seconds,
+    )
+    yield single("gpud_storage_up", "Whether the database takes writes.", not view.storage_error)
+    yield single("gpud_fenced", "Whether jobs can open only their own cards.", view.fenced)

@@ -1,4 +1,4 @@
-"""One scrape, from the daemon's last view. It never touches the driver or the database."""
+"""One scrape, from the last view. It never touches the driver or the database."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from gpud.metrics import cards, queue
+from gpud.metrics import cards, dcgm, holders, itself, jobs, queue, slices, users
 from gpud.metrics.events import Events
 from gpud.model.view import View
 
@@ -17,12 +17,19 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 @dataclass
 class Scrape(Collector):
     view: View
-    events: Events
+    events: Events | None
+    """None where there is no queue."""
+    dcgm_names: bool
+    per_job: bool
 
     def collect(self) -> Iterator[Metric]:
-        yield from cards.collect(self.view)
-        yield from queue.collect(self.view)
-        yield from self.events.collect()
+        for subject in (cards, slices, holders, users, itself):
+            yield from subject.collect(self.view)
+        if self.events is not None:
+            yield from queue.collect(self.view)
+            yield from self.events.collect()
+            yield from jobs.collect(self.view) if self.per_job else ()
+        yield from dcgm.collect(self.view) if self.dcgm_names else ()
 
     def text(self) -> bytes:
         return generate_latest(self)

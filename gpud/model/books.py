@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpud.model.card import CardRecord
 from gpud.model.job import Change, Job
 from gpud.model.notice import Notice
+from gpud.model.span import Span
 from gpud.model.usage import Account, Boot, Interval
 
 
@@ -23,6 +24,8 @@ class Saved:
     failures: Mapping[int, int] = field(default_factory=dict)
     """For each live sweep with --fail-fast, by its first id."""
     notices: Sequence[Notice] = ()
+    spans: Sequence[Span] = ()
+    """Those of the attempts that are running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,7 @@ class Entry:
     intervals: Sequence[Interval] = ()
     accounts: Mapping[str, Account] = field(default_factory=dict)
     boot: Boot | None = None
+    spans: Sequence[Span] = ()
 
     def __bool__(self) -> bool:
         return bool(self.changes or self.intervals or self.accounts or self.boot)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from gpud.model.mig import Place, Profile
 from gpud.model.process import Process
 from gpud.model.quantities import GIB
+from gpud.model.readings import Engines, Readings
 from gpud.model.reason import Reason
 
 _SOLD_GIB = (2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180)
@@ -29,6 +30,12 @@ def names_model(part: str, name: str) -> bool:
     """By whole words and numbers: `rtx3090` is in `RTX 3090`, and `A10` is not in `A100`."""
     short, full = (" ".join(re.findall("[a-z]+|[0-9]+", text.lower())) for text in (part, name))
     return f" {short} " in f" {full} "
+
+
+def by_model(numbers: Mapping[str, float], name: str) -> float | None:
+    """The keys are parts of names, and the longest that matches decides."""
+    parts = (part for part in numbers if names_model(part, name))
+    return numbers.get(max(parts, key=len, default=""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,21 +81,7 @@ class Slice:
     memory_used: int | None = None
     place: Place | None = None
     """That of its GPU instance. The driver tells only root."""
-
-
-@dataclass(frozen=True, slots=True)
-class Readings:
-    """In base units. None is a reading that this card does not give."""
-
-    utilization: float | None = None
-    memory_used: int | None = None
-    temperature: float | None = None
-    power: float | None = None
-    power_limit: float | None = None
-    energy: float | None = None
-    ecc_errors: int | None = None
-    thermal_slowdown: bool | None = None
-    persistence_mode: bool | None = None
+    engines: Engines = field(default_factory=Engines)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +139,15 @@ class Card:
             )
             for piece in self.slices
         )
+
+    @property
+    def utilization(self) -> float | None:
+        """In MIG mode it is made up from the slices', where they have any."""
+        if self.readings is None or not self.mig_mode:
+            return self.readings.utilization if self.readings else None
+        rates = [(piece.engines.graphics, piece.fraction) for piece in self.slices]
+        known = [rate * fraction for rate, fraction in rates if rate is not None]
+        return sum(known) if known else None
 
     @property
     def watts(self) -> float:

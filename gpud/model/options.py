@@ -49,6 +49,8 @@ class Options:
     """Whether a stop kills it at once, as Jupyter expects of a kernel whose ports it reuses."""
     snapshot: bool = False
     """Whether its command runs it on a copy of that code."""
+    notify: bool = False
+    """Whether what happens to it is sent to its owner's target."""
 
     def __post_init__(self) -> None:
         if abs(self.priority) > HIGHEST_PRIORITY:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpud.model.card import Card, names_model
+from gpud.model.card import Card, by_model
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,13 @@ class MigPolicy:
 
 
 @dataclass(frozen=True, slots=True)
+class Prices:
+    currency: str
+    kwh: float | None
+    rent_per_hour: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     quotas: Mapping[str, Quota]
     default_quota: Quota
@@ -85,11 +92,10 @@ class Policy:
     mig: MigPolicy
     budget_watts: float | None
     model_weights: Mapping[str, float]
+    prices: Prices
 
     def quota(self, user: str) -> Quota:
         return self.quotas.get(user, self.default_quota)
 
     def weight_of(self, model: str) -> float:
-        """The longest part of the name that has a weight decides."""
-        parts = (part for part in self.model_weights if names_model(part, model))
-        return self.model_weights.get(max(parts, key=len, default=""), 1.0)
+        return by_model(self.model_weights, model) or 1.0

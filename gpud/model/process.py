@@ -30,6 +30,7 @@ class Process:
     """False for a process that only draws."""
     busy: bool | None = None
     """Whether it ran a kernel since the last reading; None where the driver cannot tell."""
+    utilization: float | None = None
 
     # From /proc, where the pid is visible.
     identity: ProcessId | None = None

@@ -27,5 +27,10 @@ class State(StrEnum):
         return self in (State.FAILED, State.TIMEOUT)
 
     @property
+    def bad(self) -> bool:
+        """Whether it ended badly, by itself or not, and nobody had asked it to."""
+        return self.failure or self is State.LOST
+
+    @property
     def final(self) -> bool:
         return self not in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING)

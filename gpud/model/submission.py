@@ -86,7 +86,8 @@ class Submission:
                 raise BadInput(f"once filled in, a job's {what} would be over {most:,} characters")
 
     def _check_options(self) -> None:
-        plain = Options(variables=self.options.variables, no_grace=self.options.no_grace)
+        given = self.options
+        plain = Options(variables=given.variables, no_grace=given.no_grace, notify=given.notify)
         if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
             raise BadInput("sweeps, chains, priorities, retries and preemption are for batch jobs")
         if self.options.service and (self.sweep or self.parent or self.request.time_limit):

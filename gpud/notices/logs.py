@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import os
-import pwd
 import subprocess
-from typing import Any
 
 from gpud.model.text import from_wire, printable
+from gpud.notices.identity import as_user
 
 _PATIENCE = 10.0
 _APPEND = 'test -f "$1" && printf "\\ngpud: %s\\n" "$2" >> "$1"'
@@ -20,11 +18,6 @@ async def append_to_log(uid: int, path: str, text: str) -> None:
 
 
 def _append(uid: int, path: bytes, text: bytes) -> None:
-    identity: dict[str, Any] = {}
-    if uid != os.geteuid():
-        account = pwd.getpwuid(uid)
-        groups = os.getgrouplist(account.pw_name, account.pw_gid)
-        identity = {"user": uid, "group": account.pw_gid, "extra_groups": groups}
     subprocess.run(
         [b"/bin/sh", b"-c", _APPEND.encode(), b"gpud", path, text],
         stdin=subprocess.DEVNULL,
@@ -34,5 +27,5 @@ def _append(uid: int, path: bytes, text: bytes) -> None:
         env={},
         timeout=_PATIENCE,
         check=False,
-        **identity,
+        **as_user(uid),
     )

@@ -1,12 +1,25 @@
-"""What a job's owner is told."""
+"""What people are told."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpud.model.action import Overdrawn, Warn
+from gpud.model.card import Card
 from gpud.model.job import Change, Job, Kind
-from gpud.model.quantities import count, format_duration, format_size
-from gpud.model.sweep import FAIL_FAST
+from gpud.model.notice import Event
+from gpud.model.quantities import count, format_duration, format_ids, format_size
+from gpud.model.state import State
+from gpud.model.sweep import FAIL_FAST, Sweep
 
 # Endings that the owner neither asked for nor could foresee.
 _SURPRISES = ("idle", "booking_missed", "over_gpu_mem")
+_OUTCOMES = {
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.CANCELLED: "was cancelled",
+    State.TIMEOUT: "timed out",
+    State.LOST: "was lost",
+}
 
 
 def idle_warning(job: Job, warning: Warn) -> str:
@@ -28,16 +41,73 @@ def overdraft_warning(job: Job, warning: Overdrawn) -> str:
     )
 
 
+def lapse_warning(job: Job, left: float) -> str:
+    return f"{_title(job)} lapses in {format_duration(left)}: `gpud extend {job.id} 1h` keeps it."
+
+
 def news(change: Change) -> str | None:
+    """What an owner is told without having asked."""
     job = change.after
     reason = job.ending.reason if job.ending and change.before.ending is None else None
     if reason is not None and reason.code in _SURPRISES:
         return f"{_title(job)} was ended: {reason.text}."
-    if job.sweep and job.held_by == FAIL_FAST and change.before.held_by is None:
-        ids = f"{job.sweep.first}-{job.sweep.last}"
-        failures = count(job.sweep.fail_fast or 0, "failure")
-        return f"The rest of sweep {ids} is held after {failures}: `gpud unhold {ids}` goes on."
-    return None
+    return _held_sweep(change)
+
+
+def milestone(change: Change) -> tuple[Event, str] | None:
+    """What is sent to a target. The jobs of a sweep wait for its summary."""
+    job = change.after
+    if held := _held_sweep(change):
+        return Event.FAILED, held
+    if job.kind is Kind.RESERVATION and job.state is State.RUNNING and change.before.state.waiting:
+        cards = ", ".join(grant.device.describe() for grant in job.grants)
+        length = format_duration(
+            (job.deadline or 0) - (job.attempt.started_at if job.attempt else 0)
+        )
+        return Event.GRANTED, f"{_title(job)} has {cards} for {length}."
+    if not job.state.final or job.sweep is not None:
+        return None
+    text = f"{_title(job)} {'ended' if job.kind is Kind.RESERVATION else _OUTCOMES[job.state]}"
+    if job.attempt is not None and job.finished_at is not None:
+        text += f" after {format_duration(job.finished_at - job.attempt.started_at)}"
+    reason = job.ending.reason if job.ending else None
+    failed = job.kind is not Kind.RESERVATION and job.state.bad
+    return (
+        Event.FAILED if failed else Event.ENDED,
+        f"{text}: {reason.text}." if reason else f"{text}.",
+    )
+
+
+def summary(sweep: Sweep, states: Mapping[State, int]) -> tuple[Event, str]:
+    ids = f"{sweep.first}-{sweep.last}"
+    tally = ", ".join(f"{states[state]:,} {state}" for state in _OUTCOMES if states.get(state))
+    if any(state.bad for state in states):
+        return (
+            Event.FAILED,
+            f"Sweep {ids} is over: {tally}. `gpud rerun --failed {ids}` tries again.",
+        )
+    return Event.ENDED, f"Sweep {ids} is over: {tally}."
+
+
+def health(cards: Iterable[Card]) -> Iterator[tuple[str, list[Card]]]:
+    """One line for all the cards that have the same news."""
+    alike: defaultdict[str, list[Card]] = defaultdict(list)
+    for card in cards:
+        alike[f"out of service: {card.fault.text}" if card.fault else "sound again"].append(card)
+    for text, own in alike.items():
+        ids = format_ids(card.index for card in own)
+        yield f"{f'Card {ids} is' if len(own) == 1 else f'Cards {ids} are'} {text}.", own
+
+
+def _held_sweep(change: Change) -> str | None:
+    job = change.after
+    if not (job.sweep and job.held_by == FAIL_FAST and change.before.held_by is None):
+        return None
+    ids, failures = (
+        f"{job.sweep.first}-{job.sweep.last}",
+        count(job.sweep.fail_fast or 0, "failure"),
+    )
+    return f"The rest of sweep {ids} is held after {failures}: `gpud unhold {ids}` goes on."
 
 
 def _title(job: Job) -> str:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
-from gpud.model.card import Card, Readings
+from gpud.model.card import Card
 from gpud.model.errors import Refused
 from gpud.model.job import Job, Kind
 from gpud.model.policy import Policy
 from gpud.model.quantities import DAY, HOUR
+from gpud.model.readings import Readings
 from gpud.model.snapshot import Box, Snapshot
 from gpud.replay.trace import Row
 from gpud.scheduling.admission import admit

@@ -1,12 +1,11 @@
 """What a replay comes to: delays by user, and the schedule as a file."""
 
-import csv
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any, TextIO
 
+from gpud.model.spreadsheet import write_csv
 from gpud.replay.playback import Run
 
 Json = dict[str, Any]
@@ -33,11 +32,8 @@ def summary(runs: Sequence[Run], cards: int, refused: int) -> Json:
 
 
 def write_schedule(runs: Sequence[Run], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(("job", "start_s", "end_s", "cards"))
-    for run in runs:
-        cards = " ".join(map(str, run.cards))
-        writer.writerow((_inert(run.row.job), _seconds(run.start), _seconds(run.end), cards))
+    rows = ((run.row.job, run.start, run.end, " ".join(map(str, run.cards))) for run in runs)
+    write_csv(file, ("job", "start_s", "end_s", "cards"), rows)
 
 
 def _delays(runs: Sequence[Run]) -> Json:
@@ -49,12 +45,3 @@ def _delays(runs: Sequence[Run]) -> Json:
         "median_delay": median(delays),
         "worst_delay": max(delays),
     }
-
-
-def _seconds(value: float) -> str:
-    return f"{value:.6f}".rstrip("0").removesuffix(".")
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{text}" if re.match(r"[=+@\t\r-]", text) and not re.fullmatch(r"-\d+", text) else text

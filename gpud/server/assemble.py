@@ -1,15 +1,11 @@
 """Put a gpud together, and take it apart again."""
 
-import asyncio
 import contextlib
 import os
 import resource
-import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-
-from aiohttp import web
 
 from gpud.api import routes
 from gpud.config import Address, Config
@@ -17,7 +13,9 @@ from gpud.daemon.books import Books
 from gpud.daemon.desk import Desk
 from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
+from gpud.daemon.overview import last_day, overview
 from gpud.daemon.settings import Settings
+from gpud.documents import Json
 from gpud.gpus import catalog
 from gpud.gpus.backend import Backend
 from gpud.gpus.nvml import NvmlBackend
@@ -30,22 +28,10 @@ from gpud.runner.launcher import Launcher
 from gpud.runner.plain import PlainLauncher
 from gpud.runner.runner import Runner
 from gpud.server import door, sockets
+from gpud.server.options import Options, host_name
 from gpud.web import app
 
 _OPEN_FILES = 65536
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the command line says. It outranks the config."""
-
-    state_dir: Path | None = None
-    socket: Path | None = None
-    listen: Address | None = None
-    simulate: str | None = None
-    personal: bool = False
-    """Serve only the daemon's own user, even if that is root."""
-    log_folder: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +49,7 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
     if options.simulate is not None:
         catalog.parse(options.simulate)
     _raise_file_limit()
-    host = config.cluster.host or socket.gethostname().partition(".")[0]
+    host = host_name(config)
     state = Path(options.state_dir or config.server.state_dir or locations.default_state(host))
     path = Path(options.socket or config.server.socket or locations.default_socket())
     serve_all = os.geteuid() == 0 and not options.personal
@@ -95,11 +81,12 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         stack.push_async_callback(daemon.close)
         intake, desk = Intake(daemon, options.log_folder), Desk(daemon)
 
-        public = await stack.enter_async_context(_protocol(app.application(daemon)))
-        accepting = [daemon.tasks.spawn(door.accept(tcp, public, door.newest(connections)))]
+        public = await stack.enter_async_context(door.protocol_of(app.application(_shown(daemon))))
+        admit, tls = door.newest(connections), lambda: settings.secrets.tls
+        accepting = [daemon.tasks.spawn(door.accept(tcp, public, admit, tls))]
         await daemon.start()
         api = routes.application(daemon, intake, desk, serve_all=serve_all)
-        private = await stack.enter_async_context(_protocol(api))
+        private = await stack.enter_async_context(door.protocol_of(api))
         accepting.append(daemon.tasks.spawn(door.accept(unix, private, door.per_user(connections))))
         try:
             yield Server(daemon, intake, desk, unix.getsockname(), Address(*tcp.getsockname()[:2]))
@@ -108,21 +95,13 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
                 task.cancel()
 
 
-@contextlib.asynccontextmanager
-async def _protocol(application: web.Application) -> AsyncIterator[Callable[[], asyncio.Protocol]]:
-    runner = web.AppRunner(
-        application,
-        access_log=None,
-        handler_cancellation=True,
-        keepalive_timeout=120,
-        shutdown_timeout=0.2,
+def _shown(daemon: Daemon) -> app.Source:
+    async def page() -> Json:
+        return await overview(daemon) | {"timeline": await last_day(daemon)}
+
+    return app.Source(
+        daemon.settings, lambda: daemon.ready, daemon.view, page, daemon.actors.events
     )
-    await runner.setup()
-    assert runner.server is not None
-    try:
-        yield runner.server
-    finally:
-        await runner.cleanup()
 
 
 def _launcher(config: Config) -> Launcher:

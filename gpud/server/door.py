@@ -5,8 +5,11 @@ import contextlib
 import json
 import logging
 import socket
+import ssl
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import web
 
 from gpud.model.errors import OverLimit
 from gpud.model.peer import Peer
@@ -14,6 +17,7 @@ from gpud.model.peer import Peer
 log = logging.getLogger(__name__)
 
 
+Protocol = Callable[[], asyncio.Protocol]
 Admit = Callable[[socket.socket], bool]
 
 
@@ -46,21 +50,50 @@ def newest(limit: Callable[[], int]) -> Admit:
     return admit
 
 
+@contextlib.asynccontextmanager
+async def protocol_of(application: web.Application) -> AsyncIterator[Protocol]:
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        handler_cancellation=True,
+        keepalive_timeout=120,
+        shutdown_timeout=0.2,
+    )
+    await runner.setup()
+    assert runner.server is not None
+    try:
+        yield runner.server
+    finally:
+        await runner.cleanup()
+
+
 async def accept(
-    listener: socket.socket, protocol: Callable[[], asyncio.Protocol], admit: Admit
+    listener: socket.socket,
+    protocol: Protocol,
+    admit: Admit,
+    tls: Callable[[], ssl.SSLContext | None] = lambda: None,
 ) -> None:
     loop = asyncio.get_running_loop()
     listener.setblocking(False)
-    while True:
-        try:
-            connection, _ = await loop.sock_accept(listener)
-            if admit(connection):
-                await loop.connect_accepted_socket(protocol, connection)
-            # sock_accept does not yield while connections keep coming.
-            await asyncio.sleep(0)
-        except OSError as error:
-            log.warning("cannot accept a connection: %s", error)
-            await asyncio.sleep(0.1)
+    async with asyncio.TaskGroup() as handshakes:
+        while True:
+            try:
+                connection, _ = await loop.sock_accept(listener)
+                if admit(connection):
+                    handshakes.create_task(_connect(protocol, connection, tls()))
+                # sock_accept does not yield while connections keep coming.
+                await asyncio.sleep(0)
+            except OSError as error:
+                log.warning("cannot accept a connection: %s", error)
+                await asyncio.sleep(0.1)
+
+
+async def _connect(
+    protocol: Protocol, connection: socket.socket, tls: ssl.SSLContext | None
+) -> None:
+    """A handshake that stalls or fails is that caller's affair."""
+    with contextlib.suppress(OSError):
+        await asyncio.get_running_loop().connect_accepted_socket(protocol, connection, ssl=tls)
 
 
 def _still_open(connections: list[socket.socket]) -> list[socket.socket]:

@@ -5,13 +5,17 @@ import logging
 import signal
 from collections.abc import Callable
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from gpud import __version__
-from gpud.config import Config, ConfigError, fit, unknown_names
-from gpud.daemon.loop import Daemon
+from gpud.config import Address, Config, ConfigError, fit, unknown_names
 from gpud.model.quantities import count
 from gpud.server import journal
-from gpud.server.assemble import Options, Server, running
+from gpud.server.exporter import Exporter, exporting
+from gpud.server.options import Options
+
+if TYPE_CHECKING:
+    from gpud.daemon.loop import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -24,38 +28,65 @@ _NEED_RESTART = (
 async def serve(load: Callable[[], Config], options: Options) -> None:
     config = load()
     journal.set_up_logging()
-    loop = asyncio.get_running_loop()
-    # Until there is a daemon to reload, a SIGHUP must not end the process.
-    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+    # Until there is something to reload, a SIGHUP must not end the process.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
+    if options.exporter_only:
+        async with exporting(config, options) as (exporter, address):
+            await _run(exporter, load, address, "no queue", lambda: None)
+        return
+    # An exporter does without SQLAlchemy and D-Bus, which are most of a daemon's memory.
+    from gpud.server.assemble import running
+
     async with running(config, options) as server:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop.set)
-        loop.add_signal_handler(signal.SIGHUP, _reload, server.daemon, config, load)
-        _point_out_trouble(server.daemon)
-        _announce(server)
-        journal.notify("READY=1")
-        server.daemon.tasks.spawn(journal.feed_watchdog())
-        await server.daemon.tasks.until(stop)
-        journal.notify("STOPPING=1")
+        daemon = server.daemon
+
+        def reloaded() -> None:
+            daemon.tasks.spawn(daemon.refresh_groups())
+            _point_out_trouble(daemon)
+
+        _point_out_trouble(daemon)
+        fence = "fenced" if daemon.runner.launcher.fenced else "not fenced"
+        await _run(daemon, load, server.address, f"{fence}, commands at {server.socket}", reloaded)
         log.info("stopping; running jobs go on")
 
 
-def _announce(server: Server) -> None:
-    view = server.daemon.view()
-    simulated = any(card.simulated for card in view.snapshot.cards)
-    cards = count(len(view.snapshot.cards), "simulated card" if simulated else "card")
-    log.info(
-        "gpud %s on %s: %s, %s",
-        __version__,
-        view.host,
-        cards,
-        "fenced" if view.fenced else "not fenced",
-    )
-    log.info("commands at %s, metrics at http://%s/metrics", server.socket, server.address)
+async def _run(
+    service: "Daemon | Exporter",
+    load: Callable[[], Config],
+    address: Address,
+    manner: str,
+    reloaded: Callable[[], None],
+) -> None:
+    loop, stop, settings = asyncio.get_running_loop(), asyncio.Event(), service.settings
+    at_start, cards = settings.current, service.telemetry.cards
+
+    def reload() -> None:
+        try:
+            settings.replace(load())
+        except ConfigError as error:
+            log.error("keeping the old config: %s", error)
+            settings.reload_failed = True
+            return
+        settings.reload_failed = False
+        reloaded()
+        log.info("reloaded the config")
+        for name in _NEED_RESTART:
+            if attrgetter(name)(settings.current) != attrgetter(name)(at_start):
+                log.warning("%s takes effect at the next restart", name)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, reload)
+    kind = "simulated card" if any(card.simulated for card in cards) else "card"
+    log.info("gpud %s on %s: %s, %s", __version__, service.host, count(len(cards), kind), manner)
+    log.info("metrics at %s://%s/metrics", "https" if settings.secrets.tls else "http", address)
+    journal.notify("READY=1")
+    service.tasks.spawn(journal.feed_watchdog())
+    await service.tasks.until(stop)
+    journal.notify("STOPPING=1")
 
 
-def _point_out_trouble(daemon: Daemon) -> None:
+def _point_out_trouble(daemon: "Daemon") -> None:
     cards, policy = daemon.telemetry.cards, daemon.settings.policy
     for complaint in unknown_names(daemon.settings.current):
         log.warning("%s", complaint)
@@ -63,18 +94,3 @@ def _point_out_trouble(daemon: Daemon) -> None:
         log.warning("[mig]: %s", complaint)
     if shortfall := fit.power_shortfall(cards, policy.budget_watts):
         log.warning("%s. %s", *shortfall)
-
-
-def _reload(daemon: Daemon, at_start: Config, load: Callable[[], Config]) -> None:
-    try:
-        config = load()
-    except ConfigError as error:
-        log.error("keeping the old config: %s", error)
-        return
-    daemon.settings.replace(config)
-    daemon.tasks.spawn(daemon.refresh_groups())
-    _point_out_trouble(daemon)
-    log.info("reloaded the config")
-    for name in _NEED_RESTART:
-        if attrgetter(name)(config) != attrgetter(name)(at_start):
-            log.warning("%s takes effect at the next restart", name)

@@ -20,6 +20,7 @@ from gpud.model.state import State
 from gpud.model.sweep import Sweep
 from gpud.model.usage import Account, Boot
 from gpud.store import rows
+from gpud.store.archive import Archive, read_spans, write_spans
 from gpud.store.migrate import open_database
 from gpud.store.tables import (
     accounts,
@@ -30,6 +31,7 @@ from gpud.store.tables import (
     hosts,
     jobs,
     notices,
+    spans,
     usage,
 )
 
@@ -53,6 +55,7 @@ class Store:
         self._host = host
         with _explained():
             self._engine = open_database(path)
+        self.archive = Archive(self._transaction)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -72,6 +75,14 @@ class Store:
                 accounts={a.user_name: Account(a.total, a.decayed, a.as_of) for a in own_accounts},
                 cards=[msgspec.convert(record, CardRecord) for record in own_cards],
                 live=live,
+                spans=[
+                    span
+                    for job in live
+                    if job.attempt
+                    for span in read_spans(
+                        db, spans.c.job_id == job.id, spans.c.holder == job.attempt.token
+                    )
+                ],
                 failures={sweep.first: _failures(db, sweep) for sweep in wary},
                 recent=[job for a in own_accounts for job in _recent(db, a.user_name)],
                 notices=[Notice(n.user_name, n.at, n.job_id, n.text) for n in db.execute(unread)],
@@ -92,6 +103,7 @@ class Store:
             if entry.changes:
                 _advance(db, entry.changes)
             self._charge(db, entry)
+            write_spans(db, self._host, entry.spans)
             if entry.boot is not None:
                 own = hosts.update().where(hosts.c.name == self._host)
                 db.execute(own.values(boot_id=entry.boot.id, booted_at=entry.boot.at))
@@ -142,7 +154,7 @@ class Store:
             db.execute(hosts.insert(), values | {"name": self._host})
         elif known.name != self._host:
             db.execute(hosts.update().values(name=self._host))
-            for table in (jobs, cards, usage, accounts, notices):
+            for table in (jobs, cards, usage, accounts, notices, spans):
                 db.execute(table.update().values(host=self._host))
         return db.execute(hosts.select()).one()
 

@@ -156,3 +156,28 @@ accounts = Table(
     Column("decayed", Double, nullable=False),
     Column("as_of", Double, nullable=False),
 )
+
+# Who was on which card, and what was measured there. Never pruned.
+spans = Table(
+    "spans",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("tenure", Text, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("user_name", Text),
+    Column("job_id", BigInteger),
+    Column("card_uuid", Text, nullable=False),
+    Column("card_index", Integer, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("fraction", Double, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, nullable=False),
+    Column("idle", Double, nullable=False),
+    Column("rated", Double, nullable=False),
+    Column("busy", Double, nullable=False),
+    Column("energy", Double),
+    Column("peak_memory", BigInteger),
+    Index("ix_spans_ended_at", "ended_at"),
+    Index("ix_spans_job_id", "job_id"),
+)

@@ -1,32 +1,94 @@
+"""The listener's routes. All are read-only."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
 from aiohttp import web
 
-from gpud.daemon.loop import Daemon
+from gpud.daemon.settings import Settings
+from gpud.documents import Json
+from gpud.metrics.events import Events
 from gpud.metrics.scrape import CONTENT_TYPE, Scrape
+from gpud.model.errors import StorageError
+from gpud.model.view import View
+from gpud.web import page, token
+
+# However many watch, the page is made no more often than this.
+_PAGE_LIFE = 1.0
+_PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
-def application(daemon: Daemon) -> web.Application:
-    def require_ready() -> None:
-        if not daemon.ready:
-            raise web.HTTPServiceUnavailable(text="gpud is starting\n")
+@dataclass(frozen=True)
+class Source:
+    """A daemon, or an exporter on its own."""
 
-    async def index(_: web.Request) -> web.Response:
-        return web.Response(text="gpud: see /metrics, /-/healthy and /-/ready\n")
+    settings: Settings
+    ready: Callable[[], bool]
+    view: Callable[[], View]
+    page: Callable[[], Awaitable[Json]]
+    events: Events | None = None
 
-    async def metrics(_: web.Request) -> web.Response:
-        require_ready()
-        body = Scrape(daemon.view(), daemon.actors.events).text()
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
-    async def healthy(_: web.Request) -> web.Response:
+class _Routes:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._making = asyncio.Lock()
+        self._page, self._made_at = "", -_PAGE_LIFE
+
+    async def index(self, _: web.Request) -> web.Response:
+        self._require_page()
+        async with self._making:
+            if time.monotonic() - self._made_at >= _PAGE_LIFE:
+                try:
+                    self._page = page.render(await self._source.page())
+                except StorageError as error:
+                    raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+                self._made_at = time.monotonic()
+        return web.Response(text=self._page, content_type="text/html", headers=_PAGE_HEADERS)
+
+    async def asset(self, request: web.Request) -> web.Response:
+        self._require_page()
+        name = f"page.{(kind := request.match_info['kind'])}"
+        content_type = "text/css" if kind == "css" else "text/javascript"
+        return web.Response(text=page.asset(name), content_type=content_type, headers=_PAGE_HEADERS)
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        self._require_ready()
+        source, wanted = self._source, self._source.settings.current.metrics
+        scrape = Scrape(source.view(), source.events, wanted.dcgm_names, wanted.per_job)
+        return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE})
+
+    async def healthy(self, _: web.Request) -> web.Response:
         return web.Response(text="gpud is healthy\n")
 
-    async def ready(_: web.Request) -> web.Response:
-        require_ready()
+    async def ready(self, _: web.Request) -> web.Response:
+        self._require_ready()
         return web.Response(text="gpud is ready\n")
 
-    app = web.Application()
-    app.router.add_get("/", index)
-    app.router.add_get("/metrics", metrics)
-    app.router.add_get("/-/healthy", healthy)
-    app.router.add_get("/-/ready", ready)
+    def _require_ready(self) -> None:
+        if not self._source.ready():
+            raise web.HTTPServiceUnavailable(text="gpud is starting\n")
+
+    def _require_page(self) -> None:
+        if not self._source.settings.current.server.web_page:
+            raise web.HTTPNotFound(text="gpud's web page is turned off: see /metrics\n")
+        self._require_ready()
+
+
+def application(source: Source) -> web.Application:
+    routes = _Routes(source)
+    app = web.Application(middlewares=[token.gate(lambda: source.settings.secrets.token)])
+    app.router.add_get("/", routes.index)
+    app.router.add_get("/page.{kind:css|js}", routes.asset)
+    app.router.add_get("/metrics", routes.metrics)
+    app.router.add_get("/-/healthy", routes.healthy)
+    app.router.add_get("/-/ready", routes.ready)
     return app

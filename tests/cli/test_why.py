@@ -2,7 +2,7 @@ import json
 import re
 import signal
 
-from gpud.cli.words import moment
+from gpud.documents.words import moment
 from gpud.model.request import Request
 from tests.harness.waiting import until
 

@@ -15,6 +15,7 @@ def load(tmp_path):
     def write_and_load(content):
         path = tmp_path / "config.toml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        path.chmod(0o600)
         return config.load(path)
 
     return write_and_load
@@ -83,7 +84,7 @@ def test_the_example_explains_every_setting_and_shows_its_default(load):
         (name, field.name) for name, kind in sections.items() for field in fields(kind)
     }
 
-    loaded = load(re.sub(r"(?m)^#(?=\S)", "", text))
+    loaded = load(re.sub(r"(?m)^#(?!token_file)(?=\S)", "", text))
     for name, kind in sections.items():
         found = getattr(loaded, name.removesuffix(".NAME"))
         found = found["NAME"] if kind is UserSettings else found

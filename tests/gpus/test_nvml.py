@@ -8,8 +8,9 @@ import pytest
 
 from gpud.gpus.nvml import NvmlBackend
 from gpud.gpus.nvml_child import Worker
-from gpud.model.card import Card, Readings, Slice
+from gpud.model.card import Card, Slice
 from gpud.model.quantities import MIB
+from gpud.model.readings import Readings
 from tests.harness import driver as stub
 from tests.harness.driver import a100, geforce, sliced_a100
 

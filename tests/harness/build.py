@@ -7,7 +7,7 @@ from gpud.config.policy import policy_of
 from gpud.gpus import catalog
 from gpud.model import lifecycle
 from gpud.model.backlog import Backlog
-from gpud.model.card import Card, Readings, Slice
+from gpud.model.card import Card, Slice
 from gpud.model.grant import Grant
 from gpud.model.history import History
 from gpud.model.job import Attempt, Booking, Job, Kind
@@ -16,6 +16,7 @@ from gpud.model.options import Options, Preemption
 from gpud.model.outcome import Outcome
 from gpud.model.process import Process, ProcessId
 from gpud.model.quantities import GIB, MIB
+from gpud.model.readings import Readings
 from gpud.model.request import Request
 from gpud.model.snapshot import Box, Snapshot
 from gpud.scheduling.outside import classify

@@ -226,14 +226,15 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
     TRY(fetch(device, "utilization"));
     *rates = (nvmlUtilization_t){.gpu = number()};
+    rates->memory = fetch(device, "memory_utilization") ? 0 : number();
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t counter, unsigned long long *errors) {
     TRY(fetch(device, "ecc_errors"));
-    int wanted = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
-    *errors = wanted ? number() : 999;
+    if (type == NVML_MEMORY_ERROR_TYPE_CORRECTED) TRY(fetch(device, "ecc_corrected"));
+    *errors = counter == NVML_VOLATILE_ECC ? number() : 999;
     return NVML_SUCCESS;
 }
 
@@ -335,3 +336,4 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
 }
 
 #include "nvml_stub_mig.c"
+#include "nvml_stub_details.c"

@@ -6,7 +6,8 @@ from gpud.config.policy import policy_of
 from gpud.config.sections import Config, Mig, Power
 from gpud.install import doctor
 from gpud.install.layout import Layout
-from gpud.model.card import Readings, Sample
+from gpud.model.card import Sample
+from gpud.model.readings import Readings
 from gpud.model.reason import Reason
 from tests.harness.build import card
 from tests.harness.driver import geforce

@@ -13,11 +13,11 @@ from gpud.daemon.ledger import Ledger
 from gpud.model import lifecycle
 from gpud.model.action import Cut
 from gpud.model.books import Saved
-from gpud.model.card import Readings
 from gpud.model.errors import Refused
 from gpud.model.job import Booking, Ending, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.quantities import GIB, MIB
+from gpud.model.readings import Readings
 from gpud.model.state import State
 from gpud.model.usage import Boot
 from gpud.scheduling.admission import admit

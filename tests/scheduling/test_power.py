@@ -7,10 +7,10 @@ from gpud.config.policy import policy_of
 from gpud.config.sections import Config, Power
 from gpud.gpus import catalog
 from gpud.gpus.inventory import down
-from gpud.model.card import Readings
 from gpud.model.errors import Refused
 from gpud.model.job import Booking
 from gpud.model.quantities import DAY, HOUR
+from gpud.model.readings import Readings
 from gpud.model.reason import Reason
 from gpud.replay.playback import play
 from gpud.replay.trace import Row

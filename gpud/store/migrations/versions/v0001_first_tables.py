@@ -1,4 +1,4 @@
-"""Jobs with their attempts and grants, usage, notices and the cards."""
+"""Jobs with their attempts and grants, usage, spans, notices and the cards."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,7 @@ def upgrade() -> None:
     _grants()
     _usage()
     _notices()
+    _spans()
 
 
 def _hosts() -> None:
@@ -145,3 +146,28 @@ def _usage() -> None:
         sa.Column("decayed", sa.Double, nullable=False),
         sa.Column("as_of", sa.Double, nullable=False),
     )
+
+
+def _spans() -> None:
+    op.create_table(
+        "spans",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("tenure", sa.Text, nullable=False),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("user_name", sa.Text),
+        sa.Column("job_id", sa.BigInteger),
+        sa.Column("card_uuid", sa.Text, nullable=False),
+        sa.Column("card_index", sa.Integer, nullable=False),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("fraction", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("ended_at", sa.Double, nullable=False),
+        sa.Column("idle", sa.Double, nullable=False),
+        sa.Column("rated", sa.Double, nullable=False),
+        sa.Column("busy", sa.Double, nullable=False),
+        sa.Column("energy", sa.Double),
+        sa.Column("peak_memory", sa.BigInteger),
+    )
+    op.create_index("ix_spans_ended_at", "spans", ["ended_at"])
+    op.create_index("ix_spans_job_id", "spans", ["job_id"])

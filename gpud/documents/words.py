@@ -1,13 +1,37 @@
 """A job's JSON in words."""
 
+import re
 import time
 from datetime import datetime
 
-from gpud.client import Json, is_final
+from gpud.documents import Json
 from gpud.model.outcome import exit_status
 from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges, format_size
 from gpud.model.sweep import FAIL_FAST
 
+# For a narrower terminal, with the id that the whole reason names.
+_SHORT = {
+    "cards_busy": "cards busy",
+    "behind": "behind {}",
+    "booked": "booking {}",
+    "booking_firm": "firm booking",
+    "booking_tentative": "tentative",
+    "after": "after {}",
+    "after_failed": "{} ended badly",
+    "displacing": "displacing {}",
+    "no_spare_cards": "no spare card",
+    "reservation_pending": "in {}",
+    "sweep_limit": "--at-once",
+    "user_cap": "user's cap",
+    "group_cap": "group's cap",
+    "outside_use": "outside use",
+    "power_budget": "power budget",
+    "cutting": "being cut",
+    "cut_failed": "cut failed",
+    "over_gpu_mem": "over --gpu-mem",
+    "cpus": "CPUs taken",
+    "mem": "memory taken",
+}
 STATE_COLOURS = {
     "running": "green",
     "pending": "yellow",
@@ -75,17 +99,12 @@ def cards(job: Json) -> str:
     return part + (f"cards {indices}" if len(job["gpus"]) > 1 else f"card {indices}")
 
 
-def card_trouble(card: Json) -> str:
-    latched = card["reason_code"] in ("xid", "ecc")
-    return str(card["reason"]) + (", until `sudo gpud undrain` or a reboot" if latched else "")
-
-
 def title(job: Json) -> str:
     return f"{'Reservation' if job['kind'] == 'reservation' else 'Job'} {job['id']}"
 
 
 def progress(job: Json) -> str:
-    if is_final(job) or job["state"] == "stopping":
+    if job["finished_at"] or job["state"] == "stopping":
         state = {"stopping": "is stopping", "timeout": "timed out", "lost": "was lost"}
         state["cancelled"] = "was cancelled"
         ending = f"{title(job)} {state.get(job['state'], job['state'])}"
@@ -133,3 +152,40 @@ def status_of(job: Json) -> int:
         return 0
     timed_out, lost = job["state"] == "timeout", job["state"] == "lost"
     return exit_status(job["exit_code"], job["signal"], timed_out=timed_out, lost=lost)
+
+
+def tenure(holder: Json) -> str:
+    if holder["kind"] == "reservation":
+        return f"until {clock(holder['deadline'])}"
+    return elapsed(holder) + (", preemptible" if holder["preemptible"] else "")
+
+
+def starts_in(job: Json) -> str:
+    if job["estimated_start"] is None:
+        return ""
+    left = rough(moment(job["estimated_start"]) - time.time())
+    return f"~{left}" if job["estimate_is_guess"] else left
+
+
+def members(row: Json) -> str:
+    """Of a row of an overview's queue."""
+    return str(row["id"]) + (f" +{row['jobs'] - 1:,}" if row["jobs"] > 1 else "")
+
+
+def unlisted(box: Json, rows: list[Json]) -> int:
+    return max(int(sum(box["waiting"].values()) - sum(row["jobs"] for row in rows)), 0)
+
+
+def asked(request: Json) -> str:
+    """In the fewest characters."""
+    if not request["shared"]:
+        return str(request["mig"] or request["gpus"])
+    return (f"{request['gpus']}x" if request["gpus"] > 1 else "") + format_size(request["gpu_mem"])
+
+
+def short_reason(job: Json) -> str:
+    text = job["reason"] or ""
+    if (short := _SHORT.get(job["reason_code"])) is None:
+        return text
+    named = re.search(r"(?:job|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
+    return short.format(named[1] if named else "").strip()

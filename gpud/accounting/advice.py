@@ -1,0 +1,32 @@
+"""Whether a job would have done with less."""
+
+from collections.abc import Sequence
+from math import ceil
+
+from gpud.model.card import Card, sold_as
+from gpud.model.job import Job
+from gpud.model.mig import is_plain
+from gpud.model.quantities import GIB, MIB, format_size
+from gpud.model.span import Measured
+
+_HEADROOM = 1.1
+# Less than a CUDA context: it was not on the card at all.
+_LEAST_USE = 100 * MIB
+# A job that keeps a card busier than this would be slowed by a neighbour, or in a slice.
+_LIGHT_WORK = 0.5
+
+
+def smaller_request(job: Job, measured: Measured, cards: Sequence[Card]) -> str | None:
+    peak = measured.peak_memory or 0
+    if len(job.grants) != 1 or peak < _LEAST_USE or (measured.utilization or 0) > _LIGHT_WORK:
+        return None
+    enough = ceil(peak * _HEADROOM / GIB) * GIB
+    if 2 * enough > sold_as(job.grants[0].memory):
+        return None
+    slices = {(it.memory, it.fraction, it.profile) for card in cards for it in card.slices}
+    slices |= {(p.memory, p.fraction, p.name) for c in cards if c.mig_mode for p in c.profiles}
+    fitting = [it for it in slices if sold_as(it[0]) >= enough and is_plain(it[2])]
+    flags = f"--shared --gpu-mem {format_size(enough)}"
+    if fitting and (smallest := min(fitting))[0] < job.grants[0].memory:
+        return f"a {smallest[2]} slice would have done: {flags}"
+    return None if job.grants[0].device.profile else f"a shared card would have done: {flags}"

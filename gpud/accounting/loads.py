@@ -1,0 +1,110 @@
+"""Divide one poll's readings among those who are on each device."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpud.model.card import Card, Device
+from gpud.model.grant import Grant
+from gpud.model.job import Job, Kind
+from gpud.model.snapshot import Role, Snapshot, Use
+from gpud.model.span import Load, Tenure
+
+
+class _Gauges(NamedTuple):
+    memory: int | None = None
+    utilization: float | None = None
+    idle: bool = False
+
+
+def loads(snapshot: Snapshot) -> list[Load]:
+    cards = {card.uuid: card for card in snapshot.cards}
+    uses: defaultdict[str, list[Use]] = defaultdict(list)
+    for use in snapshot.uses:
+        uses[use.device.uuid].append(use)
+    held = [(job, grant) for job in snapshot.active.values() for grant in job.grants]
+    found = []
+    for job, grant in held:
+        on_device = uses[grant.device.uuid]
+        gauges = _of_device(cards.get(grant.device.card_uuid), grant.device, snapshot, on_device)
+        if grant.partial:
+            siblings = [
+                it for it in held if (it[1].device, it[1].parent) == (grant.device, grant.parent)
+            ]
+            gauges = _of_share(job, grant, siblings, gauges, on_device, snapshot)
+        found.append(held_load(job, grant, *gauges))
+    return [*found, *(load for on_device in uses.values() for load in _outside(on_device))]
+
+
+def held_load(
+    job: Job,
+    grant: Grant,
+    memory: int | None = None,
+    utilization: float | None = None,
+    idle: bool = False,
+) -> Load:
+    assert job.attempt is not None
+    tenure = Tenure.GRANTED if grant.parent is None else Tenure.INSIDE
+    who = job.attempt.token, grant.device, grant.fraction, job.user, job.id
+    return Load(tenure, *who, memory, utilization, idle)
+
+
+def _of_device(
+    card: Card | None, device: Device, snapshot: Snapshot, uses: Sequence[Use]
+) -> _Gauges:
+    """The device's own figures also cover a container's processes, which may not be visible."""
+    if card is None or card.readings is None:
+        return _Gauges()
+    memory, utilization = card.readings.memory_used, card.readings.utilization
+    if device.profile is not None:
+        piece = next((piece for piece in card.slices if piece.uuid == device.uuid), None)
+        memory, utilization = (piece.memory_used, piece.engines.graphics) if piece else (None, None)
+    others = (use for use in uses if use.role in (Role.BACKGROUND, Role.OUTSIDE))
+    foreign = sum(use.process.memory or 0 for use in others)
+    idle = snapshot.idle.get(device.uuid, 0) > 0
+    return _Gauges(memory and max(memory - foreign, 0), utilization, idle)
+
+
+def _of_share(
+    job: Job,
+    grant: Grant,
+    siblings: Sequence[tuple[Job, Grant]],
+    whole: _Gauges,
+    uses: Sequence[Use],
+    snapshot: Snapshot,
+) -> _Gauges:
+    if not any(use.role in (Role.JOB, Role.HOLDER) for use in uses):
+        part = grant.memory / sum(other.memory for _, other in siblings)
+        memory, utilization, idle = whole
+        return _Gauges(memory and int(memory * part), utilization and utilization * part, idle)
+    family = {job.id, *(it.id for it in snapshot.active.values() if it.parent == job.id)}
+    theirs = (other for other, _ in siblings if other.uid == job.uid and other.parent is None)
+    by_hand = min(theirs, key=lambda it: (it.kind is Kind.JOB, it.id), default=None) is job
+    return _of_processes(
+        [
+            use
+            for use in uses
+            if (use.role is Role.JOB and use.process.job_id in family)
+            or (use.role is Role.HOLDER and by_hand and use.process.uid == job.uid)
+        ]
+    )
+
+
+def _of_processes(uses: Sequence[Use]) -> _Gauges:
+    sizes = [use.process.memory for use in uses]
+    rates = [use.process.utilization for use in uses]
+    return _Gauges(
+        None if None in sizes else sum(filter(None, sizes)),
+        None if None in rates else min(sum(filter(None, rates)), 1),
+        all(use.process.busy is False for use in uses),
+    )
+
+
+def _outside(uses: Sequence[Use]) -> Iterator[Load]:
+    by_user = defaultdict(list)
+    for use in (use for use in uses if use.role is Role.OUTSIDE):
+        by_user[use.process.user or "unknown"].append(use)
+    for user, own in by_user.items():
+        device = own[0].device
+        holder, fraction = f"{user} on {device.uuid}", device.fraction / len(by_user)
+        yield Load(Tenure.OUTSIDE, holder, device, fraction, user, None, *_of_processes(own))

@@ -1,0 +1,148 @@
+"""What a stretch of time came to: hours, waste, waits, energy and cost."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from gpud.model.card import by_model
+from gpud.model.policy import Prices
+from gpud.model.quantities import GIB, HOUR, MIB
+from gpud.model.span import Span, Started, Tenure
+
+Json = dict[str, Any]
+Names = Callable[[str, str | None], Iterable[str]]
+"""The rows in which a user's time on a model is counted."""
+
+_JOULES_PER_KWH = 3.6e6
+_MEMORY_STEPS = (2, 5, 10, 16, 24, 40, 48, 80, 141)
+
+
+class Window(NamedTuple):
+    since: float
+    until: float
+
+    def part_of(self, span: Span) -> float:
+        """What was measured is taken to be spread evenly over its span."""
+        if span.end <= span.start:
+            return float(self.since <= span.start <= self.until)
+        return max(min(span.end, self.until) - max(span.start, self.since), 0) / (
+            span.end - span.start
+        )
+
+
+@dataclass
+class _Row:
+    held: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """Card-hours by model, outside use included."""
+    outside: float = 0.0
+    idle: float = 0.0
+    rated: float = 0.0
+    busy: float = 0.0
+    kwh: float = 0.0
+    waits: list[float] = field(default_factory=list)
+    jobs: int = 0
+    failures: int = 0
+
+    def add_span(self, span: Span, part: float) -> None:
+        scale = part * span.fraction / HOUR
+        self.held[span.model] += (span.end - span.start) * scale
+        self.outside += (span.end - span.start) * scale * (span.tenure is Tenure.OUTSIDE)
+        self.idle += min(span.idle, span.end - span.start) * scale
+        self.rated += span.rated * scale
+        self.busy += span.busy * scale
+        self.kwh += (span.energy or 0) * part / _JOULES_PER_KWH
+
+    def add_job(self, job: Started) -> None:
+        self.jobs += 1
+        self.failures += job.failed
+        if not job.booked and not job.inside:
+            self.waits.append(max(job.started_at - job.due_at, 0))
+
+    def json(self, prices: Prices) -> Json:
+        held, waits = sum(self.held.values()), sorted(self.waits)
+        rents = {model: by_model(prices.rent_per_hour, model) for model in self.held}
+        priced = prices.rent_per_hour and None not in rents.values()
+        return {
+            "held_hours": held,
+            "used_hours": held - self.idle,
+            "idle_hours": self.idle,
+            "outside_hours": self.outside,
+            "utilization": self.busy / self.rated if self.rated else None,
+            "jobs": self.jobs,
+            "failures": self.failures,
+            "mean_wait": fmean(waits) if waits else None,
+            "p95_wait": waits[ceil(0.95 * len(waits)) - 1] if waits else None,
+            "kwh": self.kwh,
+            "energy_cost": None if prices.kwh is None else self.kwh * prices.kwh,
+            "rent_cost": sum(self.held[m] * (rents[m] or 0) for m in rents) if priced else None,
+        }
+
+
+def report(
+    spans: Sequence[Span], jobs: Sequence[Started], window: Window, names: Names, prices: Prices
+) -> Json:
+    rows: defaultdict[str, _Row] = defaultdict(_Row)
+    total, free, full = _Row(), _Row(), 0.0
+    for span in (span for span in spans if span.tenure is not Tenure.INSIDE):
+        part = window.part_of(span)
+        if span.tenure is Tenure.FULL:
+            full += (span.end - span.start) * part / HOUR
+        elif span.user is None:
+            free.add_span(span, part)
+        elif part:
+            for row in (total, *(rows[name] for name in names(span.user, span.model))):
+                row.add_span(span, part)
+    for job in jobs:
+        for row in (total, *(rows[name] for name in names(job.user, job.model))):
+            row.add_job(job)
+    described = [{"name": name} | row.json(prices) for name, row in sorted(rows.items())]
+    unused = free.json(prices)
+    return {
+        "currency": prices.currency,
+        "rows": sorted(described, key=lambda row: -row["held_hours"]),
+        "total": total.json(prices),
+        "free": {"hours": unused["held_hours"]} | {it: unused[it] for it in ("kwh", "energy_cost")},
+        "full_hours": full,
+        "peak_memory": _spread(spans),
+        "unpriced_models": sorted(m for m in total.held if not by_model(prices.rent_per_hour, m)),
+    }
+
+
+def trace(jobs: Iterable[Started], until: float) -> list[Json]:
+    """The columns that `gpud replay` reads. A reservation stands for the jobs inside it."""
+    due = [(job.due_at, job) for job in jobs if job.request.gpus and not job.inside]
+    origin = min((at for at, _ in due), default=0)
+    return [
+        {
+            "job": job.id,
+            "user": job.user,
+            "submit_s": round(at - origin, 1),
+            "duration_s": round(min(job.finished_at or until, until) - job.started_at, 1),
+            "gpus": job.request.gpus,
+            "name": job.name,
+            "time_limit_s": job.request.time_limit and ceil(job.request.time_limit),
+            "mig": job.request.mig,
+            "shared_mib": (job.request.gpu_mem or 0) // MIB if job.request.shared else None,
+        }
+        for at, job in due
+    ]
+
+
+def _spread(spans: Sequence[Span]) -> list[Json]:
+    """By the most that a job used on one card. A reservation counts as one job."""
+    peaks: dict[int | None, int] = {}
+    hours: defaultdict[int | None, float] = defaultdict(float)
+    for span in (span for span in spans if span.tenure is Tenure.GRANTED):
+        hours[span.job_id] += (span.end - span.start) * span.fraction / HOUR
+        if span.peak_memory is not None:
+            peaks[span.job_id] = max(peaks.get(span.job_id, 0), span.peak_memory)
+    steps: dict[int | None, list[float]] = {gib * GIB: [] for gib in _MEMORY_STEPS}
+    steps[None] = []
+    for job_id, peak in peaks.items():
+        steps[next(step for step in steps if step is None or peak <= step)].append(hours[job_id])
+    return [
+        {"up_to": step, "jobs": len(own), "held_hours": sum(own)} for step, own in steps.items()
+    ]

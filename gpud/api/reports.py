@@ -1,0 +1,53 @@
+"""The routes that look at the whole box, now or over time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta
+
+from gpud.accounting.report import Window
+from gpud.api.calls import Call, Handler
+from gpud.daemon.loop import Daemon
+from gpud.daemon.overview import overview
+from gpud.documents import Json
+from gpud.documents.parts import stamp
+from gpud.model.errors import BadInput
+from gpud.model.quantities import DAY
+
+_Moment = Annotated[float, Meta(ge=0, le=2**35)]
+
+
+@dataclass(frozen=True)
+class _Period:
+    since: _Moment | None = None
+    until: _Moment | None = None
+    by: Literal["user", "group", "model"] = "user"
+
+    def window(self, now: float) -> Window:
+        until = now if self.until is None else min(self.until, now)
+        since = until - 30 * DAY if self.since is None else self.since
+        if since >= until:
+            raise BadInput("a report must begin in the past, and before it ends")
+        return Window(since, until)
+
+
+def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef]:
+    async def at_a_glance(call: Call) -> Json:
+        return await overview(daemon) | {"you": call.user.name}
+
+    async def report(call: Call) -> Json:
+        period = call.options(_Period)
+        window = period.window(daemon.books.now())
+        asked = {"since": stamp(window.since), "until": stamp(window.until), "by": period.by}
+        return {"host": daemon.host} | asked | await daemon.recorder.report(window, period.by)
+
+    async def trace(call: Call) -> list[Json]:
+        return await daemon.recorder.trace(call.options(_Period).window(daemon.books.now()))
+
+    return [
+        web.get("/v1/overview", handler(at_a_glance)),
+        web.get("/v1/report", handler(report)),
+        web.get("/v1/trace", handler(trace)),
+    ]

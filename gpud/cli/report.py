@@ -1,0 +1,181 @@
+import re
+import sys
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gpud.cli import console, options
+from gpud.cli.table import Cell, print_table, wrap
+from gpud.documents import Json, card_words
+from gpud.model.errors import BadInput
+from gpud.model.quantities import HOUR, count, format_duration, format_size, parse_duration
+from gpud.model.spreadsheet import write_csv
+from gpud.model.times import parse_when
+
+_TRACE = (
+    "job",
+    "user",
+    "submit_s",
+    "duration_s",
+    "gpus",
+    "name",
+    "time_limit_s",
+    "mig",
+    "shared_mib",
+)
+_BAR = 10
+
+
+def report(
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help="How long ago, like 7d, or a date.")
+    ] = "30d",
+    until: Annotated[
+        str | None, options.option("--until", metavar="WHEN", help="If not now.")
+    ] = None,
+    by: Annotated[str, typer.Option(metavar="WHAT", help="user, group or model.")] = "user",
+    as_json: options.AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Print the jobs, for `gpud replay`.")
+    ] = False,
+) -> None:
+    """Show who used the cards, what was wasted, and what it cost.
+
+    HELD and IDLE are card-hours. The bar is the hours held, pale where they were idle. WAIT is the
+    mean. POWER and RENTED need [prices] in the config.
+
+    \b
+    Examples:
+      gpud report --since 30d --by model
+      gpud report --since 2027-01-01 --until 2027-02-01 --csv > january.csv
+      gpud report --trace > month.csv && gpud replay month.csv --gpus 12
+    """
+    if as_json + as_csv + trace > 1:
+        raise BadInput("give only one of --json, --csv and --trace")
+    if by not in ("user", "group", "model"):
+        raise BadInput("--by takes user, group or model")
+    period = options.parsed("--since", _past, since), options.parsed("--until", _past, until)
+    client = console.connect()
+    if trace:
+        write_csv(
+            sys.stdout, _TRACE, ([row[name] for name in _TRACE] for row in client.trace(*period))
+        )
+    elif as_json:
+        console.print_json(client.report(*period, by=by))
+    elif as_csv:
+        found = client.report(*period, by=by)
+        rows = ([row["name"], *(row[name] for name in found["total"])] for row in found["rows"])
+        write_csv(sys.stdout, [by, *found["total"]], rows)
+    else:
+        _print(client.report(*period, by=by))
+    console.note_simulation(client)
+
+
+def _past(text: str) -> float:
+    now, typed = time.time(), text.strip()
+    if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", typed):
+        return max(parse_when(typed if len(typed) > 10 else f"{typed} 0:00", now), 0)
+    try:
+        return max(now - parse_duration(typed), 0)
+    except BadInput as error:
+        raise BadInput(f"{error}\nA date is written like 2027-01-15") from None
+
+
+def _print(found: Json) -> None:
+    days = (
+        f"{datetime.fromisoformat(found[end]).astimezone():%Y-%m-%d %H:%M}"
+        for end in ("since", "until")
+    )
+    print(console.paint(f"{found['host']}, from {' to '.join(days)}", "bold"), end="\n\n")
+    if found["rows"]:
+        _print_rows(found)
+    else:
+        print("Nobody was on the cards.")
+    print()
+    for note in _notes(found):
+        print(*wrap(note), sep="\n  ")
+    if steps := [step for step in found["peak_memory"] if step["jobs"]]:
+        print()
+        most = max(step["held_hours"] for step in steps)
+        rows: list[list[Cell]] = [
+            [
+                f"up to {format_size(it['up_to'])}" if it["up_to"] else "more",
+                f"{it['jobs']:,}",
+                _figure(it["held_hours"]),
+                (_bar(it["held_hours"], 0, most), "cyan"),
+            ]
+            for it in steps
+        ]
+        print_table(("PEAK MEMORY", "JOBS", "HELD", ""), rows, right=("JOBS", "HELD"))
+
+
+def _print_rows(found: Json) -> None:
+    most = max(row["held_hours"] for row in found["rows"])
+    costs = {"POWER": "energy_cost", "RENTED": "rent_cost"}
+    costs = {
+        name: key for name, key in costs.items() if any(r[key] is not None for r in found["rows"])
+    }
+
+    def cells(name: Cell, row: Json, bar: str) -> list[Cell]:
+        wait = "-" if row["mean_wait"] is None else format_duration(round(row["mean_wait"]))
+        hours = _figure(row["held_hours"]), (bar, "cyan"), _figure(row["idle_hours"])
+        jobs = f"{row['jobs']:,}", f"{row['failures']:,}", wait
+        return [name, *hours, *jobs, *(_figure(row[key]) for key in ("kwh", *costs.values()))]
+
+    rows = [
+        cells(
+            card_words.model(row["name"]) if found["by"] == "model" else row["name"],
+            row,
+            _bar(row["used_hours"], row["idle_hours"], most),
+        )
+        for row in found["rows"]
+    ]
+    headers = (found["by"].upper(), "HELD", "", "IDLE", "JOBS", "FAIL", "WAIT", "KWH", *costs)
+    rows.append(cells(("all", "bold"), found["total"], ""))
+    print_table(headers, rows, right=set(headers[1:]) - {""}, shrink=(headers[0], ""))
+
+
+def _notes(found: Json) -> Iterator[str]:
+    total, free, currency = found["total"], found["free"], found["currency"]
+    if hours := total["held_hours"] + free["hours"]:
+        yield (
+            f"The cards were held for {total['held_hours'] / hours:.0%} of their time, and at work "
+            f"for {total['used_hours'] / hours:.0%}. Free ones used {_figure(free['kwh'])} kWh."
+        )
+    if total["outside_hours"]:
+        yield f"{_figure(total['outside_hours'])} of the hours held were outside gpud."
+    full = format_duration(round(found["full_hours"] * HOUR))
+    yield f"For {full}, every card was busy while a job waited."
+    if total["p95_wait"]:
+        wait = format_duration(round(total["p95_wait"]))
+        yield f"Of {count(total['jobs'], 'job')}, 95% started within {wait}."
+    if total["energy_cost"] is not None:
+        cost = _figure(total["energy_cost"] + free["energy_cost"])
+        yield f"Power for the cards alone, free ones included, cost {cost} {currency}."
+    if total["rent_cost"] is not None:
+        yield f"The hours held would have cost {_figure(total['rent_cost'])} {currency} to rent."
+    elif models := found["unpriced_models"]:
+        names = ", ".join(map(card_words.model, models))
+        yield f"To compare with renting, give [prices] rent_per_hour for: {names}."
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return (
+        f"{value:,.0f}"
+        if value >= 100 or not value
+        else f"{value:.1f}"
+        if value >= 10
+        else f"{value:.2f}"
+    )
+
+
+def _bar(used: float, idle: float, most: float) -> str:
+    full, pale = "█░" if sys.stdout.encoding.lower().startswith("utf") else "#."
+    solid, length = (round(_BAR * part / most) if most else 0 for part in (used, used + idle))
+    return full * solid + pale * (length - solid)

@@ -1,0 +1,94 @@
+"""The actor that sends notices off the box: to the admin's targets, and to those of --notify."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+
+from gpud.daemon.books import Books
+from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import Tasks
+from gpud.metrics.events import Events
+from gpud.model.card import Card
+from gpud.model.errors import Refused, StorageError
+from gpud.model.job import Change, Job, User
+from gpud.model.notice import Event, check_target
+from gpud.model.sweep import Sweep
+from gpud.notices import wording
+from gpud.notices.outbox import Outbox, Target
+from gpud.notices.targets import Targets
+
+NO_TARGET = "you have no target for notices: set one with `gpud notify set`"
+
+
+class Herald:
+    def __init__(self, books: Books, settings: Settings, tasks: Tasks, events: Events) -> None:
+        self._books = books
+        self._settings = settings
+        self._tasks = tasks
+        self._outbox = Outbox(f"gpud on {books.host}", tasks.spawn, events.count_notice)
+        self._testing: set[int] = set()
+        self.targets = Targets(books.folder / "targets")
+
+    def announce(self, event: Event, job: Job, text: str) -> None:
+        self._tell_admins(event, f"{job.user}: {text}")
+        self._tell_owner(job, text)
+
+    def observe(self, changes: Iterable[Change]) -> None:
+        admins = self._settings.secrets.targets
+        heard = [change for change in changes if admins or change.after.options.notify]
+        milestones = {it: change.after for change in heard if (it := wording.milestone(change))}
+        for (event, text), job in milestones.items():
+            self.announce(event, job, text)
+        ended = {it.after.sweep: it.after for it in heard if it.after.state.final}
+        live = self._books.ledger.jobs
+        for sweep, job in ended.items():
+            if sweep and not any(
+                number in live for number in range(sweep.last, sweep.first - 1, -1)
+            ):
+                self._tasks.spawn(self._sum_up(sweep, job))
+
+    def report_health(self, changed: Sequence[Card]) -> None:
+        for text, cards in wording.health(changed):
+            self._tell_admins(Event.SICK, text)
+            uuids, running = {card.uuid for card in cards}, self._books.ledger.active.values()
+            hit = (j for j in running if any(g.device.card_uuid in uuids for g in j.grants))
+            for job in {job.uid: job for job in hit if job.options.notify}.values():
+                self._tell_owner(job, f"{text} Your {job.kind} {job.id} is there.")
+
+    async def set_target(self, user: User, url: str | None) -> None:
+        if url is not None:
+            await self._send(user, url := check_target(url), None)
+        await asyncio.to_thread(self.targets.set, user.uid, url)
+
+    async def test(self, user: User) -> None:
+        if (url := self.targets.of(user.uid)) is None:
+            raise Refused(NO_TARGET)
+        if user.uid in self._testing:
+            raise Refused("your last test is still under way")
+        self._testing.add(user.uid)
+        try:
+            await self._send(user, url, "This is a test. Add --notify to a job to hear of it here.")
+        finally:
+            self._testing.discard(user.uid)
+
+    async def _send(self, user: User, url: str, body: str | None) -> None:
+        try:
+            await self._outbox.send(Target(url, user.uid, user.name), body)
+        except Refused as error:
+            raise Refused(f"that target does not work: {error}") from None
+
+    def _tell_admins(self, event: Event, text: str) -> None:
+        if event in self._settings.current.notices.events:
+            for url in self._settings.secrets.targets:
+                self._outbox.post(Target(url, os.geteuid(), "the admin"), text)
+
+    def _tell_owner(self, job: Job, text: str) -> None:
+        if job.options.notify and (url := self.targets.of(job.uid)):
+            self._outbox.post(Target(url, job.uid, job.user), text)
+
+    async def _sum_up(self, sweep: Sweep, member: Job) -> None:
+        with contextlib.suppress(StorageError):
+            states = await asyncio.to_thread(self._books.archive.states_of, sweep.first, sweep.last)
+            event, text = wording.summary(sweep, states)
+            self.announce(event, member, text)

@@ -1,0 +1,84 @@
+"""Feed each poll to the meter, keep its spans on disk, and answer questions about the past."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from gpud.accounting import report
+from gpud.accounting.advice import smaller_request
+from gpud.accounting.report import Json, Window
+from gpud.accounting.sightings import Sightings
+from gpud.config.policy import report_groups
+from gpud.daemon.books import Books
+from gpud.daemon.settings import Settings
+from gpud.model.errors import StorageError
+from gpud.model.job import Job
+from gpud.model.snapshot import Snapshot
+from gpud.model.span import Measured, Span
+
+# In fewer polls than this, a job's peak is easily missed.
+_POLLS_FOR_ADVICE = 5
+
+
+class Recorder:
+    def __init__(
+        self, books: Books, settings: Settings, snapshot: Callable[[float], Snapshot]
+    ) -> None:
+        self._books = books
+        self._settings = settings
+        self._snapshot = snapshot
+        self.sightings = Sightings(since=books.now())
+
+    def note_poll(self, longest_gap: float) -> None:
+        snapshot = self._snapshot(now := self._books.now())
+        self.sightings.note(snapshot.cards, snapshot.active)
+        # A change that is being written may yet be rolled back.
+        on_disk = replace(snapshot, active=self._books.ledger.committed_active())
+        self._books.meter.note(on_disk, now, longest_gap)
+
+    async def save(self) -> None:
+        with contextlib.suppress(StorageError):  # They stay in memory for the next time.
+            await self._books.save_spans()
+
+    async def spans(self, window: Window) -> list[Span]:
+        unsaved = self._books.meter.unsaved
+        stored = await asyncio.to_thread(self._books.archive.spans_between, *window)
+        return _latest(stored, (span for span in unsaved if window.part_of(span)))
+
+    async def measure(self, job: Job) -> tuple[Measured, str | None] | None:
+        """Over all its attempts, with advice if it asked for far too much."""
+        if not job.grants and not job.restarts:
+            return None
+        unsaved = [span for span in self._books.meter.unsaved if span.job_id == job.id]
+        stored = await asyncio.to_thread(self._books.archive.spans_of, job.id)
+        measured = Measured.of(_latest(stored, unsaved))
+        watched = measured.length >= _POLLS_FOR_ADVICE * self._settings.current.gpus.poll_interval
+        cards = self._snapshot(self._books.now()).cards
+        return measured, smaller_request(
+            job, measured, cards
+        ) if watched and job.state.final else None
+
+    async def report(self, window: Window, by: str) -> Json:
+        spans, config = await self.spans(window), self._settings.current
+        prices = self._settings.policy.prices
+
+        def work() -> Json:
+            jobs = self._books.archive.started_between(*window)
+            users = {*(span.user or "" for span in spans), *(job.user for job in jobs)}
+            groups = report_groups(config, users) if by == "group" else {}
+
+            def names(user: str, model: str | None) -> Iterable[str]:
+                return groups.get(user) or [user if by == "user" else model or "no card"]
+
+            return report.report(spans, jobs, window, names, prices)
+
+        return await asyncio.to_thread(work)
+
+    async def trace(self, window: Window) -> list[Json]:
+        started = self._books.archive.started_between
+        return await asyncio.to_thread(lambda: report.trace(started(*window), window.until))
+
+
+def _latest(stored: Iterable[Span], unsaved: Iterable[Span]) -> list[Span]:
+    return list({span.id: span for span in (*stored, *unsaved)}.values())

@@ -1,0 +1,156 @@
+"""The whole box."""
+
+from collections import Counter
+
+from gpud import __version__
+from gpud.documents import Json
+from gpud.documents.parts import holder, request, share, stamp, standing
+from gpud.model.card import Card
+from gpud.model.job import Job
+from gpud.model.occupancy import Occupancy
+from gpud.model.readings import Readings
+from gpud.model.snapshot import Snapshot, Use
+from gpud.model.state import State
+from gpud.model.view import View
+
+
+def status(view: View) -> Json:
+    occupancy = Occupancy(view.snapshot)
+    waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
+    return {
+        "host": view.host,
+        "version": __version__,
+        "driver": view.driver,
+        "simulated": any(card.simulated for card in view.snapshot.cards),
+        "fenced": view.fenced,
+        "storage_error": view.storage_error,
+        "cards": [
+            _card(card, occupancy) | _mig(card, view.snapshot) for card in view.snapshot.cards
+        ],
+        "power_budget": view.snapshot.policy.budget_watts,
+        "power_committed": view.committed_watts,
+        "running": len(view.snapshot.active),
+        "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
+        "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
+        "held": sum(
+            n for (_, state), n in view.snapshot.backlog.counts.items() if state is State.HELD
+        ),
+        "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],
+    }
+
+
+def overview(view: View) -> Json:
+    """The status, with each card's utilisation at its last polls."""
+    found = status(view)
+    for card in found["cards"]:
+        card["history"] = list(view.metered.history.get(card["uuid"], ()))
+    return found
+
+
+def fairshare(view: View) -> list[Json]:
+    waiting = _waiting(view)
+    return [
+        {
+            "rank": rank,
+            **standing(it),
+            **dict(zip(("fair_share", "used_share"), view.shares(it), strict=True)),
+            "total_seconds": view.card_seconds.get(it.user, 0.0),
+            "waiting": waiting[it.user],
+        }
+        for rank, it in enumerate(view.standings, start=1)
+    ]
+
+
+def _waiting(view: View) -> Counter[str]:
+    """By user, their pending jobs. A booking is not waiting: its time has not come."""
+    backlog = view.snapshot.backlog
+    pending = Counter(
+        {user: n for (user, state), n in backlog.counts.items() if state is State.PENDING}
+    )
+    return pending - Counter(it.user for it in backlog.bookings.values())
+
+
+def _booked_start(it: Job) -> float:
+    return it.booking.start if it.booking else 0
+
+
+def _booking(it: Job, view: View) -> Json:
+    return {
+        "id": it.id,
+        "user": it.user,
+        "name": it.name,
+        "request": request(it),
+        "booked_start": stamp(_booked_start(it)),
+        "deadline": stamp(it.deadline),
+        "firm": it.id in view.firm_bookings,
+    }
+
+
+def _card(card: Card, occupancy: Occupancy) -> Json:
+    readings, reason = card.readings or Readings(), card.out_of_service
+
+    def occupants(uuid: str) -> Json:
+        return {
+            "state": occupancy.of_device(card, uuid),
+            "holders": [
+                holder(job) | {"reservation": grant.parent, "share": share(grant)}
+                for job, grant in occupancy.holders[uuid]
+            ],
+            "processes": [_process(use) for use in occupancy.uses[uuid]],
+        }
+
+    slices = [
+        {
+            "uuid": s.uuid,
+            "profile": s.profile,
+            "start": s.place and s.place.start,
+            "size": s.place and s.place.size,
+            "utilization": s.engines.graphics,
+            "memory_used": s.memory_used,
+            "memory_total": s.memory,
+        }
+        | occupants(s.uuid)
+        for s in sorted(card.slices, key=lambda s: s.place.start if s.place else 0)
+    ]
+    return {
+        "index": card.index,
+        "uuid": card.uuid,
+        "name": card.name,
+        "simulated": card.simulated,
+        **occupants(card.uuid),
+        **({"state": "mig"} if card.mig_mode and reason is None else {}),
+        "reason": reason and reason.text,
+        "reason_code": reason and reason.code,
+        "utilization": card.utilization,
+        "memory_used": readings.memory_used,
+        "memory_total": card.memory,
+        "temperature": readings.temperature,
+        "power": readings.power,
+        "power_limit": readings.power_limit,
+        "slices": slices,
+    }
+
+
+def _mig(card: Card, snapshot: Snapshot) -> Json:
+    policy = snapshot.policy.mig
+    cut = "on_demand" if policy.cuts_on_demand(card) else "layout"
+    errors = (error for it, error in snapshot.failed_cuts.items() if it.card_uuid == card.uuid)
+    return {
+        "cut_by_gpud": cut if policy.hands_over(card) else None,
+        "cut_error": next(errors, None),
+        "slots": max((p.size + start for p in card.profiles for start in p.starts), default=None),
+        "profiles": [profile.name for profile in card.profiles],
+    }
+
+
+def _process(use: Use) -> Json:
+    return {
+        "pid": use.process.pid,
+        "user": use.process.user,
+        "name": use.process.name,
+        "memory": use.process.memory,
+        "container": use.process.container,
+        "role": use.role,
+        "job": use.process.job_id,
+        "idle_seconds": use.process.idle_for,
+    }

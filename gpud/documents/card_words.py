@@ -1,0 +1,64 @@
+"""A card's JSON in words."""
+
+import re
+
+from gpud.documents import Json
+from gpud.model.quantities import GIB, count
+
+COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
+
+
+def model(name: str) -> str:
+    return re.sub(r"NVIDIA |GeForce ", "", name).replace("Simulated ", "sim ")
+
+
+def percent(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.0%}"
+
+
+def memory(device: Json) -> str:
+    if device["memory_used"] is None or device["memory_total"] is None:
+        return "-"
+    return f"{device['memory_used'] / GIB:.1f}/{device['memory_total'] / GIB:.0f}G"
+
+
+def heat(card: Json) -> str:
+    return "-" if card["temperature"] is None else f"{card['temperature']:.0f}C"
+
+
+def climate(card: Json) -> str:
+    facts = [] if card["temperature"] is None else [f"{card['temperature']:.0f} °C"]
+    if card["power"] is not None:
+        limit = f" of {card['power_limit']:.0f}" if card["power_limit"] else ""
+        facts.append(f"{card['power']:.0f}{limit} W")
+    return " · ".join(facts)
+
+
+def sharers(device: Json) -> list[Json]:
+    return [it for it in device["holders"] if it["share"] and it["reservation"] is None]
+
+
+def outsiders(device: Json) -> list[str]:
+    return sorted({p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"})
+
+
+def state(card: Json) -> str:
+    if card["state"] == "mig":
+        return count(len(card["slices"]), "slice")
+    busy = "shared" if sharers(card) else "in use"
+    return busy if card["state"] in ("granted", "outside") else str(card["state"])
+
+
+def trouble(card: Json) -> str:
+    latched = card["reason_code"] in ("xid", "ecc")
+    return str(card["reason"]) + (", until `sudo gpud undrain` or a reboot" if latched else "")
+
+
+def headline(box: Json) -> str:
+    cards = count(len(box["cards"]), "simulated card" if box["simulated"] else "card")
+    free = sum(
+        card["state"] in ("free", "mig") and all(it["state"] == "free" for it in card["slices"])
+        for card in box["cards"]
+    )
+    waiting = sum(box["waiting"].values())
+    return f"{free} of {cards} free" + (f", {count(waiting, 'job')} waiting" if waiting else "")

@@ -1,0 +1,38 @@
+"""A metric from its name and its series. A value that is None is left out, never 0."""
+
+from collections.abc import Iterable, Mapping
+
+from prometheus_client.core import Metric
+
+from gpud.model.card import Card, Slice
+
+Labels = Mapping[str, str]
+Series = Iterable[tuple[Labels, float | None]]
+
+
+def family(name: str, meaning: str, series: Series) -> Metric:
+    """It is a counter if its name ends in `_total`."""
+    kind = "counter" if name.endswith("_total") else "gauge"
+    metric = Metric(name.removesuffix("_total"), meaning, kind)
+    for labels, value in series:
+        if value is not None:
+            metric.add_sample(name, dict(labels), float(value))
+    return metric
+
+
+def single(name: str, meaning: str, value: float | None) -> Metric:
+    return family(name, meaning, [({}, value)])
+
+
+def of_card(card: Card, **more: str) -> dict[str, str]:
+    return {"gpu": str(card.index), "uuid": card.uuid, **more}
+
+
+def of_slice(card: Card, piece: Slice, **more: str) -> dict[str, str]:
+    return of_card(card, mig_uuid=piece.uuid, profile=piece.profile, **more)
+
+
+def instances(card: Card) -> list[Slice]:
+    """Slices of one GPU instance give the same readings, which a sum must count once."""
+    first = {piece.gpu_instance: piece for piece in reversed(card.slices)}
+    return list(first.values()) if card.readings else []

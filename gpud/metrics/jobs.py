@@ -1,0 +1,36 @@
+"""What each running job does on each of its cards. Its series go when it ends."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from prometheus_client.core import Metric
+
+from gpud.metrics.families import family, of_card
+from gpud.model.view import View
+
+MOST_SERIES = 256
+
+
+def collect(view: View) -> Iterator[Metric]:
+    cards, energy = {card.uuid: card for card in view.snapshot.cards}, view.metered.job_energy
+    running = (it for it in view.metered.loads if it.job_id and it.device.card_uuid in cards)
+    read = [
+        (of_card(card, job_id=str(load.job_id), user=load.user or "", tenure=load.tenure), load)
+        for load in islice(sorted(running, key=lambda load: load.job_id or 0), MOST_SERIES)
+        if (card := cards[load.device.card_uuid]).readings
+    ]
+    yield family(
+        "gpud_job_memory_used_bytes",
+        "Card memory that the job uses.",
+        ((labels, load.memory) for labels, load in read),
+    )
+    yield family(
+        "gpud_job_utilization_ratio",
+        "Share of time in which the job had a kernel running.",
+        ((labels, load.utilization) for labels, load in read),
+    )
+    yield family(
+        "gpud_job_energy_joules_total",
+        "The job's part of the card's energy.",
+        ((labels, energy.get((load.holder, load.device.card_uuid))) for labels, load in read),
+    )

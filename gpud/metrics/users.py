@@ -1,0 +1,50 @@
+"""What each user does on the cards, with or without a grant."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import Metric
+
+from gpud.metrics.families import family
+from gpud.model.span import Load, Tally, Tenure
+from gpud.model.view import View
+
+_TALLIES = {
+    "held_seconds_total": ("held", "Card-seconds under a grant."),
+    "idle_seconds_total": ("idle", "Those of them in which no work was done."),
+    "outside_seconds_total": ("outside", "Card-seconds without a grant."),
+    "energy_joules_total": ("energy", "The user's part of the cards' energy."),
+}
+
+
+def collect(view: View) -> Iterator[Metric]:
+    readable = {card.uuid for card in view.snapshot.cards if card.readings}
+    by_user: defaultdict[str, list[Load]] = defaultdict(list)
+    for load in view.metered.loads:
+        if load.user and load.tenure is not Tenure.INSIDE and load.device.card_uuid in readable:
+            by_user[load.user].append(load)
+    yield family(
+        "gpud_user_memory_used_bytes",
+        "Card memory that the user's processes have.",
+        (({"user": user}, _memory(loads)) for user, loads in by_user.items()),
+    )
+    yield family(
+        "gpud_user_utilization_ratio",
+        "Mean utilisation of what the user is on.",
+        (({"user": user}, _utilization(loads)) for user, loads in by_user.items()),
+    )
+    tallies = {it.user: Tally() for it in view.standings} | dict(view.metered.tallies)
+    for name, (field, meaning) in _TALLIES.items():
+        series = (({"user": user}, getattr(tally, field)) for user, tally in tallies.items())
+        yield family(f"gpud_user_{name}", meaning, series)
+
+
+def _memory(loads: Sequence[Load]) -> int | None:
+    known = [load.memory for load in loads if load.memory is not None]
+    return sum(known) if known else None
+
+
+def _utilization(loads: Sequence[Load]) -> float | None:
+    known = [(it.utilization, it.fraction) for it in loads if it.utilization is not None]
+    cards = sum(fraction for _, fraction in known)
+    return sum(rate * fraction for rate, fraction in known) / cards if cards else None

@@ -1,0 +1,66 @@
+"""What is measured on a card, in base units. None is a reading that this card does not give."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Engines:
+    """How busy the parts of a card or slice were between two polls. Hopper and newer tell."""
+
+    graphics: float | None = None
+    sm: float | None = None
+    tensor: float | None = None
+    dram: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    """Those that are only reported. No decision waits for them, or rests on them."""
+
+    memory_utilization: float | None = None
+    encoder_utilization: float | None = None
+    decoder_utilization: float | None = None
+    sm_clock: float | None = None
+    memory_clock: float | None = None
+    clock_reasons: int | None = None
+    memory_temperature: float | None = None
+    fan: float | None = None
+    ecc_corrected: int | None = None
+    rows_correctable: int | None = None
+    rows_uncorrectable: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    pcie_replays: int | None = None
+    pcie_width: int | None = None
+    pcie_max_width: int | None = None
+    pcie_generation: int | None = None
+    pcie_max_generation: int | None = None
+    pcie_sending: float | None = None
+    pcie_receiving: float | None = None
+    nvlink_sent: int | None = None
+    nvlink_received: int | None = None
+    nvlink_rate: float | None = None
+    licensed: bool | None = None
+    engines: Engines = Engines()
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    utilization: float | None = None
+    memory_used: int | None = None
+    temperature: float | None = None
+    power: float | None = None
+    power_limit: float | None = None
+    energy: float | None = None
+    ecc_errors: int | None = None
+    thermal_slowdown: bool | None = None
+    persistence_mode: bool | None = None
+    details: Details = Details()
+
+
+@dataclass(frozen=True, slots=True)
+class Xid:
+    """How often a card has raised one code since the daemon started."""
+
+    count: int
+    last_at: float

@@ -1,0 +1,132 @@
+"""Messages on their way to targets. Each has a queue of its own, so a dead one delays none."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpud.model.errors import Refused
+from gpud.model.text import printable
+from gpud.notices import sender
+from gpud.notices.identity import as_user
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 30.0
+_PAUSES = (5.0, 60.0)
+_MOST_LINES = 20
+_NETWORK = ("http_proxy", "https_proxy", "no_proxy", "requests_ca_bundle", "ssl_cert_file")
+_CAUSES = {
+    sender.UNKNOWN_SERVICE: "Apprise does not understand that URL",
+    sender.NOT_DELIVERED: "it could not be reached, or refused the message",
+}
+# Chat services act on `@everyone` and `<!channel>`, and a job can be named anything. These
+# are replaced by characters that look like them.
+_INERT = str.maketrans("@<>", "\uff20\u2039\u203a")
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str = field(repr=False)
+    uid: int
+    """Whom it is contacted as."""
+    owner: str
+
+    def describe(self) -> str:
+        return f"{self.owner}'s {self.url.partition(':')[0]} target"
+
+
+@dataclass
+class _Lane:
+    lines: list[str] = field(default_factory=list)
+    left_out: int = 0
+
+    def take(self) -> str:
+        more = [f"And {self.left_out:,} more."] if self.left_out else []
+        body, self.lines, self.left_out = "\n".join(self.lines + more), [], 0
+        return body
+
+
+class Outbox:
+    def __init__(
+        self,
+        title: str,
+        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        count: Callable[[str], None],
+    ) -> None:
+        self._title = title
+        self._spawn = spawn
+        self._count = count
+        self._lanes: dict[Target, _Lane] = {}
+
+    def post(self, target: Target, text: str) -> None:
+        """Returns at once. What gathers while one message is being sent goes as the next."""
+        if target not in self._lanes:
+            self._lanes[target] = _Lane()
+            self._spawn(self._empty(target))
+        lane = self._lanes[target]
+        if len(lane.lines) < _MOST_LINES:
+            lane.lines.append(printable(text).translate(_INERT))
+        else:
+            lane.left_out += 1
+
+    async def send(self, target: Target, body: str | None) -> None:
+        """Raises Refused with the cause. With no body, it only checks the URL."""
+        order = json.dumps({"url": target.url, "title": self._title, "body": body}).encode()
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                status = await _run_sender(target.uid, order)
+        except TimeoutError:
+            raise Refused(f"it did not answer within {_PATIENCE:.0f}s") from None
+        except (OSError, KeyError) as error:
+            raise Refused(f"the sender could not be started as {target.owner}: {error}") from None
+        if status:
+            raise Refused(_CAUSES.get(status, f"the sender ended with status {status}"))
+
+    async def _empty(self, target: Target) -> None:
+        while body := self._lanes[target].take():
+            self._count("sent" if await self._deliver(target, body) else "failed")
+        del self._lanes[target]
+
+    async def _deliver(self, target: Target, body: str) -> bool:
+        for pause in (0, *_PAUSES):
+            await asyncio.sleep(pause)
+            try:
+                await self.send(target, body)
+            except Refused as error:
+                log.warning("a notice did not reach %s: %s", target.describe(), error)
+            else:
+                return True
+        return False
+
+
+async def _run_sender(uid: int, order: bytes) -> int:
+    identity = await asyncio.to_thread(as_user, uid)
+    # The owner of a process can read its environment, and a proxy's address may hold a password.
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not identity or (name.lower() in _NETWORK and "@" not in value)
+    }
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I" if identity else "-P", "-m", sender.__name__),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=env,
+        start_new_session=True,
+        **identity,
+    )
+    try:
+        await child.communicate(order)
+        return await child.wait()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()

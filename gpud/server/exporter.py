@@ -1,0 +1,77 @@
+"""`gpud serve --exporter-only`: the cards and the listener, with no queue, socket or database."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from gpud.accounting.meter import Meter
+from gpud.config import Address, Config
+from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import Tasks
+from gpud.daemon.telemetry import Hooks, Telemetry
+from gpud.documents import Json, box
+from gpud.gpus.backend import Backend
+from gpud.gpus.nvml import NvmlBackend
+from gpud.gpus.simulated import SimulatedBackend
+from gpud.model.snapshot import Box, Snapshot
+from gpud.model.view import View
+from gpud.scheduling.outside import classify
+from gpud.server import door, sockets
+from gpud.server.options import Options, host_name
+from gpud.web import app
+
+
+class Exporter:
+    """With no grants, all use of the cards is outside use."""
+
+    def __init__(self, host: str, settings: Settings, backend: Backend) -> None:
+        self.host = host
+        self.settings = settings
+        self.tasks = Tasks()
+        self.telemetry = Telemetry(backend, settings, Hooks(polled=self._note_poll))
+        self._meter = Meter()
+
+    def view(self) -> View:
+        telemetry = self.telemetry
+        return View(
+            snapshot=self._snapshot(),
+            now=time.time(),
+            host=self.host,
+            driver=telemetry.driver,
+            sample_age=telemetry.age,
+            xids=telemetry.xids,
+            metered=self._meter.reading(),
+            reload_failed=self.settings.reload_failed,
+        )
+
+    async def page(self) -> Json:
+        return box.overview(self.view()) | {"queue": None, "timeline": None}
+
+    def _snapshot(self) -> Snapshot:
+        policy, cards = self.settings.policy, self.telemetry.cards
+        return Snapshot(
+            policy, Box(cpus=0, memory=0), cards, uses=classify(cards, {}, policy.outside)
+        )
+
+    def _note_poll(self, longest_gap: float) -> None:
+        self._meter.note(self._snapshot(), time.monotonic(), longest_gap)
+        self._meter.mark_saved(self._meter.unsaved)
+
+
+@contextlib.asynccontextmanager
+async def exporting(config: Config, options: Options) -> AsyncIterator[tuple[Exporter, Address]]:
+    backend: Backend = NvmlBackend(config.gpus.timeout)
+    if options.simulate is not None:
+        backend = SimulatedBackend(options.simulate, at_work=list)
+    exporter = Exporter(host_name(config), settings := Settings(config), backend)
+    source = app.Source(settings, lambda: True, exporter.view, exporter.page)
+    async with contextlib.AsyncExitStack() as stack:
+        tcp = stack.enter_context(sockets.tcp_listener(options.listen or config.server.listen))
+        protocol = await stack.enter_async_context(door.protocol_of(app.application(source)))
+        stack.push_async_callback(backend.close)
+        stack.push_async_callback(exporter.tasks.cancel)
+        await exporter.telemetry.start()
+        exporter.tasks.spawn(exporter.telemetry.run())
+        admit = door.newest(lambda: settings.current.limits.connections)
+        exporter.tasks.spawn(door.accept(tcp, protocol, admit, lambda: settings.secrets.tls))
+        yield exporter, Address(*tcp.getsockname()[:2])

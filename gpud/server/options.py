@@ -1,0 +1,23 @@
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpud.config import Address, Config
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line says. It outranks the config."""
+
+    state_dir: Path | None = None
+    socket: Path | None = None
+    listen: Address | None = None
+    simulate: str | None = None
+    personal: bool = False
+    """Serve only the daemon's own user, even if that is root."""
+    log_folder: Path | None = None
+    exporter_only: bool = False
+
+
+def host_name(config: Config) -> str:
+    return config.cluster.host or socket.gethostname().partition(".")[0]

@@ -1,0 +1,66 @@
+groups:
+  - name: gpud
+    rules:
+      - alert: GpudDown
+        expr: up{job="gpud"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "gpud on {{ $labels.instance }} does not answer. Running jobs go on."
+      - alert: GpudStorageFailing
+        expr: gpud_storage_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nothing can start or end on {{ $labels.instance }}: is its disk full?"
+      - alert: GpudConfigRejected
+        expr: gpud_config_last_reload_successful == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "gpud on {{ $labels.instance }} kept its old config: see its journal."
+      - alert: GpuDown
+        expr: gpud_gpu_state{state="down"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is sick: see `gpud status`."
+      # By its time, as increase() misses a counter's first event. The codes are the hardware's.
+      - alert: GpuHardwareXid
+        expr: time() - gpud_gpu_xid_last_seen_timestamp_seconds{xid=~"48|62|64|74|79|95|119|120"} < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} raised Xid {{ $labels.xid }}."
+      - alert: GpuRowRemapFailed
+        expr: gpud_gpu_remap_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} has memory that it cannot mend."
+      - alert: GpuSlowed
+        expr: gpud_gpu_clock_event_active{reason=~"hardware_slowdown|.*thermal|power_brake"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is slowed: {{ $labels.reason }}."
+      # Against its own past, since many boards give a card fewer lanes than it could take.
+      - alert: GpuPcieNarrowed
+        expr: >
+          gpud_gpu_pcie_lanes < max_over_time(gpud_gpu_pcie_lanes[7d])
+          and gpud_gpu_utilization_ratio > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is down to {{ $value }} PCIe lanes."
+      - alert: GpuHeldIdleWhileOthersWait
+        expr: >
+          rate(gpud_user_idle_seconds_total[10m]) > 0.9
+          and on (instance) sum by (instance) (gpud_jobs{state="pending"}) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.user }} leaves cards of {{ $labels.instance }} idle while jobs wait."
+      - alert: GpudLongWait
+        expr: gpud_user_longest_wait_seconds > 4 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A job of {{ $labels.user }} has waited four days on {{ $labels.instance }}."

@@ -1,0 +1,243 @@
+"""Print the dashboard. After a change here: python grafana/build.py > grafana/gpud.json"""
+
+import json
+from typing import Any
+
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    statetimeline,
+    timeseries,
+)
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models import dashboard as models
+
+SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
+HOST = 'instance=~"$host"'
+USER = f'{HOST}, user=~"$user"'
+CARD = "{{instance}} {{gpu}}"
+SLICE = "{{instance}} {{gpu}} {{profile}}"
+BY_USER = "{{user}}"
+NAMED = f"* on (instance, mig_uuid) group_left (user) gpud_mig_holder_info{{{USER}}}"
+
+Query = tuple[str, str]
+"""PromQL, and the legend."""
+
+
+def panel(kind: Any, title: str, width: int, queries: list[Query], *, instant: bool = False) -> Any:
+    made = kind.Panel().title(title).datasource(SOURCE).span(width).height(8)
+    for letter, (promql, legend) in zip("ABCD", queries, strict=False):
+        query = prometheus.Dataquery().ref_id(letter).expr(promql).legend_format(legend)
+        made = made.with_target(query.instant() if instant else query.range())
+    return made
+
+
+def colours(*steps: tuple[float | None, str]) -> dashboard.ThresholdsConfig:
+    config = dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE)
+    return config.steps([models.Threshold(value=value, color=colour) for value, colour in steps])
+
+
+def last() -> common.ReduceDataOptions:
+    return common.ReduceDataOptions().calcs(["lastNotNull"])
+
+
+def figure(title: str, promql: str, unit: str, *steps: tuple[float | None, str]) -> Any:
+    made = panel(stat, title, 4, [(promql, "")], instant=True).height(4).unit(unit)
+    plain = made.graph_mode(styles.BigValueGraphMode.NONE).reduce_options(last())
+    return plain.thresholds(colours(*steps or [(None, "text")]))
+
+
+def graph(title: str, unit: str, *queries: Query, width: int = 8, stacked: bool = False) -> Any:
+    legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
+    made = panel(timeseries, title, width, list(queries)).unit(unit).min(0).legend(legend)
+    if stacked:
+        made = made.stacking(common.StackingConfig().mode(styles.StackingMode.NORMAL))
+    return made.fill_opacity(40 if stacked else 5).show_points(styles.VisibilityMode.NEVER)
+
+
+def bars(title: str, unit: str, query: Query, width: int = 8) -> Any:
+    made = panel(bargauge, title, width, [query], instant=True).unit(unit).min(0)
+    made = made.orientation(styles.VizOrientation.HORIZONTAL)
+    return made.reduce_options(last()).thresholds(colours((None, "blue")))
+
+
+def bands(title: str, colour: str, *queries: Query, width: int = 24) -> Any:
+    made = panel(statetimeline, title, width, list(queries)).merge_values(True).disable_pagination()
+    made = made.color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.THRESHOLDS))
+    made = made.thresholds(colours((None, "transparent"), (0.001, colour)))
+    hidden = common.VizLegendOptions().show_legend(False)
+    return made.show_value(styles.VisibilityMode.NEVER).legend(hidden)
+
+
+def in_range(counter: str) -> str:
+    return f"sum by (user) (increase({counter}{{{USER}}}[$__range]))"
+
+
+def rate(counter: str, labels: str = USER) -> str:
+    return f"rate({counter}{{{labels}}}[$__rate_interval])"
+
+
+def now() -> list[Any]:
+    unwell = f"sum(1 - gpud_gpu_in_service{{{HOST}}})"
+    waiting = f'sum(gpud_jobs{{{USER}, state="pending"}})'
+    longest = f"max(gpud_user_longest_wait_seconds{{{USER}}})"
+    free = f'sum(gpud_gpu_state{{{HOST}, state="free"}})'
+    held = f"sum by (instance, gpu, user) (gpud_gpu_granted_ratio{{{USER}}})"
+    outside = f"sum by (instance, gpu, user) (gpud_gpu_outside_memory_bytes{{{USER}}})"
+    return [
+        figure("Free cards", free, "none", (None, "orange"), (1, "green")),
+        figure("Running", f'sum(gpud_jobs{{{USER}, state="running"}})', "none"),
+        figure("Waiting", waiting, "none"),
+        figure("Longest wait", longest, "s", (None, "text"), (86400, "orange")),
+        figure("Power", f"sum(gpud_gpu_power_watts{{{HOST}}})", "watt"),
+        figure("Out of service", unwell, "none", (None, "green"), (1, "red")),
+        bands(
+            "Who held each card",
+            "blue",
+            (f"({held} or {outside}) > bool 0", f"{CARD} {BY_USER}"),
+        ).height(10),
+    ]
+
+
+def queue() -> list[Any]:
+    buckets = f"increase(gpud_job_wait_seconds_bucket{{{HOST}}}[$__range])"
+    return [
+        graph(
+            "Waiting jobs",
+            "none",
+            (f'sum by (user) (gpud_jobs{{{USER}, state="pending"}})', BY_USER),
+            stacked=True,
+        ),
+        graph(
+            "Longest wait",
+            "s",
+            (f"max by (user) (gpud_user_longest_wait_seconds{{{USER}}})", BY_USER),
+        ),
+        bars(
+            "Jobs that started within so many seconds",
+            "none",
+            (f"sort(round(sum by (le) ({buckets})))", "{{le}}"),
+        ),
+    ]
+
+
+def shares() -> list[Any]:
+    used, fair = (
+        f"avg by (user) (gpud_user_{it}_share_ratio{{{USER}}})" for it in ("used", "fair")
+    )
+    held = f"sum by (user) (gpud_gpu_granted_ratio{{{USER}}})"
+    return [
+        graph("Cards held", "none", (held, BY_USER), stacked=True),
+        graph("Recent use, against a fair share", "percentunit", (f"{used} / {fair}", BY_USER)),
+        bars(
+            "Card-hours charged",
+            "none",
+            (f"{in_range('gpud_user_gpu_seconds_total')} / 3600", BY_USER),
+        ),
+    ]
+
+
+def waste() -> list[Any]:
+    outside = f"sum by (user) ({rate('gpud_user_outside_seconds_total')})"
+    utilization = f"avg by (user) (gpud_user_utilization_ratio{{{USER}}})"
+    return [
+        bars(
+            "Card-hours held but idle",
+            "none",
+            (f"{in_range('gpud_user_idle_seconds_total')} / 3600", BY_USER),
+        ),
+        graph("Utilisation of what is held", "percentunit", (utilization, BY_USER)).max(1),
+        graph("Cards used outside gpud", "none", (outside, BY_USER), stacked=True),
+    ]
+
+
+def cards() -> list[Any]:
+    memory = f"gpud_gpu_memory_used_bytes{{{HOST}}} / gpud_gpu_memory_total_bytes{{{HOST}}}"
+    budget = f"gpud_power_budget_watts{{{HOST}}}"
+    limits = f"sum by (instance) (gpud_gpu_power_limit_watts{{{HOST}}})"
+    return [
+        graph("Utilisation", "percentunit", (f"gpud_gpu_utilization_ratio{{{HOST}}}", CARD)).max(1),
+        graph("Memory", "percentunit", (memory, CARD)).max(1),
+        graph("Temperature", "celsius", (f"gpud_gpu_temperature_celsius{{{HOST}}}", CARD)),
+        graph(
+            "Power, and the budget or else the limits",
+            "watt",
+            (f"sum by (instance) (gpud_gpu_power_watts{{{HOST}}})", "{{instance}}"),
+            (f"sum by (instance) ({budget}) or {limits}", "{{instance}} at most"),
+        ),
+        bars("Energy", "kwatth", (f"{in_range('gpud_user_energy_joules_total')} / 3.6e6", BY_USER)),
+        graph("Fans", "percentunit", (f"gpud_gpu_fan_speed_ratio{{{HOST}}}", CARD)).max(1),
+    ]
+
+
+def slices() -> list[Any]:
+    memory = f"gpud_mig_memory_used_bytes{{{HOST}}} / gpud_mig_memory_total_bytes{{{HOST}}}"
+    number = f"count by (profile) (gpud_mig_memory_total_bytes{{{HOST}}})"
+    active = f"gpud_mig_graphics_active_ratio{{{HOST}}} {NAMED}"
+    return [
+        graph("Slices", "none", (number, "{{profile}}"), stacked=True),
+        graph("Slice memory", "percentunit", (memory, SLICE)).max(1),
+        graph("Slice activity (Hopper and newer)", "percentunit", (active, f"{SLICE} {BY_USER}")),
+    ]
+
+
+def health() -> list[Any]:
+    trouble = 'reason=~"hardware_slowdown|.*thermal|power_brake"'
+    slowed = f"max by (instance, gpu) (gpud_gpu_clock_event_active{{{HOST}, {trouble}}})"
+    none = f"0 * sum by (instance, gpu) (gpud_gpu_up{{{HOST}}})"
+    xids = f"sum by (instance, gpu) (gpud_gpu_xid_errors_total{{{HOST}}}) or {none}"
+    lanes = f"gpud_gpu_pcie_lanes{{{HOST}}} / gpud_gpu_pcie_max_lanes{{{HOST}}}"
+    return [
+        bands("Out of service", "red", (f"1 - gpud_gpu_in_service{{{HOST}}}", CARD), width=8),
+        bands("Slowed by heat or power", "orange", (slowed, CARD), width=8),
+        graph("Xids since gpud started", "none", (xids, CARD)),
+        graph(
+            "Uncorrected ECC errors",
+            "none",
+            (f"gpud_gpu_ecc_uncorrected_errors_total{{{HOST}}}", CARD),
+        ),
+        graph("PCIe lanes, of the most", "percentunit", (lanes, CARD)).max(1),
+        graph("Age of the readings", "s", (f"gpud_sample_age_seconds{{{HOST}}}", "{{instance}}")),
+    ]
+
+
+def choice(name: str, query: str) -> dashboard.QueryVariable:
+    made = dashboard.QueryVariable(name).label(name.capitalize()).datasource(SOURCE).query(query)
+    made = made.multi(True).include_all(True).all_value(".*")
+    made = made.current(models.VariableOption(selected=True, text="All", value="$__all"))
+    return made.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+
+
+def build() -> str:
+    board = (
+        dashboard.Dashboard("gpud")
+        .uid("gpud")
+        .tags(["gpu"])
+        .refresh("30s")
+        .time("now-24h", "now")
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+        .with_variable(
+            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+        )
+        .with_variable(choice("host", "label_values(gpud_gpu_up, instance)"))
+        .with_variable(
+            choice("user", f"label_values(gpud_user_held_seconds_total{{{HOST}}}, user)")
+        )
+    )
+    rows = {"Now": now, "Queue": queue, "Shares": shares, "Waste": waste}
+    rows |= {"Load, heat and power": cards, "Slices": slices, "Health": health}
+    numbers = iter(range(1, 1000))
+    for title, panels in rows.items():
+        board = board.with_row(dashboard.Row(title).id(next(numbers)))
+        for made in panels():
+            board = board.with_panel(made.id(next(numbers)))
+    plain = json.loads(JSONEncoder().encode(board.build()))
+    return json.dumps(plain, indent=1, sort_keys=True)
+
+
+if __name__ == "__main__":
+    print(build())
