@@ -54,6 +54,8 @@ def acquire(
         }
         if share := job["share"]:
             added |= share_variables(share["memory"], share["memory_total"], os.environ)
+        elif shared:
+            added["GPUD_GPU_MEM"] = str(job["request"]["gpu_mem"])
         before = {variable: os.environ.get(variable) for variable in added}
         os.environ.update(added)
         try:

@@ -1,6 +1,4 @@
-import re
 import signal
-import subprocess
 
 from tests.harness.waiting import until
 
@@ -9,16 +7,7 @@ def test_the_demo_is_a_busy_lab_that_takes_real_jobs_and_cleans_up(box):
     (scratch := box.folder / "tmp").mkdir()
     del box.env["GPUD_SOCKET"]
     box.env |= {"XDG_RUNTIME_DIR": str(box.folder), "TMPDIR": str(scratch)}
-    demo = box.spawn(
-        *box.command, "demo", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE, text=True
-    )
-    welcome = ""
-    while "Ctrl-C" not in welcome:
-        line = demo.stdout.readline()
-        assert line
-        welcome += line
-    box.address = re.search(r"http://(\S+)/metrics", welcome)[1]
-    box.env |= dict(re.findall(r"export (GPUD_SOCKET)=(\S+)", welcome))
+    demo = box.start_demo()
 
     until(
         lambda: (

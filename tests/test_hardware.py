@@ -180,3 +180,40 @@ def test_a_job_that_stays_on_the_cpu_is_pointed_out_and_one_that_does_not_is_not
     script = "import time, torch; x = torch.ones(1, device='{}'); time.sleep(2)"
     jobs = [python(real, index, script.format(device)) for device in ("cpu", "cuda")]
     assert [real.finished(job)["gpus_used"] for job in jobs] == [0, 1]
+
+
+def test_the_wider_readings_agree_with_nvidia_smi(real, index):
+    fields = "pcie.link.width.max,pcie.link.gen.max,clocks.mem"
+    command = [
+        "nvidia-smi",
+        f"--id={index}",
+        f"--query-gpu={fields}",
+        "--format=csv,noheader,nounits",
+    ]
+    lanes, generation, clock = subprocess.check_output(command, text=True).split(", ")
+    assert real.metric("gpud_gpu_pcie_max_lanes", gpu=str(index)) == int(lanes)
+    assert real.metric("gpud_gpu_pcie_max_generation", gpu=str(index)) == int(generation)
+    assert real.metric("gpud_gpu_memory_clock_hertz", gpu=str(index)) == int(clock) * 1e6
+    until(lambda: real.series("gpud_gpu_pcie_receive_bytes_per_second", gpu=str(index)))
+    if "H100" in real.card(index)["name"]:
+        assert "1g.10gb" in real.card(index)["profiles"]
+        until(lambda: real.series("gpud_gpu_sm_active_ratio", gpu=str(index)))
+
+
+@needs_torch
+def test_a_share_that_fills_its_card_is_stopped_and_its_neighbour_trains_on(real, index):
+    third = (
+        "--card",
+        str(index),
+        "--shared",
+        f"--gpu-mem={real.card(index)['memory_total'] // 3 // MIB}M",
+    )
+    greed = "import time, torch; total = torch.cuda.mem_get_info()[1]\n"
+    greed += "x = torch.ones(int(total * 0.75), dtype=torch.uint8, device='cuda'); time.sleep(600)"
+    modest = int(real.gpud("submit", *third, sys.executable, "-c", TRAINING).stdout)
+    until(lambda: real.show(modest)["measured"]["utilization"], timeout=120)
+    greedy = int(real.gpud("submit", *third, sys.executable, "-c", greed).stdout)
+    assert real.finished(greedy)["reason_code"] == "over_gpu_mem"
+    (real.work / "go").touch()
+    assert real.finished(modest)["state"] == "succeeded"
+    assert real.show(modest)["measured"]["energy"] > 0

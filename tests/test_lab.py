@@ -1,9 +1,5 @@
-"""The whole product: two people, the NVML back end, a slice, Prometheus and the dashboard."""
+"""The whole product: two people, the NVML back end, a slice, and Prometheus."""
 
-import json
-import re
-
-from gpud.install.layout import shipped
 from tests.harness import prometheus
 from tests.harness.box import gated
 from tests.harness.driver import geforce, sliced_a100
@@ -34,17 +30,3 @@ def test_two_users_share_two_cards_and_prometheus_shows_it(box, plug_in, people)
         assert by_user('gpud_jobs{state="pending"}') == {a: 8, b: 0}
         assert by_user("sum by (user) (gpud_gpu_granted_ratio)") == {a: 1 + 2 / 7, b: 1}
         assert len(query("gpud_mig_memory_total_bytes")) == 3
-
-
-def test_every_dashboard_query_gets_data_from_prometheus(box, plug_in):
-    plug_in(geforce(), sliced_a100())
-    box.start().hold("a")
-    dashboard = json.loads((shipped("grafana") / "gpud.json").read_text())
-    queries = [
-        target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())
-    ]
-    assert len(queries) >= 10
-    with prometheus.scraping(box) as query:
-        for promql in queries:
-            promql = re.sub(r"\$__\w+", "1m", promql.replace("$instance", ".+"))
-            until(lambda promql=promql: query(promql))

@@ -52,7 +52,7 @@ class Meter:
 
     def note(self, snapshot: Snapshot, now: float, longest_gap: float) -> None:
         """One poll stands for the time since the last, unless that was longer ago than this."""
-        passed = now - (self._polled_at or now)
+        passed = 0 if self._polled_at is None else now - self._polled_at
         passed, self._polled_at = passed if 0 < passed <= longest_gap else 0.0, now
         self._loads = loads(snapshot)
         present = [*self._loads, *_vacancies(snapshot, self._loads)]

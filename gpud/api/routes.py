@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from gpud.api import reports, targets
 from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
+from gpud.config.fit import misfits
 from gpud.daemon.desk import Desk
 from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
@@ -148,7 +149,9 @@ class _Routes:
         return await self._desk.environment(call.user, call.job_id)
 
     async def status(self, call: Call) -> Json:
-        return box.status(self._daemon.view()) | {"you": call.user.name}
+        view = self._daemon.view()
+        found = [it._asdict() for it in misfits(view.snapshot.cards, view.snapshot.policy)]
+        return box.status(view) | {"you": call.user.name, "config_warnings": found}
 
     async def fairshare(self, call: Call) -> list[Json]:
         return box.fairshare(self._daemon.view())

@@ -54,7 +54,7 @@ def error(message: str) -> None:
     first, *rest = message.split("\n")
     print(paint("gpud:", "red", sys.stderr), printable(first), file=sys.stderr)
     for line in rest:
-        print(printable(line), file=sys.stderr, flush=True)
+        say(line)
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:

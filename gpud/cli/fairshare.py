@@ -10,7 +10,8 @@ def fairshare(as_json: options.AsJson = False) -> None:
     """Show whose turn is next, and why.
 
     SHARE is what a user's weight entitles them to, and USED is their part of recent card time.
-    Old use fades by the half-life. A card held now counts as one more hour of use.
+    Old use fades by the half-life. A card held now counts as one more hour of use. HOLDS and
+    CARD TIME are as charged, so they allow for a model's weight.
 
     \b
     Example:

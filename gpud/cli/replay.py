@@ -6,7 +6,7 @@ import typer
 from gpud.cli import console, options
 from gpud.cli.table import Cell, print_table, wrap
 from gpud.client import Json
-from gpud.model.errors import Refused
+from gpud.model.errors import BadInput, Refused
 from gpud.model.quantities import HOUR, count, format_duration
 
 if TYPE_CHECKING:
@@ -14,12 +14,16 @@ if TYPE_CHECKING:
     from gpud.replay.playback import Run
     from gpud.replay.trace import Row
 
+_MOST_CAUSES = 3
 _HEADERS = ("USER", "JOBS", "CARD HOURS", "MEAN DELAY", "MEDIAN", "WORST")
 
 
 def replay(
     trace: Annotated[Path, typer.Argument(metavar="TRACE.csv", hidden=True)],
-    gpus: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Cards in the box.")] = 8,
+    gpus: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=256, help="Cards in the box: 8 by default."),
+    ] = None,
     simulate: Annotated[
         str | None, options.option("--simulate", metavar="CARDS", help="Instead, like 2xA100.")
     ] = None,
@@ -51,7 +55,9 @@ def replay(
 
     if schedule is not None:
         _check_target(schedule, [trace, config])
-    cards = plain_cards(gpus) if simulate is None else catalog.parse(simulate)
+    if gpus is not None and simulate is not None:
+        raise BadInput("give either --gpus or --simulate")
+    cards = plain_cards(gpus or 8) if simulate is None else catalog.parse(simulate)
     rows = read_trace(trace, len(cards))
     if not (runs := _play(rows, cards, config)):
         raise Refused(f"those cards, caps and limits refuse every job of {trace}")
@@ -77,6 +83,7 @@ def _play(rows: "list[Row]", cards: "list[Card]", config: Path | None) -> "list[
     from rich.progress import track
 
     from gpud.config import Config, load
+    from gpud.config.fit import misfits
     from gpud.config.policy import look_up_groups, policy_of
     from gpud.replay.playback import play
 
@@ -89,11 +96,20 @@ def _play(rows: "list[Row]", cards: "list[Card]", config: Path | None) -> "list[
         console.say(
             f"[groups.{name}] does nothing, as on this box it has none of the trace's users."
         )
+    for misfit in misfits(cards, policy) if cards[0].simulated else ():
+        console.say(f"In the config: {misfit.detail}.")
+    causes: dict[str, Row] = {}
     terminal = Console(stderr=True)
-    runs, hidden = play(rows, cards, policy), not terminal.is_terminal
-    return list(
+    runs, hidden = (
+        play(rows, cards, policy, lambda row, cause: causes.setdefault(cause, row)),
+        not terminal.is_terminal,
+    )
+    played = list(
         track(runs, "Replaying", len(rows), console=terminal, transient=True, disable=hidden)
     )
+    for cause, row in list(causes.items())[:_MOST_CAUSES]:
+        console.say(f"Job {row.job} and its like are refused: {'. '.join(cause.splitlines())}.")
+    return played
 
 
 def _print(summary: Json) -> None:

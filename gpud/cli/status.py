@@ -44,7 +44,7 @@ def _rows(card: Json) -> Iterator[list[Cell]]:
         _held_by(card),
     ]
     for holder in card_words.sharers(card):
-        yield ["", f"  {format_size(holder['share']['memory'])} share", "", "", "", _holder(holder)]
+        yield ["", "  share", "", card_words.share_memory(holder), "", _holder(holder)]
     for piece in card["slices"]:
         label = f"  {piece['profile']}"
         if card["slots"] and piece["size"]:
@@ -54,7 +54,7 @@ def _rows(card: Json) -> Iterator[list[Cell]]:
 
 def _slots(number: int, piece: Json) -> str:
     """Where on the card a slice lies. Its rows together draw the layout."""
-    own = ("-" if piece["state"] == "free" else "#") * piece["size"]
+    own = ("#" if piece["holders"] or piece["processes"] else "-") * piece["size"]
     return f"[{('.' * piece['start'] + own).ljust(number, '.')}]"
 
 
@@ -68,7 +68,7 @@ def _held_by(device: Json) -> Cell:
     if state == "outside":
         return f"{', '.join(card_words.outsiders(device))} (outside gpud)", colour
     if state == "mig":
-        how = ", cut on demand" if device["cut_by_gpud"] == "on_demand" else ""
+        how = {"on_demand": ", cut on demand", "layout": ", fixed"}.get(device["cut_by_gpud"], "")
         return f"MIG: {count(len(device['slices']), 'slice')}{how}", colour
     return state, colour
 
@@ -105,9 +105,12 @@ def _notes(box: Json) -> Iterator[str]:
     for card in box["cards"]:
         if card["cut_error"]:
             yield f"Card {card['index']}: {card['cut_error']}. gpud will try again."
+        elif card["cut_by_gpud"] and card["state"] in ("granted", "outside"):
+            yield f"Card {card['index']} goes into MIG mode once it is free."
         for device in (card, *card["slices"]):
             outside = (process for process in device["processes"] if process["role"] == "outside")
             yield from (f"Card {card['index']}: {_outsider(process)}." for process in outside)
+    yield from (f"[mig]: {it['detail']}." for it in box["config_warnings"] if it["check"] == "MIG")
     if not box["fenced"]:
         yield "Cards are not fenced: a job can open cards that it was not given."
 

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpud.documents import Json, card_words, words
-from gpud.model.quantities import count, format_size
+from gpud.model.quantities import count
 from gpud.model.text import printable
 
 _LEVELS, _ASCII_LEVELS = " ▁▂▃▄▅▆▇█", " ..::||##"
@@ -99,8 +99,9 @@ class _Drawing:
             _line(card_words.state(card), "dim") if shares or pieces else _owners(card),
         ]
         for it in shares:
-            label = _line(f"  {format_size(it['share']['memory'])} share", "dim")
-            yield [label, Text(), Text(), Text(), Text(), _holder(it)]
+            ratio = it["memory_used"] and it["memory_used"] / it["share"]["memory"]
+            memory = self._bar(ratio, card_words.share_memory(it), 9)
+            yield [_line("  share", "dim"), Text(), Text(), memory, Text(), _holder(it)]
         for it in pieces:
             busy = self._bar(it["utilization"], card_words.percent(it["utilization"]), 4)
             yield [

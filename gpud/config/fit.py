@@ -1,11 +1,36 @@
 """What the config asks of the cards that they cannot give, for the doctor and the log."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import floor
+from typing import NamedTuple
 
-from gpud.model.card import Card
+from gpud.model.card import Card, names_model
 from gpud.model.mig import arrange
-from gpud.model.policy import MigPolicy
+from gpud.model.policy import MigPolicy, Policy
+
+
+class Misfit(NamedTuple):
+    check: str
+    detail: str
+    fix: str
+
+
+def misfits(cards: Sequence[Card], policy: Policy) -> Iterator[Misfit]:
+    for complaint in mig_complaints(cards, policy.mig):
+        yield Misfit("MIG", complaint, "Change [mig] in the config")
+    for card in (card for card in cards if card.former_index is not None and card.mig_capable):
+        if policy.mig.hands_over(replace(card, former_index=None)) != policy.mig.hands_over(card):
+            detail = f"card {card.index} was card {card.former_index}, so it is not being cut"
+            fix = (
+                f"Name it by its UUID in [mig], or accept that with: sudo gpud undrain {card.index}"
+            )
+            yield Misfit("MIG", detail, fix)
+    if shortfall := power_shortfall(cards, policy.budget_watts):
+        yield Misfit("power", *shortfall)
+    for part in policy.model_weights:
+        if not any(names_model(part, card.name) for card in cards):
+            yield Misfit("weights", f"no card here is a {part}", "Check [scheduler] model_weights")
 
 
 def mig_complaints(cards: Sequence[Card], policy: MigPolicy) -> Iterator[str]:

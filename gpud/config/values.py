@@ -59,7 +59,8 @@ def whole(value: object) -> int:
 
 def positive(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise BadInput(f"expected a number above 0, without quotes, not {value!r}")
+        hint = ", without quotes" if isinstance(value, str) else ""
+        raise BadInput(f"expected a number above 0{hint}, not {value!r}")
     return float(value)
 
 

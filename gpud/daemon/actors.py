@@ -76,7 +76,7 @@ class Actors:
                     # Its holder may have started something since the last poll.
                     self._telemetry.doubt([grant.device.card_uuid for grant in before.grants])
                     self._wake()
-            elif before.blocked and not job.blocked:
+            elif (before.blocked and not job.blocked) or before.grants != job.grants:
                 self._wake()
         self.messenger.observe(changes)
         self.herald.observe(changes)
@@ -86,7 +86,7 @@ class Actors:
 
 
 def _log(job: Job) -> None:
-    detail = ", ".join(grant.device.describe() for grant in job.grants)
+    detail = ", ".join(grant.describe() for grant in job.grants)
     if job.state is State.PENDING and job.setback is not None:
         detail = job.setback.text
     elif job.ending is not None:

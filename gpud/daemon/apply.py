@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpud.daemon.ledger import Ledger
 from gpud.model import lifecycle
-from gpud.model.action import Action, Close, Start, Stop
+from gpud.model.action import Action, Close, Rebind, Start, Stop
 from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
@@ -64,6 +64,8 @@ def action(ledger: Ledger, planned: Action, now: float, half_life: float) -> Non
                 )
             attempt = Attempt(secrets.token_hex(8), ledger.boot.id, now, grants, port)
             ledger.put(lifecycle.start(job, attempt))
+        case Rebind(job_id, grants):
+            ledger.put(lifecycle.rebind(ledger.jobs[job_id], grants))
         case Stop(job_id, ending):
             ledger.put(lifecycle.stop(ledger.jobs[job_id], ending, now))
         case Close(job_id):

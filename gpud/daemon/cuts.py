@@ -9,6 +9,7 @@ from gpud.daemon.tasks import Tasks
 from gpud.daemon.telemetry import Telemetry
 from gpud.gpus.backend import CutFailed
 from gpud.model.action import Cut
+from gpud.model.card import Card
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ class Cuts:
             self._tasks.spawn(self._change(uuid, own))
 
     async def _change(self, uuid: str, cuts: Sequence[Cut]) -> None:
-        index = next((card.index for card in self._telemetry.cards if card.uuid == uuid), None)
+        before = self._card(uuid)
+        index = before.index if before else uuid
         errors = {}
         for cut in cuts:
             try:
@@ -44,17 +46,21 @@ class Cuts:
         await self._telemetry.confirm([uuid])
         for cut in cuts:
             if error_text := errors.get(cut) or self._unseen(cut):
-                log.warning("card %s: %s", index, error_text)
+                if error_text not in self.failed.values():
+                    log.warning("card %s: %s", index, error_text)
                 self._put_off(cut, error_text)
             else:
-                log.info("card %s: %s", index, _describe(cut))
+                log.info("card %s: %s", index, _describe(cut, before))
                 self._retry_after.pop(cut, None)
         self.under_way.discard(uuid)
         self._wake()
 
+    def _card(self, uuid: str) -> Card | None:
+        return next((card for card in self._telemetry.cards if card.uuid == uuid), None)
+
     def _unseen(self, cut: Cut) -> str | None:
         """A cut that the driver accepts to no effect would otherwise be repeated without pause."""
-        card = next((card for card in self._telemetry.cards if card.uuid == cut.card_uuid), None)
+        card = self._card(cut.card_uuid)
         if card is None or card.readings is None or card.uuid in self._telemetry.unconfirmed:
             return None
         there = {
@@ -79,6 +85,10 @@ class Cuts:
         self._wake()
 
 
-def _describe(cut: Cut) -> str:
-    made = [f"cut a {place.profile} slice at slot {place.start}" for place in cut.make]
-    return ", ".join(made) or ("removed idle slices" if cut.remove else "ready for slices")
+def _describe(cut: Cut, before: Card | None) -> str:
+    slices = before.slices if before else ()
+    done = [f"destroyed an idle {it.profile} slice" for it in slices if it.uuid in cut.remove]
+    done += [f"cut a {place.profile} slice at slot {place.start}" for place in cut.make]
+    return ", ".join(done) or (
+        "cleared a half-made slice" if before and before.half_cut else "MIG is on"
+    )

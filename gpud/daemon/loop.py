@@ -26,7 +26,7 @@ from gpud.model.reason import Reason
 from gpud.model.snapshot import Box, Snapshot
 from gpud.model.view import View
 from gpud.runner.runner import HEARTBEAT, Runner
-from gpud.scheduling import bookings, outside, planner, power, ranking
+from gpud.scheduling import clearance, outside, planner, power, ranking
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +173,7 @@ class Daemon:
             sample_age=self.telemetry.age,
             fenced=self.runner.launcher.fenced,
             standings=ranking.standings(snapshot),
-            firm_bookings=bookings.firm(snapshot, now),
+            firm_bookings=clearance.firm_bookings(snapshot, now),
             card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
             committed_watts=power.committed(snapshot),
             xids=self.telemetry.xids,

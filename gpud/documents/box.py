@@ -1,6 +1,7 @@
 """The whole box."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from gpud import __version__
 from gpud.documents import Json
@@ -16,6 +17,7 @@ from gpud.model.view import View
 
 def status(view: View) -> Json:
     occupancy = Occupancy(view.snapshot)
+    used = {(load.job_id, load.device.uuid): load.memory for load in view.metered.loads}
     waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
     return {
         "host": view.host,
@@ -25,7 +27,7 @@ def status(view: View) -> Json:
         "fenced": view.fenced,
         "storage_error": view.storage_error,
         "cards": [
-            _card(card, occupancy) | _mig(card, view.snapshot) for card in view.snapshot.cards
+            _card(card, occupancy, used) | _mig(card, view.snapshot) for card in view.snapshot.cards
         ],
         "power_budget": view.snapshot.policy.budget_watts,
         "power_committed": view.committed_watts,
@@ -86,14 +88,18 @@ def _booking(it: Job, view: View) -> Json:
     }
 
 
-def _card(card: Card, occupancy: Occupancy) -> Json:
+def _card(
+    card: Card, occupancy: Occupancy, used: Mapping[tuple[int | None, str], int | None]
+) -> Json:
     readings, reason = card.readings or Readings(), card.out_of_service
 
     def occupants(uuid: str) -> Json:
         return {
             "state": occupancy.of_device(card, uuid),
             "holders": [
-                holder(job) | {"reservation": grant.parent, "share": share(grant)}
+                holder(job)
+                | {"reservation": grant.parent, "share": share(grant)}
+                | {"memory_used": used.get((job.id, uuid))}
                 for job, grant in occupancy.holders[uuid]
             ],
             "processes": [_process(use) for use in occupancy.uses[uuid]],

@@ -3,7 +3,7 @@
 import re
 
 from gpud.documents import Json
-from gpud.model.quantities import GIB, count
+from gpud.model.quantities import GIB, count, format_size
 
 COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
 
@@ -20,6 +20,11 @@ def memory(device: Json) -> str:
     if device["memory_used"] is None or device["memory_total"] is None:
         return "-"
     return f"{device['memory_used'] / GIB:.1f}/{device['memory_total'] / GIB:.0f}G"
+
+
+def share_memory(holder: Json) -> str:
+    used, granted = holder["memory_used"], format_size(holder["share"]["memory"])
+    return f"{'-' if used is None else f'{used / GIB:.1f}'}/{granted}"
 
 
 def heat(card: Json) -> str:

@@ -99,6 +99,7 @@ def _card(index: int, model: Model, places: Sequence[Place]) -> Card:
         name=f"Simulated {model.name}",
         memory=model.memory_mib * MIB,
         simulated=True,
+        least_power_limit=100,
         mig_capable=bool(model.profiles),
         profiles=model.profiles,
         readings=Readings(power_limit=model.watts),

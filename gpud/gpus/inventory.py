@@ -49,11 +49,12 @@ class Inventory:
             self._list_strangers(sample)
 
     def undrain(self, uuid: str) -> None:
-        """Also clears past errors. A fault that persists takes the card out again."""
+        """Also clears past errors, and accepts its index. A fault that persists comes back."""
         card = self._cards[uuid]
         errors = card.readings.ecc_errors or 0 if card.readings else 0
-        if uuid in self.records:
-            self.records[uuid] = replace(self.records[uuid], xid=None, ecc_errors_cleared=errors)
+        if record := self.records.get(uuid):
+            accepted = replace(record.card, former_index=None)
+            self.records[uuid] = replace(record, card=accepted, xid=None, ecc_errors_cleared=errors)
         self.drain(uuid, None)
 
     def drain(self, uuid: str, drain: Drain | None) -> None:
@@ -64,8 +65,15 @@ class Inventory:
     def _take(self, card: Card, max_temperature: float, *, keep_index: bool) -> None:
         readings = card.readings or Readings()
         record = self.records.get(card.uuid) or CardRecord(card, self._boot_id)
+        known = record.card
+        index = known.index if keep_index else card.index
+        first = known.index if known.former_index is None else known.former_index
         card = replace(
-            card, index=record.card.index if keep_index else card.index, drain=record.card.drain
+            card,
+            index=index,
+            former_index=None if first == index else first,
+            last_power_limit=known.last_power_limit,
+            drain=known.drain,
         )
         if record.boot_id != self._boot_id:
             record = CardRecord(card, self._boot_id)

@@ -57,9 +57,11 @@ class NvmlBackend:
 
     async def cut(self, cut: Cut) -> None:
         async with self._cutting:
-            refusal = await self._cut_in_fresh_worker(cut)
-            if refusal is not None and refusal.code == "in_use":
-                # Any open client can block a change, and that includes our own reader.
+            # Any open client can block a change, our own reader included. A change of mode can
+            # also give the card a new minor, which that reader would not notice.
+            alone = not cut.make and not cut.remove
+            refusal = None if alone else await self._cut_in_fresh_worker(cut)
+            if alone or (refusal is not None and refusal.code == "in_use"):
                 async with self._reading:
                     await self.close()
                     refusal = await self._cut_in_fresh_worker(cut)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpud import config
-from gpud.config import fit
+from gpud.config.fit import Misfit, misfits
 from gpud.config.policy import policy_of
 from gpud.config.secrets import read_secrets
 from gpud.install import programs, survey
@@ -51,7 +51,7 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     yield driver(sample)
     if sample.cards:
         yield persistence(sample)
-        yield from slices_and_power(sample.cards, policy_of(settings), layout)
+    yield from settings_fit(sample.cards, policy_of(settings), status)
     yield cgroups(layout)
     yield remove_ipc(programs.ask("busctl", "get-property", *_LOGIND, "RemoveIPC"))
     yield selinux(layout)
@@ -83,17 +83,18 @@ def persistence(sample: Sample) -> Finding:
     )
 
 
-def slices_and_power(cards: Sequence[Card], policy: Policy, layout: Layout) -> Iterator[Finding]:
-    """Only of what the config asks for."""
-    complaints = list(fit.mig_complaints(cards, policy.mig))
-    for complaint in complaints:
-        yield Finding("MIG", "warning", complaint, f"Change [mig] in {layout.config}")
-    if not complaints and (handed := [c.index for c in cards if policy.mig.hands_over(c)]):
-        yield Finding("MIG", "ok", f"gpud cuts card {format_ids(handed)}")
-    if shortfall := fit.power_shortfall(cards, policy.budget_watts):
-        yield Finding("power", "warning", *shortfall)
-    elif policy.budget_watts is not None:
-        yield Finding("power", "ok", f"{policy.budget_watts:,.0f} W feed all cards at once")
+def settings_fit(
+    cards: Sequence[Card], policy: Policy, status: Callable[[], Mapping[str, Any]]
+) -> Iterator[Finding]:
+    """By the daemon's config and cards if it answers, as it may have been given others."""
+    try:
+        box = status()
+        found, budget = [Misfit(**it) for it in box["config_warnings"]], box["power_budget"]
+    except (GpudError, KeyError):
+        found, budget = list(misfits(cards, policy)) if cards else [], cards and policy.budget_watts
+    yield from (Finding(it.check, "warning", it.detail, it.fix) for it in found)
+    if budget and all(it.check != "power" for it in found):
+        yield Finding("power", "ok", f"{budget:,.0f} W feed all cards at once")
 
 
 def cgroups(layout: Layout) -> Finding:

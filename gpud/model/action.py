@@ -34,6 +34,14 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
+class Rebind:
+    """Move a reservation to another slice. Its time runs on."""
+
+    job_id: int
+    grants: tuple[Grant, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Stop:
     job_id: int
     ending: Ending
@@ -76,6 +84,8 @@ class Overdrawn:
     job_id: int
     used: int
     advice: str
+    stoppable: bool = True
+    """False where the excess is that of a process which its owner started by hand."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +98,7 @@ class Cut:
     """The idle slices that must go, by UUID. No other is touched."""
 
 
-Action = Start | Stop | Unblock | Close | Evict | Warn | Overdrawn | Cut
+Action = Start | Rebind | Stop | Unblock | Close | Evict | Warn | Overdrawn | Cut
 
 
 @dataclass(frozen=True, slots=True)

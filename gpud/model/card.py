@@ -101,6 +101,8 @@ class Card:
     """The N of /dev/nvidiaN, which need not be the index."""
     pci_bus_id: str | None = None
     simulated: bool = False
+    former_index: int | None = None
+    """Set once a reboot has renumbered it, until an admin accepts that."""
     memory_reserved: int = 0
     """The driver's own part of `memory`."""
     distances: tuple[tuple[str, int], ...] = ()
@@ -139,6 +141,11 @@ class Card:
             )
             for piece in self.slices
         )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """By which the config can hand it over. A new index may be meant for another card."""
+        return (self.uuid, str(self.index)) if self.former_index is None else (self.uuid,)
 
     @property
     def utilization(self) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpud.model.card import Device
+from gpud.model.quantities import format_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,9 @@ class Grant:
     def fraction(self) -> float:
         """Of a card."""
         return self.device.fraction * (self.memory / self.device.memory if self.partial else 1)
+
+    def describe(self) -> str:
+        return (f"{format_size(self.memory)} of " if self.partial else "") + self.device.describe()
 
     @property
     def charge(self) -> float:

@@ -3,6 +3,7 @@
 import signal
 from dataclasses import replace
 
+from gpud.model.grant import Grant
 from gpud.model.job import Attempt, Ending, Job
 from gpud.model.outcome import Outcome
 from gpud.model.quantities import MINUTE, format_duration, format_size
@@ -42,6 +43,11 @@ def unblock(job: Job, now: float) -> Job:
 
 def start(job: Job, attempt: Attempt) -> Job:
     return replace(job, state=State.RUNNING, attempt=attempt)
+
+
+def rebind(job: Job, grants: tuple[Grant, ...]) -> Job:
+    assert job.attempt is not None
+    return replace(job, attempt=replace(job.attempt, grants=grants))
 
 
 def stop(job: Job, ending: Ending, now: float) -> Job:

@@ -57,10 +57,10 @@ class MigPolicy:
     layouts: Mapping[str, tuple[str, ...]]
 
     def layout(self, card: Card) -> tuple[str, ...] | None:
-        return self.layouts.get(card.uuid) or self.layouts.get(str(card.index))
+        return next(filter(None, map(self.layouts.get, card.names)), None)
 
     def cuts_on_demand(self, card: Card) -> bool:
-        named = not self.on_demand.isdisjoint(("all", card.uuid, str(card.index)))
+        named = not self.on_demand.isdisjoint(("all", *card.names))
         return named and card.mig_capable and self.layout(card) is None
 
     def hands_over(self, card: Card) -> bool:

@@ -34,6 +34,12 @@ def idle_warning(job: Job, warning: Warn) -> str:
 
 
 def overdraft_warning(job: Job, warning: Overdrawn) -> str:
+    if not warning.stoppable:
+        return (
+            f"With what you started by hand, you use {format_size(warning.used)} of a shared card, "
+            f"and {job.kind} {job.id} has {format_size(job.grants[0].memory)}. gpud does not stop "
+            "such a process, but it can make your neighbours' jobs fail: please end it."
+        )
     return (
         f"{_title(job)} uses {format_size(warning.used)} of a shared card, and has "
         f"{format_size(job.grants[0].memory)}. It will be stopped if that endangers a neighbour. "
@@ -60,7 +66,7 @@ def milestone(change: Change) -> tuple[Event, str] | None:
     if held := _held_sweep(change):
         return Event.FAILED, held
     if job.kind is Kind.RESERVATION and job.state is State.RUNNING and change.before.state.waiting:
-        cards = ", ".join(grant.device.describe() for grant in job.grants)
+        cards = ", ".join(grant.describe() for grant in job.grants)
         length = format_duration(
             (job.deadline or 0) - (job.attempt.started_at if job.attempt else 0)
         )

@@ -1,7 +1,7 @@
 """Submit a trace's jobs to an imagined box, on which the daemon's planner decides."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from gpud.model.readings import Readings
 from gpud.model.snapshot import Box, Snapshot
 from gpud.replay.trace import Row
 from gpud.scheduling.admission import admit
+from gpud.scheduling.layouts import upkeep
 from gpud.scheduling.simulation import Simulation
-from gpud.scheduling.slices import upkeep
 
 # The daemon plans at every poll. While cards are kept empty, the mere passing of time can matter.
 _POLL = HOUR
@@ -44,14 +44,21 @@ def plain_cards(number: int) -> list[Card]:
     return [Card(f"GPU-{i}", i, "card", readings=Readings()) for i in range(number)]
 
 
-def play(rows: Sequence[Row], cards: Sequence[Card], policy: Policy) -> Iterator[Run]:
+def play(
+    rows: Sequence[Row],
+    cards: Sequence[Card],
+    policy: Policy,
+    refused: Callable[[Row, str], object] = lambda row, cause: None,
+) -> Iterator[Run]:
     """Yields each job as it starts, leaving out those that the policy refuses at the submit.
 
     The planner learns a duration only when that job ends.
     """
     empty = _set_up(Snapshot(policy, Box(cpus=0, memory=0), cards))
     arrivals = deque(
-        filter(None, (_job(empty, number, row) for number, row in enumerate(rows, start=1)))
+        filter(
+            None, (_job(empty, number, row, refused) for number, row in enumerate(rows, start=1))
+        )
     )
 
     def end_of(job: Job) -> float:
@@ -83,7 +90,9 @@ def _set_up(empty: Snapshot) -> Snapshot:
     return simulation.snapshot
 
 
-def _job(empty: Snapshot, number: int, row: Row) -> Job | None:
+def _job(
+    empty: Snapshot, number: int, row: Row, refused: Callable[[Row, str], object]
+) -> Job | None:
     request = row.request
     if not any(card.memory for card in empty.cards):
         request = replace(request, mig=None, gpu_mem=None, shared=False)
@@ -101,7 +110,8 @@ def _job(empty: Snapshot, number: int, row: Row) -> Job | None:
     )
     try:
         return admit(empty, [draft], {}, row.submit)[0]
-    except Refused:
+    except Refused as error:
+        refused(row, str(error))
         return None
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpud.model.errors import Refused
-from gpud.model.quantities import LONGEST_DURATION, MIB, format_size
-from gpud.model.request import Request
+from gpud.model.quantities import LARGEST_SIZE, LONGEST_DURATION, MIB, format_size
+from gpud.model.request import PROFILE_NAME, Request
 
 LARGEST_FILE = 64 * MIB
 _REQUIRED = ("job", "user", "submit_s", "duration_s", "gpus")
@@ -127,7 +127,12 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
         mig=cells.get("mig", "").lower()[:40] or None,
         share=int(share) if share else None,
     )
-    _ = row.request  # BadInput is a ValueError.
+    if row.mig and not re.fullmatch(PROFILE_NAME, row.mig):
+        raise ValueError(f"mig must be a profile like 1g.10gb, not {row.mig!r}")
+    if row.mig and (row.share or row.gpus > 1):
+        raise ValueError("a job with a mig has 1 in gpus, and nothing in shared_mib")
+    if row.share and not MIB <= row.share <= LARGEST_SIZE:
+        raise ValueError("shared_mib must be from 1 to a thousand million")
     return row
 
 

@@ -15,7 +15,7 @@ _DEEPEST_TREE = 256
 
 class Attribution:
     def __init__(self) -> None:
-        self._busy_at: dict[str, dict[ProcessId, float]] = {}
+        self._busy_at: dict[str, dict[ProcessId, tuple[float, int | None]]] = {}
         self._origins: dict[str, dict[ProcessId, containers.Origin]] = {}
 
     def attribute(
@@ -36,8 +36,10 @@ class Attribution:
                 job_id = attempts.get(origin.attempt or "")
                 process = replace(process, job_id=job_id, container=origin.container)
             if process.identity is not None and process.busy is not None:
-                since = now if process.busy else before.get(process.identity, now)
-                busy_at[process.identity] = since
+                # Work of under 1% reads as none, but it often shows in the memory.
+                since, memory = before.get(process.identity, (now, None))
+                since = now if process.busy or memory != process.memory else since
+                busy_at[process.identity] = since, process.memory
                 process = replace(process, idle_for=None if process.busy else now - since)
             found.append(process)
         self._busy_at[card.uuid], self._origins[card.uuid] = busy_at, origins

@@ -20,6 +20,8 @@ def card_variables(
 ) -> dict[str, str]:
     share = next((grant for grant in job.grants if grant.partial), None)
     hints = share_variables(share.memory, share.device.memory, user_set) if share else {}
+    if job.request.shared and job.grants:
+        hints["GPUD_GPU_MEM"] = str(job.grants[0].memory)
     return hints | {
         "CUDA_VISIBLE_DEVICES": ",".join(_cuda_names(job, cards, fenced=fenced)),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -1,6 +1,6 @@
 """Refuse at once what could never start, and say what the box does offer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from gpud.model.state import State
 from gpud.scheduling import bookings
 from gpud.scheduling.matching import candidates, inside, suits
 from gpud.scheduling.power import least_watts
-from gpud.scheduling.slices import all_devices
+from gpud.scheduling.slices import all_devices, as_planned, in_mig_mode
 
 # Every plan visits every line, so one user must not be able to make thousands.
 MOST_LINES = 200
@@ -50,7 +50,7 @@ def stand_in(snapshot: Snapshot, job: Job) -> str | None:
     """The profile of the slice that it will get for the card that it asked for, if any."""
     request = job.request
     asks_for_card = request.gpus == 1 and not (request.mig or request.shared or job.parent)
-    groups = candidates(all_devices(snapshot), request) if asks_for_card else []
+    groups = candidates(all_devices(as_planned(snapshot)), request) if asks_for_card else []
     return groups[0][0].profile if groups else None
 
 
@@ -154,12 +154,16 @@ def _check_cards(snapshot: Snapshot, request: Request) -> list[list[Device]]:
     indices = sorted(card.index for card in cards)
     if unknown := [index for index in request.cards if index not in indices]:
         raise Refused(f"there is no card {unknown[0]}: this box has {', '.join(map(str, indices))}")
-    devices = all_devices(snapshot)
+    devices = all_devices(planned := as_planned(snapshot))
     if (groups := candidates(devices, request)) or request.gpus == 0:
         return groups
-    whole = (device for card in cards for device in replace(card, mig_mode=False).devices)
-    if request.mig is None and candidates(whole, request):
-        sliced = format_ids(card.index for card in cards if card.mig_mode)
+    handed = snapshot.policy.mig.hands_over
+    if request.mig and (unread := [c.index for c in cards if handed(c) and not c.profiles]):
+        raise Refused(
+            f"card {format_ids(unread)} will not say which slices it has until it is in MIG mode\n"
+            "gpud turns that on once the card is free: see `gpud status`"
+        )
+    if not request.shared and (sliced := in_mig_mode(planned, request)):
         raise Refused(
             f"{request.describe()} cannot be granted while card {sliced} is in MIG mode\n"
             f"This box has {_offer(devices)}"
@@ -204,12 +208,16 @@ def _check_inside(snapshot: Snapshot, request: Request, parent: Job) -> None:
     share = parent.request.gpu_mem if parent.request.shared else None
     grants = parent.grants or [
         Grant(device, share or device.memory)
-        for device in all_devices(snapshot)
+        for device in all_devices(as_planned(snapshot))
         if suits(device, parent.request)
     ]
     if request.gpus > parent.request.gpus or (request.gpus and not inside(grants, request)):
         whole = parent.grants and not any(grant.partial for grant in grants)
-        holds = _offer([g.device for g in grants]) if whole else parent.request.describe()
+        holds = (
+            _offer([replace(g.device, on_demand=False) for g in grants])
+            if whole
+            else parent.request.describe()
+        )
         raise Refused(f"{request.describe()} cannot fit in reservation {parent.id}: it has {holds}")
     for flag, asked, reserved in (
         ("--cpus", request.cpus, parent.request.cpus),
@@ -228,7 +236,11 @@ def _offer(devices: Sequence[Device]) -> str:
         if not device.on_demand
     )
     offers = [f"{n} x {kind}" for kind, n in kinds.items()]
-    movable = sorted((d for d in devices if d.on_demand), key=lambda d: (d.memory, d.fraction))
-    if profiles := dict.fromkeys(str(device.profile) for device in movable):
-        offers.append(f"--mig {' or '.join(profiles)}, cut on demand")
+    movable: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for device in sorted(devices, key=lambda it: (it.memory, it.fraction)):
+        if device.on_demand and device.profile:
+            movable[device.index][device.profile] = None
+    for profiles in dict.fromkeys(tuple(movable[index]) for index in sorted(movable)):
+        own = format_ids(index for index, it in movable.items() if tuple(it) == profiles)
+        offers.append(f"card {own} to cut into --mig {' or '.join(profiles)}")
     return ", ".join(offers) or "no card or slice to grant"

@@ -9,12 +9,13 @@ from gpud.model.job import Booking, Job
 from gpud.model.quantities import MINUTE, count, format_duration
 from gpud.model.snapshot import Snapshot
 from gpud.model.times import format_when
+from gpud.scheduling.booked_power import BookedPower
 from gpud.scheduling.calendar import Calendar
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.matching import candidates, suits
 from gpud.scheduling.power import Power
 from gpud.scheduling.protection import protected_at
-from gpud.scheduling.slices import all_devices
+from gpud.scheduling.slices import all_devices, as_planned
 from gpud.scheduling.timetable import Slot, can_seat, clusters
 
 # Typing 14:00 a moment after it means now.
@@ -29,8 +30,8 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     assert draft.booking is not None
     _check_limits(snapshot, draft, draft.booking.start, now)
     calendar = Calendar.of(snapshot, guesses := Guesses(snapshot, now), now)
-    power = Power(snapshot, guesses)
-    groups = candidates(all_devices(snapshot), draft.request)
+    power = BookedPower(snapshot, Power(snapshot, guesses))
+    groups = candidates(all_devices(as_planned(snapshot)), draft.request)
     pools = [tuple(dict.fromkeys(device.booked_as for device in group)) for group in groups]
 
     def options(start: float) -> list[Job]:
@@ -47,26 +48,15 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     way_out = "No later slot can be promised either: leave out --start to wait in the queue"
     if slot is not None:
         way_out = f'The next free slot is --start "{format_when(slot)}"'
-    raise Refused(
-        f"{draft.request.describe()} cannot be booked then, as too many are taken\n{way_out}"
-    )
-
-
-def promised(calendar: Calendar, power: Power) -> set[int]:
-    """The firm bookings: both their cards and the power for them are sure to be there."""
-    return calendar.firm.keys() - {slot.job.id for slot in power.unfed(calendar.slots)}
-
-
-def firm(snapshot: Snapshot, now: float) -> set[int]:
-    if not snapshot.backlog.bookings:
-        return set()
-    guesses = Guesses(snapshot, now)
-    return promised(Calendar.of(snapshot, guesses, now), Power(snapshot, guesses))
+    wanted = (replace(draft, id=_NEWEST, booking=Booking(draft.booking.start, it)) for it in pools)
+    has_cards = any(_fits(calendar, Slot.of(job, now)) for job in wanted)
+    cause = "the power budget is spoken for" if has_cards else "too many are taken"
+    raise Refused(f"{draft.request.describe()} cannot be booked then, as {cause}\n{way_out}")
 
 
 def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
     calendar = Calendar.of(snapshot, guesses := Guesses(snapshot, now), now)
-    power = Power(snapshot, guesses)
+    power = BookedPower(snapshot, Power(snapshot, guesses))
     others = [slot for slot in calendar.slots if slot.job.id != longer.id]
     if longer.booking is not None:
         _check_size(snapshot, longer)

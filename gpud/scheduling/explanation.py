@@ -19,7 +19,7 @@ from gpud.scheduling.ranking import standings
 from gpud.scheduling.slices import all_devices
 
 _LIMITS = (3 * DAY, DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR, HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE)
-_SHARES = (40, 20, 16, 12, 10, 8, 6, 4, 2)
+_SHARES = (60, 40, 32, 24, 20, 16, 14, *range(12, 0, -1))
 # A start that is less than this much sooner is not worth a change.
 _SOONER = MINUTE
 _DROPPABLE = {"model": "--model", "gpu_mem": "--gpu-mem", "cpus": "--cpus", "mem": "--mem"}

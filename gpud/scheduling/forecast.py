@@ -9,7 +9,7 @@ from gpud.model.outlook import Estimate
 from gpud.model.quantities import DAY
 from gpud.model.snapshot import Role, Snapshot
 from gpud.model.state import State
-from gpud.scheduling import bookings
+from gpud.scheduling.clearance import firm_bookings
 from gpud.scheduling.guesses import USUAL_LENGTH, Guesses, stopping_time
 from gpud.scheduling.projection import Projection
 from gpud.scheduling.simulation import Simulation, Started
@@ -27,7 +27,7 @@ class Forecast:
         self._now, self._horizon = now, now + _HORIZON
         self._guesses = Guesses(snapshot, now)
         self._simulation = Simulation(snapshot, now, self._end_of)
-        self._firm = bookings.firm(snapshot, now)
+        self._firm = firm_bookings(snapshot, now)
         outside = any(use.role is Role.OUTSIDE for use in snapshot.uses)
         self._outside_ends = now + USUAL_LENGTH if outside else inf
         self._effort, self._passes = _EFFORT, 0

@@ -20,6 +20,9 @@ _PROTECTED_GAP = HOUR
 # Until a job has run this long, its guessed end opens no gap beside it.
 _SETTLED = HOUR
 
+_Size = tuple[int, float]
+"""Memory, and then compute."""
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -56,15 +59,15 @@ class Gaps:
         self._guesses = guesses
         self._now = now
         self._cards: dict[str, Gap] = {}
-        self._rooms: defaultdict[str, list[tuple[int, Gap]]] = defaultdict(list)
-        """Each is kept only from jobs that would take less memory than that."""
+        self._rooms: defaultdict[str, list[tuple[_Size, Gap]]] = defaultdict(list)
+        """Each is kept only from jobs that would take less than that."""
         self._with_room: set[int] = set()
 
     def over(self, job: Job, device: Device) -> list[Gap]:
         """Those in which it would be, on that device."""
         found = [self._cards[device.uuid]] if device.uuid in self._cards else []
-        for memory, gap in self._rooms.get(device.uuid, ()):
-            if self._pool.amount(job, device) < memory:
+        for size, gap in self._rooms.get(device.uuid, ()):
+            if self._size(job, device) < size:
                 found.append(gap)
         return found
 
@@ -110,10 +113,15 @@ class Gaps:
         gap = replace(gap, length=length, kept=f"room on card {device.index} is")
         self._with_room.add(job.id)
         for covered in pool.overlapping(device):
-            self._rooms[covered.uuid].append((pool.amount(job, device), gap))
+            self._rooms[covered.uuid].append((self._size(job, device), gap))
 
     def _is_kept(self, job: Job, device: Device) -> bool:
-        return device.uuid in self._cards or device.uuid in self._rooms
+        """The room of a smaller job is no reason not to keep more."""
+        rooms, size = self._rooms.get(device.uuid, ()), self._size(job, device)
+        return device.uuid in self._cards or any(kept >= size for kept, _ in rooms)
+
+    def _size(self, job: Job, device: Device) -> _Size:
+        return self._pool.amount(job, device), device.fraction
 
     def _is_held_since(self, job: Job, device: Device, moment: float) -> bool:
         holders = (hold.job for hold in self._pool.in_the_way(job, device))

@@ -18,14 +18,20 @@ class Verdict(NamedTuple):
     deadlines: list[float]
 
 
-def review(snapshot: Snapshot, wanted: Collection[str], now: float) -> Verdict:
-    """`wanted` holds the devices that some job is waiting for."""
+def movable(snapshot: Snapshot, now: float) -> set[int]:
+    """The holders that are idle and, if there are any, those that are leaving."""
+    idlers = {job.id for _, job, _ in _idlers(snapshot, now)}
+    return idlers and idlers | {job.id for job in _holders(snapshot, State.STOPPING)}
+
+
+def review(snapshot: Snapshot, wanted: Collection[int], now: float) -> Verdict:
+    """`wanted` are the holders that some job is waiting for."""
     grace, verdict = snapshot.policy.idle.grace, Verdict([], set(), [])
     # One at a time, longest idle first: the cards of the first may be all that is wanted.
-    may_end = not any(_is_wanted(job, wanted) for job in _holders(snapshot, State.STOPPING))
+    may_end = not any(job.id in wanted for job in _holders(snapshot, State.STOPPING))
     for idle_for, job, rule in sorted(_idlers(snapshot, now), key=lambda found: -found[0]):
         warned_at = snapshot.warned.get(job.id)
-        if not _is_wanted(job, wanted):
+        if job.id not in wanted:
             # An end needs a fresh warning each time. A mere warning is given once.
             if warned_at is not None and rule == "warn":
                 verdict.idlers.add(job.id)
@@ -45,10 +51,6 @@ def review(snapshot: Snapshot, wanted: Collection[str], now: float) -> Verdict:
 def _holders(snapshot: Snapshot, state: State) -> Iterator[Job]:
     jobs = snapshot.active.values()
     return (j for j in jobs if j.state is state and j.parent is None and j.grants)
-
-
-def _is_wanted(job: Job, wanted: Collection[str]) -> bool:
-    return any(grant.device.uuid in wanted for grant in job.grants)
 
 
 def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:

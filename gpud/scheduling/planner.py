@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from gpud.model.job import Job
 from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
-from gpud.scheduling import idle, protection, reservations, shares, slices
+from gpud.model.state import State
+from gpud.scheduling import idle, layouts, overdrafts, protection, reservations, slices
 from gpud.scheduling.allowances import ALLOWANCES
-from gpud.scheduling.bookings import promised
 from gpud.scheduling.gaps import Gap
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.ranking import Ranking
@@ -26,16 +26,17 @@ _DEPTH = 8
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
     """Only the front of each line is tried, so the cost does not grow with the waiting jobs."""
-    if upkeep := list(slices.upkeep(snapshot)):
+    if upkeep := list(layouts.upkeep(snapshot)):
         snapshot = replace(snapshot, cutting={*snapshot.cutting, *(c.card_uuid for c in upkeep)})
     round_ = _Round(snapshot, now)
+    round_.rehouse_reservations()
     round_.serve_bookings()
     round_.serve_long_waits()
     round_.serve_in_turn(preemptible=False)
     round_.serve_in_turn(preemptible=True)
     verdict = idle.review(snapshot, round_.wanted, now)
     deadlines = (reservations.next_deadline(snapshot, now), *verdict.deadlines, *round_.pauses)
-    ends = (*reservations.wind_up(snapshot, now), *shares.review(snapshot))
+    ends = (*reservations.wind_up(snapshot, now), *overdrafts.review(snapshot))
     return Plan(
         actions=(*upkeep, *ends, *round_.actions, *verdict.actions),
         waits=round_.waits,
@@ -71,19 +72,31 @@ class _Round:
             line.shape.shared for line in snapshot.backlog.lines
         )
         """Whether a job may take less of a card than another job needs."""
+        self._movable = idle.movable(snapshot, now)
         self.actions: list[Action] = []
         self.waits: dict[Line, Reason] = {}
         self.passed_over: dict[int, Reason] = {}
-        self.wanted: set[str] = set()
+        self.wanted: set[int] = set()
+        """The holders whose going would help a job that waits."""
         self.pauses: list[float] = []
 
+    def rehouse_reservations(self) -> None:
+        for reservation in slices.homeless(self._snapshot):
+            if reservation.state is State.RUNNING:
+                self.actions += self._supply.rehouse(reservation)
+
     def serve_bookings(self) -> None:
-        calendar, lead = self._supply.calendar, self._snapshot.policy.preemptible.max_grace
-        firm = promised(calendar, self._supply.power)
+        calendar, lead = (
+            self._supply.clearance.calendar,
+            self._snapshot.policy.preemptible.max_grace,
+        )
+        firm = self._supply.clearance.firm()
         for slot in calendar.slots:
             if (left := slot.start - self._now) > 0:
                 kind = "firm" if slot.job.id in firm else "tentative"
                 text = f"a {kind} booking, due in {format_duration(left)}"
+                if slot.job.id in calendar.firm.keys() - firm:
+                    text += ", which the power budget may not feed"
                 self.passed_over[slot.job.id] = Reason(f"booking_{kind}", text)
             elif wait := self._try(slot.job, Basis.BOOKED):
                 self.passed_over[slot.job.id] = wait.reason
@@ -161,14 +174,14 @@ class _Round:
         elif wait.for_cards and job.request.gpus > 1:
             self._supply.gaps(job).keep_for_turn(job, wait.for_cards)
         elif wait.for_cards and self._divided:
-            self._supply.gaps(job).keep_room(Gap(job, 0), wait.for_cards)
+            self._supply.keep_room(Gap(job, 0), wait.for_cards)
 
     def _try(self, job: Job, basis: Basis) -> Wait | None:
         answer = self._supply.serve(job, basis)
         if isinstance(answer, Wait):
             if job.not_before is not None and job.not_before > self._now:
                 self.pauses.append(job.not_before)
-            if (self._snapshot.idle or self._snapshot.uses) and job.parent is None:
+            if self._movable and job.parent is None:
                 self.wanted.update(self._wanted_by(job, answer))
             return answer
         self._settled.add(job.id)
@@ -180,13 +193,18 @@ class _Round:
             self.actions.append(answer)
         return None
 
-    def _wanted_by(self, job: Job, wait: Wait) -> Iterator[str]:
-        """The devices whose holders keep it waiting. Under a power budget, that is any."""
-        if wait.for_power:
-            held = self._snapshot.active.values()
-            yield from (grant.device.uuid for holder in held for grant in holder.grants)
-        for device in (device for group in wait.for_cards for device in group):
-            yield from (near.uuid for near in self._supply.pool(job).overlapping(device))
+    def _wanted_by(self, job: Job, wait: Wait) -> Iterator[int]:
+        """To end one holder is no use while another on the same device or card stays."""
+
+        def stays(holder: Job) -> bool:
+            return holder.id not in self._movable and not holder.preemptible
+
+        pool, devices = self._supply.pool(job), (d for group in wait.for_cards for d in group)
+        holds = (pool.in_the_way(job, device, lambda hold: stays(hold.job)) for device in devices)
+        together: Iterable[Sequence[Job]] = ([hold.job for hold in each] for each in holds)
+        for holders in self._supply.power.holders_by_card() if wait.for_power else together:
+            if not any(map(stays, holders)):
+                yield from (holder.id for holder in holders)
 
     def _settle(self, job: Job, wait: Wait) -> None:
         self._settled.add(job.id)

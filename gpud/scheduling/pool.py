@@ -12,9 +12,9 @@ from gpud.model.quantities import format_size
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.snapshot import Role, Snapshot
-from gpud.scheduling import shares, slices
+from gpud.scheduling import slices
+from gpud.scheduling.holds import NEGLIGIBLE, Hold, background, capacity, holds
 from gpud.scheduling.matching import candidates, inside, suits
-from gpud.scheduling.shares import Hold
 
 Group = Sequence[Device]
 """Equal devices, enough of them for the job in hand."""
@@ -39,16 +39,16 @@ class Pool:
         for use in snapshot.uses:
             if use.role is Role.OUTSIDE:
                 self._outside[use.device.uuid].append(use.process)
-        self._background = shares.background(snapshot)
+        self._background = background(snapshot)
         self._holds: dict[str, list[Hold]] = {}
         """By device, those on it and on all that it overlaps."""
         self._overlaps: dict[str, list[Device]] = {}
         # A job whose slice is being cut keeps its eye on that card, and does not have another cut.
         cutting = set(snapshot.cutting if reservation is None else ())
         self._withheld = {*snapshot.unconfirmed, *cutting} - (cutting & self._movable.keys())
-        self._lends = False
-        for uuid, found in shares.holds(snapshot, reservation.id if reservation else None).items():
-            if uuid not in self._present:
+        self._lends, homeless = False, slices.homeless(snapshot)
+        for uuid, found in holds(snapshot, reservation.id if reservation else None).items():
+            if uuid not in self._present and not all(it.job in homeless for it in found):
                 # The card was cut anew under its holder, and the new devices may overlap it.
                 self._withheld.add(found[0].grant.device.card_uuid)
             for hold in found:
@@ -94,9 +94,9 @@ class Pool:
         self, job: Job, device: Device, order: Callable[[Hold], object] | None = None
     ) -> Sequence[Hold]:
         """Those that must end before it fits, if they end in that order, or spare ones first."""
-        if not (holds := self._holds.get(device.uuid)):
+        if not (found := self._holds.get(device.uuid)):
             return ()
-        ordered = sorted(holds, key=order or (lambda hold: hold.leaving_order))  # type: ignore[arg-type]
+        ordered = sorted(found, key=order or (lambda hold: hold.leaving_order))  # type: ignore[arg-type]
         if not self.divides(job, device):
             return ordered
         short, gone = self.amount(job, device) - self.left(device), 0
@@ -148,7 +148,7 @@ class Pool:
 
     def _capacity(self, device: Device) -> int:
         card, furniture = self.cards.get(device.card_uuid), self._background[device.uuid]
-        most = shares.capacity(device, card, furniture)
+        most = capacity(device, card, furniture)
         return min(most, self._reserved.get(device.uuid, most))
 
     def _find_usable(self, job: Job) -> list[Group] | Reason:
@@ -159,7 +159,7 @@ class Pool:
             devices = (d for d in self._present.values() if pool is None or d.booked_as in pool)
             groups = candidates(devices, job.request)
         if not groups:
-            return Reason("no_such_card", f"this box no longer has {job.request.describe()}")
+            return slices.absence(self._snapshot, job.request)
         vetoes = {device.uuid: self._veto(device, job) for group in groups for device in group}
         sound = ([device for device in group if not vetoes[device.uuid]] for group in groups)
         usable: list[Group] = [group for group in sound if len(group) >= job.request.gpus]
@@ -178,9 +178,9 @@ class Pool:
             return self._veto_cut(device)
         if (outside := self._outside.get(device.uuid)) and not self._adopts(job, device, outside):
             return _used_outside(device, outside[0])
-        background = self._background[device.uuid]
-        if background > shares.NEGLIGIBLE and (job.request.gpu_mem or 0) > (
-            left := sold_as(device.memory) - background
+        furniture = self._background[device.uuid]
+        if furniture > NEGLIGIBLE and (job.request.gpu_mem or 0) > (
+            left := sold_as(device.memory) - furniture
         ):
             return Reason("gpu_mem", f"{device.describe()} has only {format_size(left)} free")
         return None

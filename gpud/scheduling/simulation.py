@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gpud.model import lifecycle
-from gpud.model.action import Action, Close, Cut, Start, Stop, Unblock, Warn
+from gpud.model.action import Action, Close, Cut, Rebind, Start, Stop, Unblock, Warn
 from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.snapshot import Snapshot
@@ -100,6 +100,9 @@ class Simulation:
                     backlog.add(lifecycle.unblock(backlog.remove(job_id), self.now))
                 case Warn(job_id):
                     self._warned[job_id] = self._deadline = self.now
+                case Rebind(job_id, grants):
+                    self._active[job_id] = lifecycle.rebind(self._active[job_id], grants)
+                    self._deadline = self.now
                 case Cut():
                     self._cut(action)
                 case Close(job_id):

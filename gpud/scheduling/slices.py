@@ -1,20 +1,67 @@
-"""The cards that the config hands to gpud: the slices that they could have, and fixed layouts."""
+"""The slices that the box has, and those that it could have on the cards that gpud cuts."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from gpud.model.action import Cut
 from gpud.model.card import Card, Device
-from gpud.model.mig import Place, Profile, arrange
+from gpud.model.job import Job, Kind
+from gpud.model.mig import Profile, arrange
 from gpud.model.policy import MigPolicy
+from gpud.model.quantities import format_ids
+from gpud.model.reason import Reason
+from gpud.model.request import Request
 from gpud.model.snapshot import Snapshot
+from gpud.scheduling.matching import candidates
 
 
 def all_devices(snapshot: Snapshot) -> list[Device]:
     """What could be granted. On a card that is cut on demand, every slice at every place."""
     return [device for card in snapshot.cards for device in _devices(card, snapshot.policy.mig)]
+
+
+def as_planned(snapshot: Snapshot) -> Snapshot:
+    """With the cards as the config wants them, which a busy one may not be yet."""
+    return replace(snapshot, cards=[_planned(card, snapshot.policy.mig) for card in snapshot.cards])
+
+
+def absence(snapshot: Snapshot, request: Request) -> Reason:
+    """Why the box has nothing that meets a request which it once accepted."""
+    if groups := candidates(all_devices(as_planned(snapshot)), request):
+        device = groups[0][0]
+        errors = (
+            it for cut, it in snapshot.failed_cuts.items() if cut.card_uuid == device.card_uuid
+        )
+        if error := next(errors, None):
+            return Reason("cut_failed", f"card {device.index} is not ready for it: {error}")
+        return Reason("cutting", f"card {device.index} must first be free, to be cut for it")
+    text = f"this box no longer has {request.describe()}"
+    if sliced := in_mig_mode(snapshot, request):
+        text += f", with card {sliced} in MIG mode"
+    return Reason("no_such_card", text)
+
+
+def in_mig_mode(snapshot: Snapshot, request: Request) -> str:
+    """The indices of the cards that would meet a request if they were whole."""
+    whole = (d for card in snapshot.cards for d in replace(card, mig_mode=False).devices)
+    suitable = {device.uuid for group in candidates(whole, request) for device in group}
+    return format_ids(c.index for c in snapshot.cards if c.mig_mode and c.uuid in suitable)
+
+
+def homeless(snapshot: Snapshot) -> list[Job]:
+    """The reservations whose slice is gone. They outlive a reboot, and slices do not."""
+    parents = {job.parent for job in snapshot.active.values()}
+    return [
+        job
+        for job in snapshot.active.values()
+        if job.kind is Kind.RESERVATION and job.id not in parents
+        for device in (grant.device for grant in job.grants if grant.device.profile)
+        for card in snapshot.cards
+        if card.uuid == device.card_uuid and card.readings is not None
+        if all(piece.uuid != device.uuid for piece in card.slices)
+    ]
 
 
 def cut_for(device: Device, card: Card) -> Cut:
@@ -23,19 +70,16 @@ def cut_for(device: Device, card: Card) -> Cut:
     return Cut(card.uuid, (device.place,), tuple(doomed))
 
 
-def upkeep(snapshot: Snapshot) -> Iterator[Cut]:
-    """The cuts that no job asks for. They follow from the cards alone, so they mend any crash."""
-    policy = snapshot.policy.mig
-    for card in filter(policy.hands_over, snapshot.cards):
-        settled = card.uuid not in snapshot.cutting and card.uuid not in snapshot.unconfirmed
-        if settled and not card.out_of_service:
-            cut = _next_step(card, policy.layout(card), _in_use(snapshot, card))
-            if cut is not None and cut not in snapshot.failed_cuts:
-                yield cut
+def _planned(card: Card, policy: MigPolicy) -> Card:
+    if not policy.hands_over(card) or not card.profiles:
+        return card
+    there = [piece.place for piece in card.slices if piece.place]
+    places = arrange(card.profiles, layout, there) if (layout := policy.layout(card)) else []
+    return card if places is None else replace(card, slices=()).with_slices_at(places)
 
 
 def _devices(card: Card, policy: MigPolicy) -> Sequence[Device]:
-    if not (card.mig_mode and policy.hands_over(card) and _is_mapped(card)):
+    if not (card.mig_mode and policy.hands_over(card) and is_mapped(card)):
         return card.devices
     on_demand = policy.cuts_on_demand(card)
     present = [
@@ -74,40 +118,5 @@ def _possible(uuid: str, index: int, model: str, profiles: tuple[Profile, ...]) 
     ]
 
 
-def _is_mapped(card: Card) -> bool:
+def is_mapped(card: Card) -> bool:
     return all(piece.place is not None for piece in card.slices)
-
-
-def _in_use(snapshot: Snapshot, card: Card) -> set[str]:
-    granted = (grant.device for job in snapshot.active.values() for grant in job.grants)
-    held = {device.uuid for device in granted if device.card_uuid == card.uuid}
-    return held | {use.device.uuid for use in snapshot.uses if use.device.card_uuid == card.uuid}
-
-
-def _next_step(card: Card, layout: Sequence[str] | None, in_use: set[str]) -> Cut | None:
-    if layout and card.profiles and not arrange(card.profiles, layout):
-        return None
-    if not card.mig_mode:
-        return None if in_use else Cut(card.uuid)
-    if card.half_cut:
-        return Cut(card.uuid)
-    known = in_use <= {piece.uuid for piece in card.slices} and _is_mapped(card)
-    return _towards(layout, card, in_use) if layout and known else None
-
-
-def _towards(layout: Sequence[str], card: Card, in_use: set[str]) -> Cut | None:
-    """As much of the layout as the slices in use allow."""
-    if Counter(piece.profile for piece in card.slices) == Counter(layout):
-        return None
-    there: dict[Place, list[str]] = {}
-    for piece in card.slices:
-        assert piece.place is not None
-        there.setdefault(replace(piece.place, profile=piece.profile), []).append(piece.uuid)
-    wanted = arrange(card.profiles, layout, keep=there)
-    if wanted is None:
-        return None
-    busy = [place for place, uuids in there.items() if not in_use.isdisjoint(uuids)]
-    make = tuple(p for p in wanted if p not in there and not any(map(p.overlaps, busy)))
-    spare = (p for p in there if p not in wanted and not any(map(p.overlaps, busy)))
-    remove = tuple(uuid for place in spare for uuid in there[place])
-    return Cut(card.uuid, make, remove) if make or remove else None

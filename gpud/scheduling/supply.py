@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import inf
 from typing import NamedTuple
 
 from gpud.model import lifecycle
-from gpud.model.action import Basis, Cut, Start, Stop
+from gpud.model.action import Basis, Cut, Rebind, Start, Stop
 from gpud.model.card import Device
 from gpud.model.grant import Grant
-from gpud.model.job import Ending, Job
+from gpud.model.job import Ending, Job, Kind
 from gpud.model.quantities import format_duration, format_ids, format_size
 from gpud.model.reason import Reason
+from gpud.model.request import Request
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
 from gpud.scheduling import reservations, slices
 from gpud.scheduling.allowances import Allowances
-from gpud.scheduling.calendar import Calendar
+from gpud.scheduling.clearance import Clearance
 from gpud.scheduling.gaps import Gap, Gaps
 from gpud.scheduling.guesses import Guesses
 from gpud.scheduling.placement import Placement
@@ -41,7 +41,7 @@ class Wait:
     """Set if it waits only because others hold or are kept these."""
     too_long: bool = False
     """Whether a shorter job that asked for the same could start."""
-    for_power: Sequence[Device] = ()
+    for_power: Sequence[Grant] = ()
     """Set if it could have these but for the power budget."""
 
 
@@ -62,14 +62,10 @@ class Supply:
         self._now = now
         self._guesses = guesses
         self._markets: dict[int | None, _Market] = {}
-        self._cleared: dict[str, Slot] = {}
-        """Devices that are made ready for a booking which is about to begin."""
         self._displaced: set[int] = set()
         self.allowances = Allowances(snapshot)
         self.power = Power(snapshot, guesses)
-        self.calendar = Calendar((), {})
-        if snapshot.backlog.bookings:
-            self.calendar = Calendar.of(snapshot, self._guesses, now)
+        self.clearance = Clearance(snapshot, guesses, self.power, now)
 
     def pool(self, job: Job) -> Pool:
         return self._market(job.parent).pool
@@ -95,6 +91,10 @@ class Supply:
             return found
         return self._grant(job, found, basis)
 
+    def keep_room(self, gap: Gap, groups: Sequence[Group]) -> None:
+        if not isinstance(open_ := self.clearance.open_to(gap.job, groups), Reason):
+            self.gaps(gap.job).keep_room(gap, open_)
+
     def keep_for_long_wait(self, gap: Gap) -> None:
         """For a one-card job: room and power, from smaller jobs alone, so it keeps its turn."""
         job = gap.job
@@ -103,32 +103,33 @@ class Supply:
             return
         found = self._find(job, groups)
         if not isinstance(found, Wait):
-            self.gaps(job).keep_room(gap, [found])
-            self.power.keep(gap, found)
+            self.keep_room(gap, [found])
+            self.power.keep(gap, self._grants(job, found))
         elif found.for_power:
             self.power.keep(gap, found.for_power)
         elif found.for_cards:
-            self.gaps(job).keep_room(gap, found.for_cards)
+            self.keep_room(gap, found.for_cards)
 
     def clear_for(self, slot: Slot) -> list[Stop]:
-        """Displace the spare-time jobs whose cards a booking is about to need."""
+        """Displace the spare-time jobs whose cards or power a booking is about to need."""
         job, pool = slot.job, self.pool(slot.job)
-        groups = pool.usable(job)
-        if isinstance(groups, Reason):
-            return []
-        lent, free_at = pool.lent(job, groups[0]), self.calendar.free_at
-        ready = [
-            d for d in groups[0] if d not in lent and free_at.get(d.booked_as, inf) <= slot.start
-        ]
-        devices = [device for device in (*ready, *lent) if device.booked_as not in self._cleared]
-        if len(devices) < job.request.gpus:
-            return []
-        found = self.calendar.seen_by(job).choose(devices, job.request.gpus, slot.end, slot.end)
-        if isinstance(found, Slot):
-            return []
-        self._cleared |= {device.booked_as: slot for device in found}
-        spare = (hold.job for d in found if d in lent for hold in pool.in_the_way(job, d))
-        return self._displace(spare, job)
+        found = self.clearance.clear(slot, pool)
+        spare = [h.job for d in found for h in pool.in_the_way(job, d) if h.job.preemptible]
+        return self._displace([*spare, *(self.power.make_ready(job, found) if found else ())], job)
+
+    def rehouse(self, reservation: Job) -> Sequence[Rebind | Cut]:
+        """Give it an equal slice of the same card, in place of one that a reboot has destroyed."""
+        (grant,), (pool, placement, _) = reservation.grants, self._market(None)
+        asked = Request(mig=grant.device.profile, cards=(grant.device.index,))
+        alike = replace(reservation, request=asked, booking=None, kind=Kind.JOB)
+        if isinstance(groups := pool.usable(alike), Reason):
+            return ()
+        for device in placement.best_first(alike, pool.free(alike, groups[0]))[:1]:
+            grants = (replace(grant, device=device, memory=device.memory),)
+            pool.take(reservation, grants)
+            cuts = self._cuts(device, pool)
+            return [Rebind(reservation.id, grants)] if cuts is None else cuts
+        return ()
 
     def _market(self, parent: int | None) -> _Market:
         if parent not in self._markets:
@@ -186,51 +187,30 @@ class Supply:
 
     def _first(self, job: Job, devices: Sequence[Device]) -> Sequence[Device] | Wait:
         """The earliest of these that bookings, caps and the power budget leave it."""
-        found = self._unbooked(job, devices)
-        if isinstance(found, Slot):
-            return Wait(self._booked(job, found), too_long=True)
-        capped = job.request.shared and not job.booking
-        if capped and (reason := self.allowances.shortage(job, self._grants(job, found))):
+        found = self.clearance.first(job, devices)
+        if isinstance(found, Reason):
+            return Wait(found, too_long=True)
+        if reason := self._over_cap(job, [found]):
             return Wait(reason)
-        if reason := self.power.refusal(job, found):
+        if reason := self.power.refusal(job, grants := self._grants(job, found)):
             short = reason.code == "power_budget"
-            return Wait(reason, too_long=not short, for_power=found if short else ())
+            return Wait(reason, too_long=not short, for_power=grants if short else ())
         return found
 
-    def _unbooked(self, job: Job, devices: Sequence[Device]) -> Sequence[Device] | Slot:
-        if job.parent is not None or not self.calendar.slots:
-            return devices[: job.request.gpus]
-        calendar = self.calendar.seen_by(job) if job.booking else self.calendar
-        sure, likely = self._ends(job)
-        cleared = {
-            d: it for d in devices if (it := self._cleared.get(d.booked_as)) and it.start < sure
-        }
-        if len(devices := [d for d in devices if d not in cleared]) < job.request.gpus:
-            return next(iter(cleared.values()))
-        found = calendar.choose(devices, job.request.gpus, sure, likely)
-        if isinstance(found, Slot):
-            return found
-        return self.power.starved(calendar.slots, found, sure, likely) or found
-
-    def _ends(self, job: Job) -> tuple[float, float]:
-        """If it started now: when it is sure to end, and when it is likely to at the latest."""
-        sure = self._guesses.latest_end(job)
-        return sure, sure if job.request.time_limit else self._now + self._guesses.long_length(job)
-
-    def _booked(self, job: Job, slot: Slot) -> Reason:
-        text = f"it could run into {slot.job.user}'s booking {slot.job.id}"
-        if (left := slot.start - self._now) > 0:
-            text += f", due in {format_duration(left)}"
-        return Reason("booked", text + ("" if job.request.time_limit else ", as it has no --time"))
+    def _over_cap(self, job: Job, groups: Sequence[Group]) -> Reason | None:
+        """How much of a card a share is depends on the card, so its cap is checked late."""
+        if not job.request.shared or job.booking is not None:
+            return None
+        each = (self._grants(job, group[: job.request.gpus]) for group in groups)
+        return self.allowances.shortage(job, min(each, key=lambda grants: grants[0].fraction))
 
     def _shortfall(self, job: Job, groups: Sequence[Group], available: int) -> Wait:
-        if job.wide and self.calendar.slots:
-            # Cards that gathered for it would go unused.
-            ends = self._ends(job)
-            slots = [self.calendar.forbids(group, job.request.gpus, ends[0]) for group in groups]
-            if slots[0] is not None and all(slots):
-                return Wait(self._booked(job, slots[0]))
-            groups = [group for group, slot in zip(groups, slots, strict=True) if slot is None]
+        open_ = self._over_cap(job, groups) or (
+            self.clearance.open_to(job, groups) if job.wide else groups
+        )
+        if isinstance(open_, Reason):
+            return Wait(open_)
+        groups = open_
         text = f"waiting for {job.request.describe()}"
         text += "" if job.parent is None else f" in reservation {job.parent}"
         pool = self.pool(job)
@@ -246,16 +226,25 @@ class Supply:
         reason = Reason("no_spare_cards", f"waiting for {job.request.describe()} nobody wants")
         choices = []
         for group in groups:
-            spare = [d for d in pool.free(job, group) if d.booked_as not in self._cleared]
+            spare = [d for d in pool.free(job, group) if self._may_lend(d, pool)]
             ranked = placement.best_first(job, spare)
             frugal = sorted(ranked, key=lambda device: self.power.need(job, [device]))
             for devices in (ranked, frugal) if len(spare) >= job.request.gpus else ():
-                refusal = self.power.refusal(job, chosen := devices[: job.request.gpus])
+                chosen = devices[: job.request.gpus]
+                refusal = self.power.refusal(job, self._grants(job, chosen))
                 choices += [] if refusal else [chosen]
                 reason = refusal or reason
         if not choices:
             return Wait(reason)
         return self._grant(job, min(choices, key=lambda it: placement.cost(job, it)), Basis.SPARE)
+
+    def _may_lend(self, device: Device, pool: Pool) -> bool:
+        """Not where it would be displaced in a moment, or at each new try of a cut that fails."""
+        return not self.clearance.is_cleared(device) and not any(
+            Cut(near.card_uuid, (near.place,)) in self._snapshot.failed_cuts
+            for near in pool.overlapping(device)
+            if near.place is not None
+        )
 
     def _grants(self, job: Job, devices: Sequence[Device]) -> tuple[Grant, ...]:
         policy = self._snapshot.policy
@@ -274,8 +263,7 @@ class Supply:
         pool.take(job, grants)
         self.allowances.take(job, grants)
         self.power.take(job, devices)
-        if job.parent is None and not job.preemptible:
-            self.calendar = self.calendar.taken(devices, self._guesses.latest_end(job), job)
+        self.clearance.take(job, devices)
         if in_the_way:
             text = f"spare-time job {format_ids(in_the_way)} must first make way for it"
             return Preparing(grants, stops, Reason("displacing", text))

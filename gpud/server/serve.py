@@ -90,7 +90,5 @@ def _point_out_trouble(daemon: "Daemon") -> None:
     cards, policy = daemon.telemetry.cards, daemon.settings.policy
     for complaint in unknown_names(daemon.settings.current):
         log.warning("%s", complaint)
-    for complaint in fit.mig_complaints(cards, policy.mig):
-        log.warning("[mig]: %s", complaint)
-    if shortfall := fit.power_shortfall(cards, policy.budget_watts):
-        log.warning("%s. %s", *shortfall)
+    for misfit in fit.misfits(cards, policy):
+        log.warning("%s. %s", misfit.detail, misfit.fix)

@@ -19,6 +19,8 @@ def test_frameworks_are_told_their_part_unless_the_user_has_told_them(lab):
     assert told(*SHARE, XLA_PYTHON_CLIENT_MEM_FRACTION=".2") == ["false", ".2", "true"]
     assert told(*SHARE, XLA_CLIENT_MEM_FRACTION=".2") == ["false", "true"]
     assert told("--gpu-mem", "12G") == []
+    whole = lab.gpud("run", "--shared", "--gpu-mem", "24G", "printenv", "GPUD_GPU_MEM")
+    assert int(whole.stdout) == 24 * GIB
 
 
 def test_a_job_from_a_shell_that_has_a_share_does_not_inherit_its_limit(lab):
@@ -63,7 +65,7 @@ def test_shares_are_listed_and_outlive_the_daemon(box):
     box.kill()
     box.start()
     assert [box.state_of(job) for job in jobs] == ["running"] * 3 + ["pending"]
-    assert box.gpud("status").stdout.count("7G share") == 3
+    assert box.gpud("status").stdout.count("/7G") == 3
     assert box.gpud("queue").stdout.count("0:7G") == 3
     assert box.metric("gpud_gpu_granted_ratio", gpu="0") == 21 / 24
 

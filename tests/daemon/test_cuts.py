@@ -193,3 +193,22 @@ def test_simulated_slices_outlive_the_daemon_and_status_draws_them(box):
     assert "[#.......] 1g.5gb" in drawn
     assert box.finished(box.submit(mig="2g.10gb"))["state"] == "succeeded"
     assert [box.state_of(job) for job in jobs] == ["running", "running"]
+
+
+@pytest.mark.parametrize("handed", [{"on_demand": "[0]"}, {"layouts": LAYOUT}])
+def test_a_reservation_gets_its_slice_again_after_a_reboot(box, plug_in, handed):
+    cards = plug_in(a100(mig_mode=0))
+    box.configure(mig=handed)
+    reserved = box.start().reserve(mig="2g.10gb")
+    deadline = box.started(reserved)["deadline"]
+    box.stop()
+    cards.reboot()
+    (box.folder / "nvml.d/calls").write_text("earlier " * 50)
+    job = box.start().submit("echo $CUDA_VISIBLE_DEVICES", reservation=reserved)
+    given = box.output(job).strip()
+    assert given in [piece["uuid"] for piece in box.card(0)["slices"]]
+    assert box.client.env(reserved)["CUDA_VISIBLE_DEVICES"] == given
+    assert box.finished(box.submit(mig="1g.5gb"))["state"] == "succeeded"
+    box.kill()
+    after = box.start().show(reserved)
+    assert (after["deadline"], after["gpus"][0]["mig"]["uuid"]) == (deadline, given)

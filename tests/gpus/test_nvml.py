@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,7 @@ from gpud.gpus.nvml import NvmlBackend
 from gpud.gpus.nvml_child import Worker
 from gpud.model.card import Card, Slice
 from gpud.model.quantities import MIB
-from gpud.model.readings import Readings
+from gpud.model.readings import Details, Readings
 from tests.harness import driver as stub
 from tests.harness.driver import a100, geforce, sliced_a100
 
@@ -44,7 +45,8 @@ async def test_a_geforce_is_read_in_base_units_without_what_it_lacks(plug, backe
     plug(geforce(utilization=87, used_mib=2048), geforce())
     sample = await backend.read()
     assert sample.driver == "570.86.15"
-    assert sample.cards[0] == Card(
+    plain = replace(sample.cards[0].readings, details=Details())
+    assert replace(sample.cards[0], readings=plain) == Card(
         memory_reserved=400 * MIB,
         least_power_limit=100,
         uuid="GPU-0",

@@ -86,11 +86,23 @@ class Box:
 
         def announced():
             assert self.process.poll() is None, self.logged()
-            return re.search(r"metrics at http://(\S+)/metrics", self.logged()[seen:])
+            return re.search(r"metrics at https?://(\S+)/metrics", self.logged()[seen:])
 
         if wait:
             self.address = until(announced, timeout=60)[1]
         return self
+
+    def start_demo(self):
+        self.env.setdefault("TMPDIR", str(self.folder))
+        arguments = "demo", "--listen", "127.0.0.1:0"
+        demo, welcome = self.spawn(*self.command, *arguments, stdout=subprocess.PIPE, text=True), ""
+        while "Ctrl-C" not in welcome:
+            line = demo.stdout.readline()
+            assert line
+            welcome += line
+        self.address = re.search(r"http://(\S+)/metrics", welcome)[1]
+        self.env |= dict(re.findall(r"export (GPUD_SOCKET)=(\S+)", welcome))
+        return demo
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
@@ -172,9 +184,12 @@ class Box:
         with opener.open(f"http://{self.address}{path}", timeout=30) as answer:
             return answer.read().decode()
 
-    def series(self, metric, **labels):
+    def samples(self):
         families = text_string_to_metric_families(self.get("/metrics"))
-        samples = (sample for family in families for sample in family.samples)
+        return [sample for family in families for sample in family.samples]
+
+    def series(self, metric, **labels):
+        samples = self.samples()
         return [s for s in samples if s.name == metric and labels.items() <= s.labels.items()]
 
     def metric(self, metric, **labels):

@@ -38,7 +38,7 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int *correc
 }
 
 nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
-                                                    nvmlGridLicensableFeatures_v4_t *features) {
+                                                    nvmlGridLicensableFeatures_t *features) {
     features->licensableFeaturesCount = 1;
     return read_number(device, "licensed", &features->gridLicensableFeatures[0].featureState);
 }

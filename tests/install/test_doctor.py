@@ -7,6 +7,7 @@ from gpud.config.sections import Config, Mig, Power
 from gpud.install import doctor
 from gpud.install.layout import Layout
 from gpud.model.card import Sample
+from gpud.model.errors import Unreachable
 from gpud.model.readings import Readings
 from gpud.model.reason import Reason
 from tests.harness.build import card
@@ -78,11 +79,24 @@ def test_the_command_fails_only_for_a_problem(box, plug_in):
     assert max(map(len, box.gpud("doctor", env=env).stdout.splitlines())) <= 80
 
 
-def test_it_gives_the_power_limit_that_would_feed_every_card_and_checks_the_layouts(tmp_path):
+def test_it_gives_the_power_limit_that_would_feed_every_card_and_checks_the_layouts():
+    def no_daemon():
+        raise Unreachable
+
     box = [card(n, readings=Readings(power_limit=350)) for n in range(4)]
     policy = policy_of(Config(mig=Mig(frozenset(["1"])), power=Power(1300)))
-    mig, power = doctor.slices_and_power(box, policy, Layout(tmp_path))
+    mig, power = doctor.settings_fit(box, policy, no_daemon)
     assert (mig.status, power.status) == ("warning", "warning")
     assert mig.detail.endswith("which has no MIG")
     assert power.fix.endswith("-pl 325")
-    assert list(doctor.slices_and_power(box, policy_of(Config()), Layout(tmp_path))) == []
+    assert list(doctor.settings_fit(box, policy_of(Config()), no_daemon)) == []
+
+
+def test_a_daemon_that_answers_is_judged_by_its_own_config_and_cards(box):
+    box.configure(power={"budget_watts": 600}, scheduler={"model_weights": "{ H100 = 2 }"})
+    found = {
+        it["check"]: it
+        for it in json.loads(box.start().gpud("doctor", "--json", status=None).stdout)
+    }
+    assert found["power"]["fix"].endswith("-pl 300")
+    assert found["weights"]["detail"] == "no card here is a H100"

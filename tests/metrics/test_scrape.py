@@ -74,7 +74,10 @@ def test_promtool_finds_no_fault(lab):
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
-def test_the_manual_lists_just_the_metrics_that_are_served(lab):
+def test_the_manual_lists_just_the_metrics_that_are_served(box):
+    box.configure(metrics={"dcgm_names": "true"})
+    lab = box.start()
     manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
     served = set(re.findall(r"# TYPE (\w+)", lab.get("/metrics")))
-    assert set(re.findall(r"(?m)^\| `(gpud_\w+)`", manual)) == served
+    rows = re.findall(r"(?m)^\| (`\w+`.*?) \|", manual)
+    assert {name for row in rows for name in re.findall(r"`(\w+)`", row)} == served

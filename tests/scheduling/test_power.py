@@ -6,7 +6,8 @@ import pytest
 from gpud.config.policy import policy_of
 from gpud.config.sections import Config, Power
 from gpud.gpus import catalog
-from gpud.gpus.inventory import down
+from gpud.gpus.inventory import Inventory, down
+from gpud.model.card import Sample
 from gpud.model.errors import Refused
 from gpud.model.job import Booking
 from gpud.model.quantities import DAY, HOUR
@@ -128,3 +129,44 @@ def test_an_idle_reservation_is_wanted_for_its_power():
     holder = running(reservation(9, "c", DAY), BOX[0])
     seen = {"idle": {"GPU-0": 2 * HOUR}, "warned": {9: 0}, "now": 2 * HOUR}
     assert stops(BOX, holder, job(1), config=budget(400), **seen) == [(9, "idle")]
+
+
+def test_a_later_booking_that_lacks_power_does_not_hold_up_a_firm_one():
+    booked = booking(2, 1000, BOX, time_limit=7200), booking(3, 2000, BOX, "c")
+    scene = BOX, running(job(1), BOX[0]), *booked
+    assert starts(*scene, now=1000, config=budget(750)) == [(2, [1])]
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_booking_that_names_its_card_needs_power_of_its_own(index):
+    scene = snapshot(BOX[:2], booking(1, DAY, BOX[:2]), config=budget(400))
+    with pytest.raises(Refused, match="as the power budget is spoken for"):
+        admit(scene, [reservation(2, cards=(index,), booking=Booking(DAY))], {}, 0)
+
+
+def test_a_booking_that_can_never_be_fed_keeps_no_power():
+    assert len(starts(BOX, booking(1, DAY, BOX, gpus=2), job(2), config=budget(400))) == 1
+
+
+def test_power_is_taken_back_from_spare_time_before_a_booking_and_not_lent_again():
+    booked, seen = booking(2, 1000, BOX), {"now": 800, "config": budget(400)}
+    assert stops(BOX, running(spare(1), BOX[0]), booked, **seen) == [(1, "displaced")]
+    assert starts(BOX, spare(1), booked, **seen) == []
+
+
+def test_a_share_may_not_take_the_power_that_has_drained_for_a_whole_card():
+    scene = BOX[:2], job(1), share(2, 3, "c", at=4 * DAY)
+    assert starts(*scene, now=4 * DAY, config=budget(400), usage={"a": DAY}) == [(1, [0])]
+
+
+def test_a_share_may_join_a_card_that_stays_busy_while_power_is_kept():
+    lasting = running(share(8, 4, "c", time_limit=DAY), BOX[0])
+    brief = running(job(9, "c", time_limit=HOUR / 2), BOX[1])
+    assert starts(BOX, lasting, brief, job(1), share(2, 4), config=budget(700)) == [(2, [0])]
+
+
+def test_a_busy_card_that_misses_one_reading_of_its_limit_still_counts():
+    inventory = Inventory([], "boot")
+    for first in (BOX[0], card(0)):
+        inventory.update(Sample((first, BOX[1])), 90)
+    assert starts(inventory.cards, running(job(1), BOX[0]), job(2), config=budget(400)) == []

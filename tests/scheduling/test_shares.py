@@ -170,3 +170,45 @@ def test_an_idle_share_is_ended_for_a_waiting_job_though_its_neighbour_works():
     busy = running(share(2, 12, "b"), card(0))
     box = [using(using(card(0), idle, 9, idle_for=2 * HOUR), busy, 9)]
     assert stops(box, idle, busy, share(3, 8, "c"), warned={1: 0}, now=2 * HOUR) == [(1, "idle")]
+
+
+def test_nobody_is_stopped_for_what_a_neighbour_starts_by_hand():
+    jobs = [running(share(n, 7.5, user), card(0)) for n, user in enumerate("abc", start=1)]
+    box = [using(using(card(0), jobs[1], 7.6), jobs[0], 14, job_id=None)]
+    warnings = plan(snapshot(box, *jobs), 1).actions
+    assert [(it.job_id, it.stoppable) for it in warnings] == [(1, False), (2, True)]
+
+
+def test_a_reservation_is_not_ended_where_that_would_stop_only_its_innocent_jobs():
+    parent = running(reservation(1, shared=True, gpu_mem=8 * GIB), card(0))
+    jobs = parent, running(share(2, 2, parent=1), card(0)), running(share(3, 12, "b"), card(0))
+    assert stops([using(card(0), parent, 15, job_id=None)], *jobs) == []
+
+
+def test_a_reservation_does_not_answer_for_its_owners_job_that_has_just_ended():
+    parent = running(reservation(1, shared=True, gpu_mem=8 * GIB), card(0))
+    box = [using(card(0), parent, 15, job_id=7)]
+    assert stops(box, parent, running(share(3, 12, "b"), card(0))) == []
+
+
+def test_a_share_that_its_owners_cap_holds_back_has_no_idle_notebook_ended():
+    box, config = cards(2), Config(limits=Limits(max_gpus=1))
+    held = running(job(1), box[0]), running(job(2, "b", kind=Kind.RUN), box[1])
+    seen = {"config": config, "idle": {"GPU-1": 2 * HOUR}, "warned": {2: 0}, "now": 2 * HOUR}
+    assert why(share(3, 8), box, *held, **seen).code == "user_cap"
+    assert stops(box, *held, share(3, 8), **seen) == []
+
+
+def test_no_room_is_kept_for_a_job_that_a_booking_keeps_off_the_card():
+    box, now = cards(1), 4 * DAY
+    booked = reservation(5, "b", booking=Booking(now + DAY, ("GPU-0",)))
+    held = running(share(2, 3, "c", time_limit=8 * HOUR), box[0], at=now)
+    short = share(3, 3, "c", at=now, time_limit=HOUR)
+    assert starts(box, booked, held, job(1), short, now=now) == [(3, [0])]
+
+
+def test_the_room_of_a_booking_that_is_about_to_begin_is_not_lent():
+    box, lent = cards(1), spare(3, shared=True, gpu_mem=12 * GIB)
+    booked = reservation(2, "b", shared=True, gpu_mem=8 * GIB, booking=Booking(1000, ("GPU-0",)))
+    scene = box, running(share(1, 8), box[0]), booked, lent
+    assert (starts(*scene, now=1), starts(*scene, now=800)) == ([(3, [0])], [])

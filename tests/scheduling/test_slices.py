@@ -4,11 +4,13 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import slices as benchmark
+from gpud.config.fit import misfits
 from gpud.config.policy import policy_of
 from gpud.config.sections import Config, Mig
 from gpud.gpus import catalog
+from gpud.gpus.inventory import Inventory
 from gpud.model.action import Cut
-from gpud.model.card import Drain
+from gpud.model.card import Drain, Sample
 from gpud.model.errors import Refused
 from gpud.model.job import Booking
 from gpud.model.mig import Place
@@ -111,7 +113,7 @@ def test_a_full_size_slice_stands_in_only_where_no_whole_card_would_do():
 
 
 def test_a_profile_that_no_card_has_is_refused_with_those_that_can_be_cut():
-    with pytest.raises(Refused, match=r"--mig 1g.5gb or 1g.10gb or .* 7g.40gb, cut on demand"):
+    with pytest.raises(Refused, match=r"card 0 to cut into --mig 1g.5gb or 1g.10gb or .* 7g.40gb"):
         admit(snapshot([cuttable(0)], config=ALL), [job(1, mig="2g.20gb")], {}, 0)
 
 
@@ -202,3 +204,58 @@ def test_on_demand_beats_whole_cards_and_every_fixed_layout():
     fixed = (benchmark.fixed(rows, layout) for layout in benchmark.box_layouts(2))
     others = [benchmark.whole(rows, 2), *fixed]
     assert benchmark.mean(benchmark.on_demand(rows, 2)) < min(map(benchmark.mean, others))
+
+
+def test_the_room_of_an_older_small_job_does_not_cancel_that_of_a_large_one():
+    on, now = cuttable(0, *(("1g.5gb", start) for start in range(7))), 10 * DAY
+    waiting = (
+        job(1, "b", mig="1g.5gb"),
+        job(2, at=1, mig="7g.40gb"),
+        job(3, "c", at=now, mig="1g.5gb"),
+    )
+    scene = [on], *holding(on, *range(6)), *waiting
+    assert starts(*scene, now=now, config=ALL, usage={"b": 1e8, "a": 1e7}) == []
+
+
+def test_room_is_kept_from_a_slice_with_the_same_memory_and_less_compute():
+    on, now = cuttable(0, ("3g.20gb", 0), ("3g.20gb", 4)), 10 * DAY
+    scene = [on], *holding(on, 1), job(1, mig="4g.20gb"), job(2, "c", at=now, mig="3g.20gb")
+    seen = {"now": now, "config": ALL, "usage": {"a": 1e7}}
+    assert (starts(*scene, **seen), cuts(*scene, **seen)) == ([], [(0, [("4g.20gb", 0)], 1)])
+
+
+def test_an_idle_slice_is_not_ended_for_a_job_that_a_busy_neighbour_keeps_out_anyway():
+    on = cuttable(0, ("1g.5gb", 0), ("3g.20gb", 4))
+    holder = running(reservation(9, "c", DAY, mig="1g.5gb"), on.devices[0])
+    seen = {"idle": {on.devices[0].uuid: 2 * HOUR}, "warned": {9: 0}, "now": 2 * HOUR}
+    assert stops([on], holder, *holding(on, 1), job(1), config=ALL, **seen) == []
+
+
+def test_a_place_is_not_lent_while_a_cut_over_it_waits_to_be_tried_again():
+    failed = {Cut("GPU-0", (Place(0, 8, "7g.40gb"),)): "in use"}
+    scene = [cuttable(0, ("1g.5gb", 6))], job(1), spare(2, mig="1g.5gb")
+    assert starts(*scene, config=ALL, failed_cuts=failed) == []
+
+
+def test_requests_are_judged_by_what_a_busy_card_is_about_to_become():
+    box = [replace(cuttable(index), mig_mode=False) for index in (0, 1)]
+    busy = [running(job(8 + on.index, "c"), on) for on in box]
+    (accepted,) = admit(snapshot(box, *busy, config=ALL), [job(1, mig="2g.10gb")], {}, 1)
+    assert "must first be free" in why(accepted, box, *busy, config=ALL).text
+    with pytest.raises(Refused, match="while card 0-1 is in MIG mode"):
+        admit(snapshot(box, *busy, config=ALL), [job(1, gpus=2)], {}, 1)
+
+
+def test_a_card_that_a_reboot_has_renumbered_is_not_cut_until_an_admin_accepts_that():
+    config, mine = Config(mig=Mig(frozenset(["0"]))), cuttable(1, ("3g.20gb", 0))
+    inventory = Inventory([], "first")
+    inventory.update(Sample((cuttable(0), mine)), 90)
+    for boot in ("second", "third"):
+        inventory = Inventory(inventory.records.values(), boot)
+        inventory.update(Sample((replace(mine, index=0),)), 90)
+        assert cuts(inventory.cards, job(1), config=config) == []
+    (misfit,) = misfits(inventory.cards, policy_of(config))
+    assert misfit.detail == "card 0 was card 1, so it is not being cut"
+    inventory.undrain(mine.uuid)
+    inventory.update(Sample((replace(mine, index=0),)), 90)
+    assert cuts(inventory.cards, job(1), config=config) != []

@@ -1,0 +1,64 @@
+import io
+import re
+
+import pexpect
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from gpud.cli.top_frame import Frame
+from tests.harness.box import gated
+from tests.harness.waiting import until
+
+
+@pytest.fixture
+def busy(box):
+    box.cards = "1xRTX3090,7xA100:1g.5gb+1g.5gb+2g.10gb+3g.20gb"
+    box.start().gpud("submit", "--name", "[red]宽\x1b[2J", "sh", "-c", gated("a"))
+    box.gpud("submit", "--array", "0-499", "--name", "sweep", "true")
+    for priority in range(25):
+        box.submit(cpus=1, mem=(1 + priority) << 20)
+    until(lambda: any(box.client.overview()["cards"][0]["history"]))
+    return box
+
+
+@pytest.mark.parametrize(("width", "height"), [(80, 24), (200, 60), (40, 10)])
+def test_a_frame_fits_its_terminal(busy, width, height):
+    screen = Console(file=io.StringIO(), width=width, height=height)
+    screen.print(Frame(busy.client.overview()))
+    lines = screen.file.getvalue().splitlines()
+    assert len(lines) <= height
+    assert max(map(cell_len, lines)) <= width
+    assert "q quits" in lines[-1]
+    assert ("3g.20gb" in "".join(lines)) == (height == 60)
+
+
+def test_one_frame_has_owners_history_and_estimates_and_takes_no_name_for_markup(busy):
+    frame = busy.gpud("top", env={"COLUMNS": "160"}).stdout
+    assert "[red]宽\\x1b[2J" in frame
+    assert re.search(r"% +[▁-█]*[▆-█] [█░]{6} ", frame)
+    (sweep,) = (line for line in frame.splitlines() if "sweep" in line)
+    assert sweep.startswith("2 +499")
+    assert "~" in sweep
+
+
+def test_it_draws_with_plain_characters_where_the_terminal_has_no_others(lab):
+    assert "......" in lab.gpud("top", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_it_follows_the_box_outlives_a_restart_and_gives_the_terminal_back(lab):
+    arguments = [*lab.command[1:], "top", "--interval", "0.2s"]
+    top = pexpect.spawn(lab.command[0], arguments, env=lab.env | {"TERM": "xterm"}, timeout=30)
+    top.expect("2 of 2 simulated cards free")
+    lab.hold("a")
+    top.expect("1 of 2 simulated cards free")
+    lab.stop()
+    top.expect("the daemon is not answering")
+    lab.start().let_go("a")
+    top.expect("2 of 2 simulated cards free")
+    top.send("q")
+    top.expect_exact("\x1b[?1049l")
+    top.expect(pexpect.EOF)
+    assert top.getecho()
+    top.close()
+    assert top.exitstatus == 0

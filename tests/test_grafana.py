@@ -1,0 +1,71 @@
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from gpud.install.layout import shipped
+from grafana import build
+from tests.harness import prometheus
+from tests.harness.needs import need_program
+from tests.harness.waiting import until
+
+FOLDER = shipped("grafana")
+DASHBOARD = json.loads((FOLDER / "gpud.json").read_text())
+PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+
+
+def test_the_committed_dashboard_is_the_one_that_the_script_builds():
+    assert json.loads(build.build()) == DASHBOARD, (
+        "run: python grafana/build.py > grafana/gpud.json"
+    )
+
+
+def test_its_panels_are_stock_ones_that_follow_the_variables_and_do_not_overlap():
+    assert [it["name"] for it in DASHBOARD["templating"]["list"]] == ["datasource", "host", "user"]
+    assert {panel["type"] for panel in PANELS} == {
+        "stat",
+        "timeseries",
+        "bargauge",
+        "state-timeline",
+    }
+    assert {panel["datasource"]["uid"] for panel in PANELS} == {"${datasource}"}
+    assert all("$host" in promql for promql in QUERIES)
+    cells = [
+        (x, y)
+        for at in (panel["gridPos"] for panel in DASHBOARD["panels"])
+        for x in range(at["x"], at["x"] + at["w"])
+        for y in range(at["y"], at["y"] + at["h"])
+    ]
+    assert len(cells) == len(set(cells))
+    assert max(cells)[0] == 23
+
+
+def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(box):
+    box.start_demo()
+    rules = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
+    everything = " ".join([*QUERIES, *(rule["expr"] for rule in rules)])
+    # Either side of an `or` could be misspelt, and the other would still give data.
+    served = set(re.findall(r"# TYPE (\w+)", box.get("/metrics")))
+    assert {it.removesuffix("_bucket") for it in re.findall(r"gpud_\w+", everything)} <= served
+    sources = [it["query"] for it in DASHBOARD["templating"]["list"][1:]]
+    selectors = [re.fullmatch(r"label_values\((.+), \w+\)", query)[1] for query in sources]
+    with prometheus.scraping(box) as query:
+        for promql in (*QUERIES, *selectors):
+            promql = re.sub(r"\$(host|user)", ".*", re.sub(r"\$__\w+", "1m", promql))
+            until(lambda promql=promql: [row for row in query(promql) if row["value"][1] != "NaN"])
+
+
+@pytest.mark.parametrize("check", ["test rules alerts_test.yml", "check config prometheus.yml"])
+def test_promtool_accepts(check):
+    done = subprocess.run(
+        [need_program("promtool"), *check.split()], cwd=FOLDER, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_alert_has_a_test():
+    rules, tests = ((FOLDER / name).read_text() for name in ("alerts.yml", "alerts_test.yml"))
+    assert set(re.findall(r"alert: (\w+)", rules)) == set(re.findall(r"alertname: (\w+)", tests))
