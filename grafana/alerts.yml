@@ -54,7 +54,7 @@ groups:
       - alert: GpuHeldIdleWhileOthersWait
         expr: >
           rate(gpud_user_idle_seconds_total[10m]) > 0.9
-          and on (instance) sum by (instance) (gpud_jobs{state="pending"}) > 0
+          and on (instance) max by (instance) (gpud_user_longest_wait_seconds) > 0
         for: 2h
         labels: {severity: warning}
         annotations:

@@ -89,7 +89,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'gpud_user_idle_seconds_total{instance="box1",user="a"}', values: '0+60x300'}
-      - {series: 'gpud_jobs{instance="box1",user="b",state="pending"}', values: '0x150 1x150'}
+      - {series: 'gpud_user_longest_wait_seconds{instance="box1",user="b"}', values: '0x150 60+60x150'}
     alert_rule_test:
       - {alertname: GpuHeldIdleWhileOthersWait, eval_time: 150m}
       - alertname: GpuHeldIdleWhileOthersWait

@@ -21,6 +21,7 @@ HOST = 'instance=~"$host"'
 USER = f'{HOST}, user=~"$user"'
 CARD = "{{instance}} {{gpu}}"
 SLICE = "{{instance}} {{gpu}} {{profile}}"
+WAITING = f'gpud_jobs{{{USER}, state="pending"}} - ignoring (state) gpud_bookings{{{USER}}}'
 BY_USER = "{{user}}"
 NAMED = f"* on (instance, mig_uuid) group_left (user) gpud_mig_holder_info{{{USER}}}"
 
@@ -83,7 +84,6 @@ def rate(counter: str, labels: str = USER) -> str:
 
 def now() -> list[Any]:
     unwell = f"sum(1 - gpud_gpu_in_service{{{HOST}}})"
-    waiting = f'sum(gpud_jobs{{{USER}, state="pending"}})'
     longest = f"max(gpud_user_longest_wait_seconds{{{USER}}})"
     free = f'sum(gpud_gpu_state{{{HOST}, state="free"}})'
     held = f"sum by (instance, gpu, user) (gpud_gpu_granted_ratio{{{USER}}})"
@@ -91,7 +91,7 @@ def now() -> list[Any]:
     return [
         figure("Free cards", free, "none", (None, "orange"), (1, "green")),
         figure("Running", f'sum(gpud_jobs{{{USER}, state="running"}})', "none"),
-        figure("Waiting", waiting, "none"),
+        figure("Waiting", f"sum({WAITING})", "none"),
         figure("Longest wait", longest, "s", (None, "text"), (86400, "orange")),
         figure("Power", f"sum(gpud_gpu_power_watts{{{HOST}}})", "watt"),
         figure("Out of service", unwell, "none", (None, "green"), (1, "red")),
@@ -109,7 +109,7 @@ def queue() -> list[Any]:
         graph(
             "Waiting jobs",
             "none",
-            (f'sum by (user) (gpud_jobs{{{USER}, state="pending"}})', BY_USER),
+            (f"sum by (user) ({WAITING})", BY_USER),
             stacked=True,
         ),
         graph(

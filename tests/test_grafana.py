@@ -54,7 +54,8 @@ def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(box):
     selectors = [re.fullmatch(r"label_values\((.+), \w+\)", query)[1] for query in sources]
     with prometheus.scraping(box) as query:
         for promql in (*QUERIES, *selectors):
-            promql = re.sub(r"\$(host|user)", ".*", re.sub(r"\$__\w+", "1m", promql))
+            # `.+`, unlike `.*`, does not match a series that lacks the label.
+            promql = re.sub(r"\$(host|user)", ".+", re.sub(r"\$__\w+", "1m", promql))
             until(lambda promql=promql: [row for row in query(promql) if row["value"][1] != "NaN"])
 
 

@@ -8,6 +8,7 @@ from gpud.model.job import Job
 from gpud.model.mig import is_plain
 from gpud.model.quantities import GIB, MIB, format_size
 from gpud.model.span import Measured
+from gpud.model.state import State
 
 _HEADROOM = 1.1
 # Less than a CUDA context: it was not on the card at all.
@@ -17,8 +18,11 @@ _LIGHT_WORK = 0.5
 
 
 def smaller_request(job: Job, measured: Measured, cards: Sequence[Card]) -> str | None:
-    peak = measured.peak_memory or 0
-    if len(job.grants) != 1 or peak < _LEAST_USE or (measured.utilization or 0) > _LIGHT_WORK:
+    """A job that failed may have done so on asking for more memory than any poll saw."""
+    peak, busy = measured.peak_memory or 0, measured.utilization
+    if job.state in (State.FAILED, State.LOST) or len(job.grants) != 1 or peak < _LEAST_USE:
+        return None
+    if busy is None or busy > _LIGHT_WORK:
         return None
     enough = ceil(peak * _HEADROOM / GIB) * GIB
     if 2 * enough > sold_as(job.grants[0].memory):

@@ -33,7 +33,10 @@ def loads(snapshot: Snapshot) -> list[Load]:
             ]
             gauges = _of_share(job, grant, siblings, gauges, on_device, snapshot)
         found.append(held_load(job, grant, *gauges))
-    return [*found, *(load for on_device in uses.values() for load in _outside(on_device))]
+    for uuid, on_device in uses.items():
+        granted = (it for _, it in held if it.device.uuid == uuid and it.parent is None)
+        found += _outside(on_device, sum(grant.fraction for grant in granted))
+    return found
 
 
 def held_load(
@@ -100,11 +103,13 @@ def _of_processes(uses: Sequence[Use]) -> _Gauges:
     )
 
 
-def _outside(uses: Sequence[Use]) -> Iterator[Load]:
+def _outside(uses: Sequence[Use], granted: float) -> Iterator[Load]:
+    """They hold only what is not granted, so that no part of a card is counted twice."""
     by_user = defaultdict(list)
     for use in (use for use in uses if use.role is Role.OUTSIDE):
         by_user[use.process.user or "unknown"].append(use)
     for user, own in by_user.items():
         device = own[0].device
-        holder, fraction = f"{user} on {device.uuid}", device.fraction / len(by_user)
+        holder = f"{user} on {device.uuid}"
+        fraction = max(device.fraction - granted, 0) / len(by_user)
         yield Load(Tenure.OUTSIDE, holder, device, fraction, user, None, *_of_processes(own))

@@ -1,8 +1,8 @@
 """Add polls up into spans. Time held comes from the ledger, so it is whole across restarts."""
 
 import secrets
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpud.accounting.loads import held_load, loads
@@ -50,23 +50,33 @@ class Meter:
             if self._closed.get(span.id) is span:
                 del self._closed[span.id]
 
-    def note(self, snapshot: Snapshot, now: float, longest_gap: float) -> None:
-        """One poll stands for the time since the last, unless that was longer ago than this."""
+    def note(
+        self, snapshot: Snapshot, now: float, longest_gap: float, over: Collection[int] = ()
+    ) -> None:
+        """One poll stands for the time since the last, unless that was longer ago than this.
+
+        The jobs that are `over` have ended, though the ledger does not say so yet.
+        """
         passed = 0 if self._polled_at is None else now - self._polled_at
         passed, self._polled_at = passed if 0 < passed <= longest_gap else 0.0, now
         self._loads = loads(snapshot)
         present = [*self._loads, *_vacancies(snapshot, self._loads)]
+        busy = {load.device.card_uuid for load in self._loads}
         joules = {card.uuid: self._energy(card, passed) for card in snapshot.cards}
         parts: defaultdict[str, float] = defaultdict(float)
-        for load in (load for load in present if load.tenure is not Tenure.INSIDE):
+        for load in (load for load in self._loads if load.tenure is not Tenure.INSIDE):
             parts[load.device.card_uuid] += load.fraction
         before, self._open = self._open, {}
         for load in present:
             job = snapshot.active.get(load.job_id or 0)
             start = job.attempt.started_at if job and job.attempt else now - passed
             span = before.pop((load.holder, load.device.card_uuid), None)
-            whole = joules.get(load.device.card_uuid)
-            energy = whole and whole * load.fraction / parts[load.device.card_uuid]
+            if load.job_id in over:
+                self._open |= {_key(span): span} if span else {}
+                continue
+            energy = joules.get(card := load.device.card_uuid)
+            if energy and card in busy:
+                energy *= 0 if load.tenure is Tenure.FREE else load.fraction / parts[card]
             self._add(self._continued(span, load, start, passed), load, now, passed, energy)
         self._closed |= {span.id: span for span in before.values()}
         self._job_energy = {key: it for key, it in self._job_energy.items() if key in self._open}
@@ -94,9 +104,11 @@ class Meter:
         if not step:
             return
         self._polled_at = self._polled_at and self._polled_at + step
-        self._open = {
-            key: replace(span, start=span.start + step, end=span.end + step)
-            for key, span in self._open.items()
+        self._open = {key: _shifted(span, step) for key, span in self._open.items()}
+        self._closed |= {
+            span.id: _shifted(span, step)
+            for span in self._closed.values()
+            if span.tenure in _HELD and _key(span) in self._open
         }
 
     def _continued(self, span: Span | None, load: Load, start: float, passed: float) -> Span:
@@ -155,6 +167,10 @@ def _key(span: Span) -> _Key:
     return span.holder, span.card_uuid
 
 
+def _shifted(span: Span, step: float) -> Span:
+    return replace(span, start=span.start + step, end=span.end + step)
+
+
 def _begin(load: Load, start: float) -> Span:
     who = load.tenure, load.holder, load.user, load.job_id
     where = load.device.card_uuid, load.device.index, load.device.model, load.fraction
@@ -167,11 +183,16 @@ def _ended(changes: Iterable[Change]) -> Iterator[tuple[Job, Job]]:
 
 
 def _vacancies(snapshot: Snapshot, taken: Sequence[Load]) -> Iterator[Load]:
-    """The cards that nobody is on, or else that there are none while a job waits."""
-    busy = Counter(load.device.card_uuid for load in taken)
-    empty = [card for card in snapshot.cards if not busy[card.uuid] and card.readings]
-    for card in empty:
-        yield Load(Tenure.FREE, "", Device(card.uuid, card.uuid, card.index, card.name, 0), 1.0)
+    """What is left of each card, and whether every card is busy while a job waits."""
+    busy: defaultdict[str, float] = defaultdict(float)
+    for load in (load for load in taken if load.tenure is not Tenure.INSIDE):
+        busy[load.device.card_uuid] += load.fraction
+    readable = [card for card in snapshot.cards if card.readings]
+    for card in readable:
+        if (left := round(1 - busy.get(card.uuid, 0), 6)) > 0:
+            whole = Device(card.uuid, card.uuid, card.index, card.name, 0)
+            yield Load(Tenure.FREE, "", whole, left)
+    empty = [card for card in readable if card.uuid not in busy]
     waiting = any(
         line.shape.gpus and line.parent is None and not line.preemptible
         for line in snapshot.backlog.lines

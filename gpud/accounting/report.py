@@ -1,7 +1,7 @@
 """What a stretch of time came to: hours, waste, waits, energy and cost."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import ceil
 from statistics import fmean
@@ -81,11 +81,35 @@ class _Row:
         }
 
 
+class _Spread:
+    """Jobs, by the most that each used on one card. A reservation counts as one job."""
+
+    def __init__(self) -> None:
+        self._peaks: dict[int | None, int] = {}
+        self._hours: defaultdict[int | None, float] = defaultdict(float)
+
+    def add(self, span: Span, part: float) -> None:
+        if span.tenure is Tenure.GRANTED:
+            self._hours[span.job_id] += (span.end - span.start) * part * span.fraction / HOUR
+            if span.peak_memory:
+                self._peaks[span.job_id] = max(self._peaks.get(span.job_id, 0), span.peak_memory)
+
+    def json(self) -> list[Json]:
+        steps: dict[int | None, list[float]] = {gib * GIB: [] for gib in _MEMORY_STEPS}
+        steps[None] = []
+        for job_id, peak in self._peaks.items():
+            steps[next(it for it in steps if it is None or peak <= it)].append(self._hours[job_id])
+        return [
+            {"up_to": step, "jobs": len(own), "held_hours": sum(own)} for step, own in steps.items()
+        ]
+
+
 def report(
-    spans: Sequence[Span], jobs: Sequence[Started], window: Window, names: Names, prices: Prices
+    spans: Iterable[Span], jobs: Iterable[Started], window: Window, names: Names, prices: Prices
 ) -> Json:
+    """It goes through each once, so years of them need not be in memory."""
     rows: defaultdict[str, _Row] = defaultdict(_Row)
-    total, free, full = _Row(), _Row(), 0.0
+    total, free, full, spread = _Row(), _Row(), 0.0, _Spread()
     for span in (span for span in spans if span.tenure is not Tenure.INSIDE):
         part = window.part_of(span)
         if span.tenure is Tenure.FULL:
@@ -93,6 +117,7 @@ def report(
         elif span.user is None:
             free.add_span(span, part)
         elif part:
+            spread.add(span, part)
             for row in (total, *(rows[name] for name in names(span.user, span.model))):
                 row.add_span(span, part)
     for job in jobs:
@@ -106,21 +131,24 @@ def report(
         "total": total.json(prices),
         "free": {"hours": unused["held_hours"]} | {it: unused[it] for it in ("kwh", "energy_cost")},
         "full_hours": full,
-        "peak_memory": _spread(spans),
+        "peak_memory": spread.json(),
         "unpriced_models": sorted(m for m in total.held if not by_model(prices.rent_per_hour, m)),
     }
 
 
 def trace(jobs: Iterable[Started], until: float) -> list[Json]:
-    """The columns that `gpud replay` reads. A reservation stands for the jobs inside it."""
-    due = [(job.due_at, job) for job in jobs if job.request.gpus and not job.inside]
+    """The columns that `gpud replay` reads. A reservation stands for the jobs inside it.
+
+    Spare-time jobs keep nobody waiting, so they are left out.
+    """
+    due = [(j.due_at, j) for j in jobs if j.request.gpus and not j.inside and not j.preemptible]
     origin = min((at for at, _ in due), default=0)
     return [
         {
             "job": job.id,
             "user": job.user,
             "submit_s": round(at - origin, 1),
-            "duration_s": round(min(job.finished_at or until, until) - job.started_at, 1),
+            "duration_s": round(job.length(until), 1),
             "gpus": job.request.gpus,
             "name": job.name,
             "time_limit_s": job.request.time_limit and ceil(job.request.time_limit),
@@ -128,21 +156,4 @@ def trace(jobs: Iterable[Started], until: float) -> list[Json]:
             "shared_mib": (job.request.gpu_mem or 0) // MIB if job.request.shared else None,
         }
         for at, job in due
-    ]
-
-
-def _spread(spans: Sequence[Span]) -> list[Json]:
-    """By the most that a job used on one card. A reservation counts as one job."""
-    peaks: dict[int | None, int] = {}
-    hours: defaultdict[int | None, float] = defaultdict(float)
-    for span in (span for span in spans if span.tenure is Tenure.GRANTED):
-        hours[span.job_id] += (span.end - span.start) * span.fraction / HOUR
-        if span.peak_memory is not None:
-            peaks[span.job_id] = max(peaks.get(span.job_id, 0), span.peak_memory)
-    steps: dict[int | None, list[float]] = {gib * GIB: [] for gib in _MEMORY_STEPS}
-    steps[None] = []
-    for job_id, peak in peaks.items():
-        steps[next(step for step in steps if step is None or peak <= step)].append(hours[job_id])
-    return [
-        {"up_to": step, "jobs": len(own), "held_hours": sum(own)} for step, own in steps.items()
     ]

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from gpud.api.identity import user_of
 from gpud.daemon.loop import Daemon
+from gpud.daemon.tasks import to_the_end
 from gpud.model.errors import BadInput, Forbidden, GpudError, NotFound, OverLimit, StorageError
 from gpud.model.job import User
 from gpud.model.peer import Peer
@@ -107,17 +108,8 @@ class Switchboard:
         turn = self._turns[peer.uid]
         await turn.acquire()
         # A caller who hangs up cancels this handler, and that must not cut a change in half.
-        work = asyncio.create_task(take_turn())
-        work.add_done_callback(lambda _: turn.release())
-        work.add_done_callback(_heard)
-        call, result = await asyncio.shield(work)
+        call, result = await to_the_end(take_turn(), turn.release)
         return (await route(call) if waits else result), call.user
-
-
-def _heard(work: asyncio.Task[Any]) -> None:
-    """A refusal that the caller did not stay for is nothing to log."""
-    if not work.cancelled():
-        work.exception()
 
 
 async def _read(request: web.Request) -> bytes:

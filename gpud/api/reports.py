@@ -1,16 +1,18 @@
 """The routes that look at the whole box, now or over time."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from aiohttp import web
 from msgspec import Meta
 
 from gpud.accounting.report import Window
-from gpud.api.calls import Call, Handler
+from gpud.api.calls import Call, Handler, Route
 from gpud.daemon.loop import Daemon
 from gpud.daemon.overview import overview
+from gpud.daemon.tasks import to_the_end
 from gpud.documents import Json
 from gpud.documents.parts import stamp
 from gpud.model.errors import BadInput
@@ -46,8 +48,19 @@ def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef
     async def trace(call: Call) -> list[Json]:
         return await daemon.recorder.trace(call.options(_Period).window(daemon.books.now()))
 
+    busy = asyncio.Lock()
+
+    def slow(route: Route) -> Handler:
+        """One at a time and to its end, without holding up the caller's other commands."""
+
+        async def alone(call: Call) -> Any:
+            await busy.acquire()
+            return await to_the_end(route(call), busy.release)
+
+        return handler(alone, waits=True)
+
     return [
         web.get("/v1/overview", handler(at_a_glance)),
-        web.get("/v1/report", handler(report)),
-        web.get("/v1/trace", handler(trace)),
+        web.get("/v1/report", slow(report)),
+        web.get("/v1/trace", slow(trace)),
     ]

@@ -1,6 +1,7 @@
 """The table of verbs, and the one place where an error becomes words and an exit status."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -125,6 +126,9 @@ def _open_standard_streams() -> None:
                 name,
                 os.fdopen(os.open(os.devnull, os.O_RDWR), "r" if name == "stdin" else "w"),
             )
+    # A name or a currency that the terminal cannot show is no reason to show nothing.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="replace")
 
 
 def _reports_a_job(arguments: list[str]) -> bool:

@@ -59,6 +59,11 @@ def replay(
         raise BadInput("give either --gpus or --simulate")
     cards = plain_cards(gpus or 8) if simulate is None else catalog.parse(simulate)
     rows = read_trace(trace, len(cards))
+    if simulate is None and (parts := sum(bool(row.mig or row.share) for row in rows)):
+        console.say(
+            f"A slice or a share counts as a whole card here, for {count(parts, 'job')}: "
+            "to keep them, name the cards with --simulate."
+        )
     if not (runs := _play(rows, cards, config)):
         raise Refused(f"those cards, caps and limits refuse every job of {trace}")
     if schedule is not None:

@@ -31,10 +31,12 @@ _BAR = 10
 
 def report(
     since: Annotated[
-        str, typer.Option(metavar="WHEN", help="How long ago, like 7d, or a date.")
-    ] = "30d",
+        str | None,
+        options.option("--since", metavar="WHEN", help="Like 7d, or a date. By default, 30 days."),
+    ] = None,
     until: Annotated[
-        str | None, options.option("--until", metavar="WHEN", help="If not now.")
+        str | None,
+        options.option("--until", metavar="WHEN", help="If not now. A date means its 0:00."),
     ] = None,
     by: Annotated[str, typer.Option(metavar="WHAT", help="user, group or model.")] = "user",
     as_json: options.AsJson = False,
@@ -52,7 +54,7 @@ def report(
     Examples:
       gpud report --since 30d --by model
       gpud report --since 2027-01-01 --until 2027-02-01 --csv > january.csv
-      gpud report --trace > month.csv && gpud replay month.csv --gpus 12
+      gpud report --trace > month.csv && gpud replay month.csv --simulate 12xA100
     """
     if as_json + as_csv + trace > 1:
         raise BadInput("give only one of --json, --csv and --trace")
@@ -77,6 +79,8 @@ def report(
 
 def _past(text: str) -> float:
     now, typed = time.time(), text.strip()
+    if typed.isdecimal():
+        raise BadInput(f"{typed!r} is ambiguous: add a unit, as in {typed}d or {typed}h")
     if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", typed):
         return max(parse_when(typed if len(typed) > 10 else f"{typed} 0:00", now), 0)
     try:
@@ -111,6 +115,8 @@ def _print(found: Json) -> None:
             for it in steps
         ]
         print_table(("PEAK MEMORY", "JOBS", "HELD", ""), rows, right=("JOBS", "HELD"))
+        if sum(step["jobs"] for step in steps) < found["total"]["jobs"]:
+            print("Left out: jobs that no poll saw on a card, and those inside reservations.")
 
 
 def _print_rows(found: Json) -> None:
@@ -149,8 +155,8 @@ def _notes(found: Json) -> Iterator[str]:
     if total["outside_hours"]:
         yield f"{_figure(total['outside_hours'])} of the hours held were outside gpud."
     full = format_duration(round(found["full_hours"] * HOUR))
-    yield f"For {full}, every card was busy while a job waited."
-    if total["p95_wait"]:
+    yield f"For {full}, a job waited and no card was wholly free."
+    if round(total["p95_wait"] or 0) and total["jobs"] > 1:
         wait = format_duration(round(total["p95_wait"]))
         yield f"Of {count(total['jobs'], 'job')}, 95% started within {wait}."
     if total["energy_cost"] is not None:

@@ -13,7 +13,6 @@ from gpud.model.quantities import count
 from gpud.model.text import printable
 
 _LEVELS, _ASCII_LEVELS = " ▁▂▃▄▅▆▇█", " ..::||##"
-_BAR = 6
 _LEAST_QUEUE_ROWS = 5
 _CHROME = 6
 """The lines that are neither a card's nor a job's."""
@@ -64,11 +63,13 @@ class _Drawing:
     def __init__(self, width: int, *, ascii_only: bool) -> None:
         self._ascii = ascii_only
         self._wide = width >= 110
-        self._history = min(max((width - 40) // 4, 4), 60)
+        self._history = min(max((width - 56) // 3, 6), 60)
+        self._bar_width = 6 if self._wide else 4 if width >= 76 else 0
 
     def cards(self, rows: Sequence[Sequence[Text]]) -> Table:
         model = 24 if self._wide else 13
-        widths = {"CARD": model, "UTIL": _BAR + 5, "RECENT": self._history, "MEMORY": _BAR + 10}
+        bar = self._bar_width
+        widths = {"CARD": model, "UTIL": bar + 5, "RECENT": self._history, "MEMORY": bar + 10}
         return self._table(widths | {"TEMP": 4}, "HELD BY", rows)
 
     def queue(self, jobs: Sequence[Json]) -> Table:
@@ -129,8 +130,8 @@ class _Drawing:
 
     def _bar(self, ratio: float | None, label: str, width: int) -> Text:
         full, empty = "#." if self._ascii else "█░"
-        cells = round(min(ratio or 0, 1) * _BAR)
-        rest = (" " if ratio is None else empty) * (_BAR - cells)
+        cells = round(min(ratio or 0, 1) * self._bar_width)
+        rest = (" " if ratio is None else empty) * (self._bar_width - cells)
         return Text.assemble((full * cells, "cyan"), (rest, "dim"), f" {label:>{width}}")
 
     def _trend(self, history: Sequence[float | None]) -> Text:
@@ -154,8 +155,8 @@ def _owners(device: Json) -> Text:
     holders = [it for each in devices for it in each["holders"] if it["reservation"] is None]
     outsiders = [f"{user} (outside)" for each in devices for user in card_words.outsiders(each)]
     colour = card_words.COLOURS.get(device["state"], "")
-    if device.get("reason"):
-        return _line(f"{device['state']}: {device['reason']}", colour)
+    if reason := device.get("reason"):
+        return _line(f"down: {reason}" if device["state"] == "down" else reason, colour)
     if len(holders) == 1 and not outsiders:
         return _holder(holders[0])
     everyone = dict.fromkeys([*(it["user"] for it in holders), *outsiders])

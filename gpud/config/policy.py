@@ -65,10 +65,9 @@ def look_up_groups(config: Config, users: Iterable[str]) -> dict[str, frozenset[
     return found
 
 
-def report_groups(config: Config, users: Collection[str]) -> dict[str, Collection[str]]:
-    """Each one's groups that the config names, or else their primary group. May block."""
-    named = look_up_groups(config, users)
-    return {user: sorted(named.get(user, ())) or [_primary_group(user)] for user in users}
+def report_groups(config: Config, user: str) -> list[str]:
+    """Their groups that the config names, or else their primary group. May block."""
+    return sorted(look_up_groups(config, [user]).get(user, ())) or [_primary_group(user)]
 
 
 def _primary_group(user: str) -> str:

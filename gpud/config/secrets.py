@@ -1,6 +1,7 @@
 """The settings that others must not read. Each can be in the config, or in a file of its own."""
 
 import os
+import re
 import ssl
 import stat
 from collections.abc import Callable
@@ -44,8 +45,13 @@ def _from_file(path: str | None, parse: Callable[[str], T]) -> T | None:
 
 
 def _targets(text: str) -> tuple[str, ...]:
-    lines = (line.strip() for line in text.splitlines())
-    return values.targets([line for line in lines if line and not line.startswith("#")])
+    found: list[str] = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        try:
+            found += values.targets(re.sub(r"(^|\s)#.*", "", line).split(None, 0))
+        except BadInput as error:
+            raise BadInput(f"line {number}: {error}") from None
+    return tuple(found)
 
 
 def _tls(certificate: str, key: str) -> ssl.SSLContext:

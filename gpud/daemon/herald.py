@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from gpud.daemon.books import Books
 from gpud.daemon.settings import Settings
@@ -17,6 +19,8 @@ from gpud.model.sweep import Sweep
 from gpud.notices import wording
 from gpud.notices.outbox import Outbox, Target
 from gpud.notices.targets import Targets
+
+log = logging.getLogger(__name__)
 
 NO_TARGET = "you have no target for notices: set one with `gpud notify set`"
 
@@ -56,6 +60,14 @@ class Herald:
             for job in {job.uid: job for job in hit if job.options.notify}.values():
                 self._tell_owner(job, f"{text} Your {job.kind} {job.id} is there.")
 
+    async def check_admins_targets(self) -> None:
+        """That Apprise understands them. Nothing is sent."""
+        for target, url in zip(self._admins_targets(), self._settings.secrets.targets, strict=True):
+            try:
+                await self._outbox.send(target, url, None)
+            except Refused as error:
+                log.warning("%s will not work: %s", target.describe(url), error)
+
     async def set_target(self, user: User, url: str | None) -> None:
         if url is not None:
             await self._send(user, url := check_target(url), None)
@@ -74,18 +86,28 @@ class Herald:
 
     async def _send(self, user: User, url: str, body: str | None) -> None:
         try:
-            await self._outbox.send(Target(url, user.uid, user.name), body)
+            await self._outbox.send(self._target_of(user.uid, user.name), url, body)
         except Refused as error:
             raise Refused(f"that target does not work: {error}") from None
 
     def _tell_admins(self, event: Event, text: str) -> None:
         if event in self._settings.current.notices.events:
-            for url in self._settings.secrets.targets:
-                self._outbox.post(Target(url, os.geteuid(), "the admin"), text)
+            for target in self._admins_targets():
+                self._outbox.post(target, text)
 
     def _tell_owner(self, job: Job, text: str) -> None:
-        if job.options.notify and (url := self.targets.of(job.uid)):
-            self._outbox.post(Target(url, job.uid, job.user), text)
+        if job.options.notify and self.targets.of(job.uid):
+            self._outbox.post(self._target_of(job.uid, job.user), text)
+
+    def _target_of(self, uid: int, user: str) -> Target:
+        return Target(uid, user, partial(self.targets.of, uid))
+
+    def _admins_targets(self) -> Iterator[Target]:
+        def url(number: int) -> str | None:
+            return next(iter(self._settings.secrets.targets[number - 1 :]), None)
+
+        for number in range(1, len(self._settings.secrets.targets) + 1):
+            yield Target(os.geteuid(), "the admin", partial(url, number), number)
 
     async def _sum_up(self, sweep: Sweep, member: Job) -> None:
         with contextlib.suppress(StorageError):

@@ -56,7 +56,7 @@ class Daemon:
             },
             save=books.save_cards,
             read=self.wake,
-            polled=self.recorder.note_poll,
+            polled=self._note_poll,
             health_changed=lambda cards: self.actors.herald.report_health(cards),
         )
         self.telemetry = Telemetry(
@@ -124,6 +124,7 @@ class Daemon:
         self.tasks.spawn(self._run())
         self.tasks.spawn(self._keep_house())
         self.ready = True
+        self._note_poll(0)
 
     async def close(self) -> None:
         """Running jobs go on, and the next daemon takes them up."""
@@ -209,6 +210,11 @@ class Daemon:
             await asyncio.sleep(min(HEARTBEAT, keep_for))
             await self.recorder.save()
             await self.refresh_groups()
+
+    def _note_poll(self, longest_gap: float) -> None:
+        # Until then, the ledger may hold jobs that ended long ago.
+        if self.ready:
+            self.recorder.note_poll(longest_gap, self.actors.attempts.outcomes)
 
     def _grants_at_work(self) -> list[Grant]:
         jobs = (

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from gpud.accounting import report
 from gpud.accounting.advice import smaller_request
@@ -30,21 +31,19 @@ class Recorder:
         self._snapshot = snapshot
         self.sightings = Sightings(since=books.now())
 
-    def note_poll(self, longest_gap: float) -> None:
+    def note_poll(self, longest_gap: float, over: Collection[int]) -> None:
         snapshot = self._snapshot(now := self._books.now())
         self.sightings.note(snapshot.cards, snapshot.active)
         # A change that is being written may yet be rolled back.
         on_disk = replace(snapshot, active=self._books.ledger.committed_active())
-        self._books.meter.note(on_disk, now, longest_gap)
+        self._books.meter.note(on_disk, now, longest_gap, over)
 
     async def save(self) -> None:
         with contextlib.suppress(StorageError):  # They stay in memory for the next time.
             await self._books.save_spans()
 
     async def spans(self, window: Window) -> list[Span]:
-        unsaved = self._books.meter.unsaved
-        stored = await asyncio.to_thread(self._books.archive.spans_between, *window)
-        return _latest(stored, (span for span in unsaved if window.part_of(span)))
+        return await asyncio.to_thread(list, self._spans(window))
 
     async def measure(self, job: Job) -> tuple[Measured, str | None] | None:
         """Over all its attempts, with advice if it asked for far too much."""
@@ -52,7 +51,7 @@ class Recorder:
             return None
         unsaved = [span for span in self._books.meter.unsaved if span.job_id == job.id]
         stored = await asyncio.to_thread(self._books.archive.spans_of, job.id)
-        measured = Measured.of(_latest(stored, unsaved))
+        measured = Measured.of(list(_latest(stored, unsaved)))
         watched = measured.length >= _POLLS_FOR_ADVICE * self._settings.current.gpus.poll_interval
         cards = self._snapshot(self._books.now()).cards
         return measured, smaller_request(
@@ -60,25 +59,27 @@ class Recorder:
         ) if watched and job.state.final else None
 
     async def report(self, window: Window, by: str) -> Json:
-        spans, config = await self.spans(window), self._settings.current
-        prices = self._settings.policy.prices
+        config, prices = self._settings.current, self._settings.policy.prices
 
-        def work() -> Json:
-            jobs = self._books.archive.started_between(*window)
-            users = {*(span.user or "" for span in spans), *(job.user for job in jobs)}
-            groups = report_groups(config, users) if by == "group" else {}
+        @cache
+        def names(user: str, model: str | None) -> Iterable[str]:
+            if by == "group":
+                return report_groups(config, user)
+            return [user if by == "user" else model or "no card"]
 
-            def names(user: str, model: str | None) -> Iterable[str]:
-                return groups.get(user) or [user if by == "user" else model or "no card"]
-
-            return report.report(spans, jobs, window, names, prices)
-
-        return await asyncio.to_thread(work)
+        spans, jobs = self._spans(window), self._books.archive.started_between(*window)
+        return await asyncio.to_thread(report.report, spans, jobs, window, names, prices)
 
     async def trace(self, window: Window) -> list[Json]:
         started = self._books.archive.started_between
         return await asyncio.to_thread(lambda: report.trace(started(*window), window.until))
 
+    def _spans(self, window: Window) -> Iterator[Span]:
+        unsaved = [span for span in self._books.meter.unsaved if window.part_of(span)]
+        return _latest(self._books.archive.spans_between(*window), unsaved)
 
-def _latest(stored: Iterable[Span], unsaved: Iterable[Span]) -> list[Span]:
-    return list({span.id: span for span in (*stored, *unsaved)}.values())
+
+def _latest(stored: Iterable[Span], unsaved: Sequence[Span]) -> Iterator[Span]:
+    newer = {span.id for span in unsaved}
+    yield from (span for span in stored if span.id not in newer)
+    yield from unsaved

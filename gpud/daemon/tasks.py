@@ -1,9 +1,19 @@
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T], then: Callable[[], None]) -> T:
+    """If the caller is cancelled, the work goes on, and any error in it is nothing to log."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: then())
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return await asyncio.shield(task)
 
 
 class Tasks:

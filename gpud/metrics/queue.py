@@ -26,6 +26,12 @@ def collect(view: View) -> Iterator[Metric]:
         "Unfinished jobs.",
         (({"user": u, "state": state}, counts[u, state]) for u in users for state in _UNFINISHED),
     )
+    booked = Counter(job.user for job in backlog.bookings.values())
+    yield family(
+        "gpud_bookings",
+        "Those of the pending jobs that are reservations for later.",
+        (({"user": user}, booked[user]) for user in users),
+    )
     yield family(
         "gpud_user_gpu_seconds_total",
         "Card-seconds charged, with no decay.",
@@ -48,7 +54,7 @@ def collect(view: View) -> Iterator[Metric]:
     )
     yield single(
         "gpud_full_seconds_total",
-        "Time in which every card was busy while a job waited.",
+        "Time in which a job waited and no card was wholly free.",
         view.metered.full_seconds,
     )
     yield single("gpud_storage_up", "Whether the database takes writes.", not view.storage_error)

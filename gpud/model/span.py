@@ -110,6 +110,12 @@ class Started:
     queued_at: float
     started_at: float
     finished_at: float | None
+    earlier: float = 0.0
+    """The length of its attempts before this one."""
+    preemptible: bool = False
+
+    def length(self, until: float) -> float:
+        return self.earlier + min(self.finished_at or until, until) - self.started_at
 
     @property
     def due_at(self) -> float:

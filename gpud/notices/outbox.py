@@ -1,20 +1,18 @@
 """Messages on their way to targets. Each has a queue of its own, so a dead one delays none."""
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpud.errands import run_as
 from gpud.model.errors import Refused
 from gpud.model.text import printable
 from gpud.notices import sender
-from gpud.notices.identity import as_user
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +21,7 @@ _PAUSES = (5.0, 60.0)
 _MOST_LINES = 20
 _NETWORK = ("http_proxy", "https_proxy", "no_proxy", "requests_ca_bundle", "ssl_cert_file")
 _CAUSES = {
-    sender.UNKNOWN_SERVICE: "Apprise does not understand that URL",
+    sender.UNKNOWN_SERVICE: "Apprise does not understand that URL (a plain webhook is json://)",
     sender.NOT_DELIVERED: "it could not be reached, or refused the message",
 }
 # Chat services act on `@everyone` and `<!channel>`, and a job can be named anything. These
@@ -33,13 +31,16 @@ _INERT = str.maketrans("@<>", "\uff20\u2039\u203a")
 
 @dataclass(frozen=True)
 class Target:
-    url: str = field(repr=False)
     uid: int
     """Whom it is contacted as."""
     owner: str
+    url: Callable[[], str | None] = field(compare=False)
+    """Asked at each try, as its owner may have changed or removed it."""
+    number: int | None = None
+    """Which of the admin's it is, from 1."""
 
-    def describe(self) -> str:
-        return f"{self.owner}'s {self.url.partition(':')[0]} target"
+    def describe(self, url: str) -> str:
+        return f"{self.owner}'s {url.partition(':')[0]} target {self.number or ''}".rstrip()
 
 
 @dataclass
@@ -76,12 +77,13 @@ class Outbox:
         else:
             lane.left_out += 1
 
-    async def send(self, target: Target, body: str | None) -> None:
+    async def send(self, target: Target, url: str, body: str | None) -> None:
         """Raises Refused with the cause. With no body, it only checks the URL."""
-        order = json.dumps({"url": target.url, "title": self._title, "body": body}).encode()
+        order = json.dumps({"url": url, "title": self._title, "body": body}).encode()
+        own = target.uid == os.geteuid()
         try:
-            async with asyncio.timeout(_PATIENCE):
-                status = await _run_sender(target.uid, order)
+            command = (sys.executable, "-P" if own else "-I", "-m", sender.__name__)
+            status = await run_as(target.uid, command, order, _environment(own), _PATIENCE)
         except TimeoutError:
             raise Refused(f"it did not answer within {_PATIENCE:.0f}s") from None
         except (OSError, KeyError) as error:
@@ -97,36 +99,21 @@ class Outbox:
     async def _deliver(self, target: Target, body: str) -> bool:
         for pause in (0, *_PAUSES):
             await asyncio.sleep(pause)
+            if (url := target.url()) is None:
+                break
             try:
-                await self.send(target, body)
+                await self.send(target, url, body)
             except Refused as error:
-                log.warning("a notice did not reach %s: %s", target.describe(), error)
+                log.warning("a notice did not reach %s: %s", target.describe(url), error)
             else:
                 return True
         return False
 
 
-async def _run_sender(uid: int, order: bytes) -> int:
-    identity = await asyncio.to_thread(as_user, uid)
-    # The owner of a process can read its environment, and a proxy's address may hold a password.
-    env = {
+def _environment(own: bool) -> dict[str, str]:
+    """A user can read their process's environment, and a proxy's address may hold a password."""
+    return {
         name: value
         for name, value in os.environ.items()
-        if not identity or (name.lower() in _NETWORK and "@" not in value)
+        if own or (name.lower() in _NETWORK and "@" not in value)
     }
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I" if identity else "-P", "-m", sender.__name__),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env=env,
-        start_new_session=True,
-        **identity,
-    )
-    try:
-        await child.communicate(order)
-        return await child.wait()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()

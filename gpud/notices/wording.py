@@ -66,7 +66,11 @@ def milestone(change: Change) -> tuple[Event, str] | None:
     if held := _held_sweep(change):
         return Event.FAILED, held
     if job.kind is Kind.RESERVATION and job.state is State.RUNNING and change.before.state.waiting:
-        cards = ", ".join(grant.describe() for grant in job.grants)
+        cards = job.grants[0].describe()
+        if len(job.grants) > 1 and not job.request.shared:
+            cards = f"cards {format_ids(grant.device.index for grant in job.grants)}"
+        elif len(job.grants) > 1:
+            cards = " and ".join(grant.describe() for grant in job.grants)
         length = format_duration(
             (job.deadline or 0) - (job.attempt.started_at if job.attempt else 0)
         )
@@ -76,12 +80,16 @@ def milestone(change: Change) -> tuple[Event, str] | None:
     text = f"{_title(job)} {'ended' if job.kind is Kind.RESERVATION else _OUTCOMES[job.state]}"
     if job.attempt is not None and job.finished_at is not None:
         text += f" after {format_duration(job.finished_at - job.attempt.started_at)}"
-    reason = job.ending.reason if job.ending else None
+    if job.restarts:
+        text += f", at attempt {job.restarts + 1}"
+    if job.ending and (reason := job.ending.reason) and reason.code != "time_limit":
+        text += (
+            reason.text.removeprefix("cancelled")
+            if reason.code == "cancelled"
+            else f": {reason.text}"
+        )
     failed = job.kind is not Kind.RESERVATION and job.state.bad
-    return (
-        Event.FAILED if failed else Event.ENDED,
-        f"{text}: {reason.text}." if reason else f"{text}.",
-    )
+    return Event.FAILED if failed else Event.ENDED, f"{text}."
 
 
 def summary(sweep: Sweep, states: Mapping[State, int]) -> tuple[Event, str]:

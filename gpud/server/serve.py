@@ -92,3 +92,4 @@ def _point_out_trouble(daemon: "Daemon") -> None:
         log.warning("%s", complaint)
     for misfit in fit.misfits(cards, policy):
         log.warning("%s. %s", misfit.detail, misfit.fix)
+    daemon.tasks.spawn(daemon.actors.herald.check_admins_targets())

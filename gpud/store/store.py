@@ -20,7 +20,7 @@ from gpud.model.state import State
 from gpud.model.sweep import Sweep
 from gpud.model.usage import Account, Boot
 from gpud.store import rows
-from gpud.store.archive import Archive, read_spans, write_spans
+from gpud.store.archive import Archive, read_spans, shift_spans, write_spans
 from gpud.store.migrate import open_database
 from gpud.store.tables import (
     accounts,
@@ -208,6 +208,8 @@ def _advance(db: Connection, changes: Sequence[Change]) -> None:
                 db.execute(attempts.update().where(own).values(ended_at=change.after.queued_at))
             else:
                 db.execute(attempts.delete().where(own))
+        if before and after and before.token == after.token:
+            shift_spans(db, change.after.id, after.token, after.started_at - before.started_at)
         if after is not None:
             db.execute(attempts.insert(), rows.attempt_row(change.after, after))
             for grant in after.grants:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from gpud.daemon.settings import Settings
+from gpud.daemon.tasks import to_the_end
 from gpud.documents import Json
 from gpud.metrics.events import Events
 from gpud.metrics.scrape import CONTENT_TYPE, Scrape
@@ -45,14 +46,12 @@ class _Routes:
 
     async def index(self, _: web.Request) -> web.Response:
         self._require_page()
-        async with self._making:
-            if time.monotonic() - self._made_at >= _PAGE_LIFE:
-                try:
-                    self._page = page.render(await self._source.page())
-                except StorageError as error:
-                    raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
-                self._made_at = time.monotonic()
-        return web.Response(text=self._page, content_type="text/html", headers=_PAGE_HEADERS)
+        await self._making.acquire()
+        try:
+            text = await to_the_end(self._fresh_page(), self._making.release)
+        except StorageError as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+        return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
 
     async def asset(self, request: web.Request) -> web.Response:
         self._require_page()
@@ -72,6 +71,12 @@ class _Routes:
     async def ready(self, _: web.Request) -> web.Response:
         self._require_ready()
         return web.Response(text="gpud is ready\n")
+
+    async def _fresh_page(self) -> str:
+        if time.monotonic() - self._made_at >= _PAGE_LIFE:
+            self._page = page.render(await self._source.page())
+            self._made_at = time.monotonic()
+        return self._page
 
     def _require_ready(self) -> None:
         if not self._source.ready():

@@ -64,9 +64,26 @@ def test_every_joule_is_counted_once_among_shares_outsiders_and_free_cards():
     meter = watch(Meter(), scene, (0, 10))
     energies = {user: tally.energy for user, tally in meter.reading().tallies.items()}
     assert energies == pytest.approx({"a": 250, "b": 750, "c": 1000, "root": 1000})
-    assert [span.energy for span in (*of(meter, Tenure.FREE), *of(meter, Tenure.INSIDE))] == [
-        1000
-    ] * 2
+    assert [span.energy for span in of(meter, Tenure.INSIDE)] == [1000]
+    free = [(span.card_index, span.fraction, span.energy) for span in of(meter, Tenure.FREE)]
+    assert free == [(0, pytest.approx(1 / 3, abs=0.02), 0), (3, 1, 1000)]
+
+
+def test_a_card_counts_once_though_an_outsider_joins_its_holder():
+    def scene(now):
+        return snapshot([occupied(drawing(0, now), "b")], running(job(1), card(0)))
+
+    spans = watch(Meter(), scene, (0, 10)).unsaved
+    assert [(it.user, it.fraction, it.energy) for it in spans] == [("a", 1, 1000), ("b", 0, 0)]
+
+
+def test_a_job_whose_exit_is_not_yet_stored_is_metered_no_further():
+    held = running(job(1), card(0))
+    meter = watch(Meter(), lambda now: snapshot([card(0)], held), (0, 10))
+    for now in range(20, 3 * HOUR, 20):
+        meter.note(snapshot([card(0)], held), now, 30, over=[1])
+    meter.forget(last := meter.closing([Change(held, lifecycle.finish(held, Outcome(12, 0)))], 9e9))
+    assert [(span.start, span.end) for span in (*meter.unsaved, *last)] == [(0, 12)]
 
 
 def test_sharers_are_measured_by_their_own_processes():
@@ -147,6 +164,7 @@ def test_the_box_is_full_while_every_card_is_busy_and_a_job_waits_for_one(second
             "a shared card would have done: --shared --gpu-mem 4G",
         ),
         (3 * GIB, 0.9, [], None),
+        (3 * GIB, None, [], None),
         (15 * GIB, 0.2, [], None),
         (MIB, 0, [], None),
     ],
@@ -154,3 +172,5 @@ def test_the_box_is_full_while_every_card_is_busy_and_a_job_waits_for_one(second
 def test_only_a_small_and_light_job_is_told_to_ask_for_less(peak, utilization, box, advice):
     measured = Measured(peak, utilization, None, 0, HOUR)
     assert smaller_request(running(job(1), card(0)), measured, box) == advice
+    failed = lifecycle.finish(running(job(1), card(0)), Outcome(9, 1))
+    assert smaller_request(failed, measured, box) is None

@@ -1,9 +1,10 @@
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 
-from gpud.accounting.report import Window, report
+from gpud.accounting.report import Window, report, trace
 from gpud.model.job import Kind
 from gpud.model.policy import Prices
 from gpud.model.quantities import GIB, HOUR
@@ -72,9 +73,14 @@ def test_a_booking_has_not_waited_and_a_lapsed_reservation_has_not_failed():
 
 def test_each_job_is_in_one_step_of_the_spread_by_its_highest_peak():
     peaks = ((1, 1), (1, 9), (2, 10), (3, 200))
-    spread = by_user([span("a", 11, 12, job=n, peak_memory=gib * GIB) for n, gib in peaks])
+    spread = by_user([span("a", 9, 11, job=n, peak_memory=gib * GIB) for n, gib in peaks])
     steps = [tuple(step.values()) for step in spread["peak_memory"] if step["jobs"]]
     assert steps == [(10 * GIB, 2, 3), (None, 1, 1)]
+
+
+def test_a_trace_has_all_of_a_jobs_attempts_and_no_spare_time_jobs():
+    jobs = [replace(started("a", 0), earlier=7), replace(started("b", 0), preemptible=True)]
+    assert [(it["user"], it["duration_s"]) for it in trace(jobs, 15 * HOUR + 3)] == [("a", 10)]
 
 
 @pytest.mark.parametrize("delimiter", ",;")

@@ -21,7 +21,7 @@ def test_the_shell_completes_verbs_flags_and_ones_own_ids(lab):
         return lab.gpud(env=env).stdout.split()
 
     lab.hold("a")
-    assert complete("gpud re") == ["rerun", "reserve", "release", "replay"]
+    assert complete("gpud re") == ["rerun", "reserve", "release", "report", "replay"]
     assert complete("gpud submit --gpu") == ["--gpus", "--gpu-mem"]
     assert complete("gpud cancel ") == ["1"]
 

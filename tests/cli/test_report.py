@@ -42,7 +42,7 @@ def test_show_gives_what_was_measured_with_a_hint_and_a_restart_keeps_it(box, pl
 
 
 def test_a_report_by_user_group_or_model_at_the_configs_prices(box):
-    box.configure(prices={"currency": '"EUR"', "kwh": 0.3, "rent_per_hour": "{ 3090 = 3600 }"})
+    box.configure(prices={"currency": '"€"', "kwh": 0.3, "rent_per_hour": "{ 3090 = 3600 }"})
     box.start()
     jobs = [box.finished(box.submit(line, gpus=2)) for line in ("sleep 0.3", "exit 1")]
     seconds, found = 2 * sum(map(length, jobs)), report(box, "--since", "1h")
@@ -59,9 +59,10 @@ def test_a_report_by_user_group_or_model_at_the_configs_prices(box):
     assert float(row["rent_cost"]) == pytest.approx(seconds, abs=0.01)
     table = box.gpud("report", "--by", "model").stdout
     assert "█" in table
-    assert "EUR to rent" in table
+    assert "€ to rent" in table
     assert max(map(len, table.splitlines())) <= 80
-    assert report(box, "--since", "2020-01-01", "--until", "2020-02-01")["rows"] == []
+    assert report(box, "--until", "2020-02-01")["rows"] == []
+    assert "? to rent" in box.gpud("report", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_hours_outlive_the_pruning_of_their_jobs(box):

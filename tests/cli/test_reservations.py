@@ -39,7 +39,7 @@ def test_a_reservation_waits_its_turn_and_its_time_starts_with_its_cards(box):
     )
     assert b"queued" in waiter.stderr.readline()
     box.let_go("a")
-    assert b"export CUDA_VISIBLE_DEVICES=0\n" in waiter.communicate(timeout=30)[0]
+    assert b"export GPUD_JOB_ID=2\n" in waiter.communicate(timeout=30)[0]
     assert [box.finished(job)["state"] for job in (reservation, inside)] == ["timeout", "timeout"]
     assert box.show(reservation)["finished_at"] >= box.show(reservation)["deadline"]
 
@@ -49,7 +49,7 @@ def test_a_reserved_slice_and_its_time_survive_a_restart(box):
     reservation = box.start().reserve(mig="1g.5gb")
     before = box.client.extend(reservation, 60)
     box.kill()
-    assert box.start().show(reservation) == before
+    assert box.start().client.queue() == [before]
     job = box.submit("echo $CUDA_VISIBLE_DEVICES", reservation=reservation)
     assert box.output(job) == "MIG-simulated-0-1g.5gb-0\n"
 

@@ -94,7 +94,10 @@ def test_request_flags_reach_the_daemon(box):
     assert [gpu["index"] for gpu in job["gpus"]] == [1, 2]
     asked = {"gpus": 2, "gpu_mem": 30 * 2**30, "model": "a100", "time_limit": 5400, "cpus": 1}
     assert job["request"] == asked | {"mem": 2**30, "mig": None, "cards": [], "shared": False}
-    for flags, visible in ((("--mig", "1g.5gb"), "MIG-simulated-3-0"), (("--gpus", "0"), "")):
+    for flags, visible in (
+        (("--mig", "1g.5gb"), "MIG-simulated-3-1g.5gb-0"),
+        (("--gpus", "0"), ""),
+    ):
         assert box.output(submit(box, *flags, "printenv", "CUDA_VISIBLE_DEVICES")) == f"{visible}\n"
 
 

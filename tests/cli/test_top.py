@@ -43,7 +43,7 @@ def test_one_frame_has_owners_history_and_estimates_and_takes_no_name_for_markup
 
 
 def test_it_draws_with_plain_characters_where_the_terminal_has_no_others(lab):
-    assert "......" in lab.gpud("top", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "...." in lab.gpud("top", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_it_follows_the_box_outlives_a_restart_and_gives_the_terminal_back(lab):

@@ -18,7 +18,7 @@ def hook():
 
 
 def for_admin(box, *urls, **more):
-    (path := box.folder / "targets").write_text("# the lab\r\n\r\n" + "\r\n".join(urls))
+    (path := box.folder / "targets").write_text("# the lab\r\n\r\n" + "  # one\r\n".join(urls))
     path.chmod(0o600)
     box.configure(notices={"targets_file": f'"{path}"'} | more.pop("notices", {}), **more)
     return box
@@ -77,16 +77,26 @@ def test_the_admin_hears_of_idle_and_sick_cards_and_can_leave_out_the_rest(box, 
 
 
 def test_a_dead_target_delays_neither_the_queue_nor_another_target(box, hook):
-    for_admin(box, hook.url("stuck?rto=600"), hook.url("broken"), hook.url("alive")).start()
+    urls = map(hook.url, ("stuck?rto=600", "broken", "alive"))
+    for_admin(box, *urls, "nonsense://x").start()
     box.finished(box.submit())
     hears(hook, "stuck", "Job 1 ")
     box.finished(box.submit())
     hears(hook, "alive", "Job 2 ")
     assert len(hook.heard("stuck")) == 1
-    until(lambda: "did not reach the admin's json target" in box.logged())
+    until(lambda: "did not reach the admin's json target 2" in box.logged())
+    until(lambda: "the admin's nonsense target 4 will not work" in box.logged())
     assert "/broken" not in box.logged()
     assert box.stop() == 0
     until(lambda: not box.processes())
+
+
+def test_a_user_has_one_sender_however_often_the_target_changes(lab, hook):
+    for number in range(3):
+        lab.client.set_target(hook.url(f"stuck?rto=60{number}"))
+        lab.finished(lab.submit(options=NOTIFY))
+        hears(hook, "stuck", "Job 1 ")
+    assert sum("gpud.notices.sender" in it.info["cmdline"] for it in lab.processes()) == 1
 
 
 def test_a_burst_is_a_few_messages_that_count_what_they_leave_out(box, hook):

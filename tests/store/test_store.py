@@ -15,6 +15,7 @@ from gpud.model.options import Options, Preemption
 from gpud.model.outcome import Outcome
 from gpud.model.process import ProcessId
 from gpud.model.reason import Reason
+from gpud.model.span import Span, Tenure
 from gpud.model.state import State
 from gpud.model.sweep import Sweep, Task
 from gpud.model.usage import Account, Boot, Interval
@@ -124,6 +125,16 @@ def test_the_attempts_before_a_restart_are_kept(store, tmp_path):
     assert store.load(BOOT).live == [again]
     with closing(sqlite3.connect(tmp_path / "gpud.db")) as db:
         assert db.execute("SELECT started_at, ended_at FROM attempts").fetchall() == [(0, 7)]
+
+
+def test_a_step_of_the_clock_moves_all_the_spans_of_a_running_job(store):
+    waiting = add(store)
+    running = build.running(waiting, build.card(0))
+    where = running.attempt.token, "a", running.id, "GPU-0", 0, "", 1
+    hours = [Span(str(at), Tenure.GRANTED, *where, at, at + 10) for at in (0, 10)]
+    store.commit(Entry([Change(waiting, running)], spans=hours))
+    store.commit(Entry([Change(running, lifecycle.shift_clock(running, -100))]))
+    assert sorted(span.end for span in store.load(BOOT).spans) == [-90, -80]
 
 
 def test_pruning_keeps_usage_and_live_jobs_and_reuses_no_id(store):
