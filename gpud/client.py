@@ -12,6 +12,7 @@ It speaks HTTP by hand, because importing http.client would cost a submit more t
 
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +23,7 @@ from urllib.parse import urlencode
 from gpud.model import locations
 from gpud.model.code import Code
 from gpud.model.errors import BadInput, Forbidden, GpudError, Unreachable, error_for
-from gpud.model.options import Options
+from gpud.model.options import HOST_NAME, Options
 from gpud.model.peer import Peer
 from gpud.model.quantities import LONGEST_DURATION
 from gpud.model.request import Request
@@ -58,6 +59,8 @@ class Client:
         """Whether the last answer came from a daemon with simulated cards."""
         self.has_notices = False
         """Whether the last answer said that notices wait for this user."""
+        self.cut_off = False
+        """Whether the last answer came while the lab's database was out of reach."""
         self._has_answered = False
 
     def submit(
@@ -137,8 +140,9 @@ class Client:
     def why(self, job_id: int) -> Json:
         return dict(self._call("GET", f"/v1/jobs/{job_id}/why"))
 
-    def show(self, job_id: int) -> Json:
-        return dict(self._call("GET", f"/v1/jobs/{job_id}"))
+    def show(self, job_id: int, *, before_join: bool = False) -> Json:
+        """`before_join` asks of the box's time before it joined a lab, here and elsewhere."""
+        return dict(self._call("GET", f"/v1/jobs/{job_id}?{_query(before_join=before_join)}"))
 
     def queue(
         self,
@@ -147,11 +151,12 @@ class Client:
         user: str | None = None,
         mine: bool = False,
         limit: int | None = None,
+        before_join: bool = False,
     ) -> list[Json]:
         """Unfinished jobs, or those in `states`, which may be `["all"]`."""
         query = {"state": ",".join(states), "user": user, "mine": mine and "true", "limit": limit}
         given = {name: printable(str(value)) for name, value in query.items() if value}
-        return list(self._call("GET", f"/v1/jobs?{urlencode(given)}"))
+        return list(self._call("GET", f"/v1/jobs?{_query(**given, before_join=before_join)}"))
 
     def wait(
         self,
@@ -214,13 +219,22 @@ class Client:
         return dict(self._call("GET", "/v1/overview"))
 
     def report(
-        self, since: float | None = None, until: float | None = None, *, by: str = "user"
+        self,
+        since: float | None = None,
+        until: float | None = None,
+        *,
+        by: str = "user",
+        before_join: bool = False,
     ) -> Json:
         """Times are seconds since 1970. The default is the last 30 days."""
-        return dict(self._call("GET", f"/v1/report?{_query(since=since, until=until, by=by)}"))
+        query = _query(since=since, until=until, by=by, before_join=before_join)
+        return dict(self._call("GET", f"/v1/report?{query}"))
 
-    def trace(self, since: float | None = None, until: float | None = None) -> list[Json]:
-        return list(self._call("GET", f"/v1/trace?{_query(since=since, until=until)}"))
+    def trace(
+        self, since: float | None = None, until: float | None = None, *, before_join: bool = False
+    ) -> list[Json]:
+        query = _query(since=since, until=until, before_join=before_join)
+        return list(self._call("GET", f"/v1/trace?{query}"))
 
     def target(self) -> Json:
         return dict(self._call("GET", "/v1/target"))
@@ -240,6 +254,12 @@ class Client:
 
     def undrain(self, cards: Iterable[int] = ()) -> list[int]:
         return list(self._call("POST", "/v1/undrain", {"cards": list(cards)}))
+
+    def forget(self, host: str) -> Json:
+        """Take a silent box out of the lab."""
+        if not re.fullmatch(HOST_NAME, host):
+            raise BadInput("name the box as `gpud status` does")
+        return dict(self._call("DELETE", f"/v1/hosts/{host}"))
 
     def _submit(self, dry_run: bool, **submission: Any) -> Json:
         return dict(self._call("POST", "/v1/dry-run" if dry_run else "/v1/jobs", submission))
@@ -289,6 +309,7 @@ class Client:
     def _answer(self, head: bytes, body: bytes) -> Any:
         self._has_answered = True
         self.simulated = b"\r\ngpud-simulated:" in head
+        self.cut_off = b"\r\ngpud-cut-off:" in head
         self.has_notices = b"\r\ngpud-notices:" in head
         try:
             answer = json.loads(body)
@@ -322,7 +343,9 @@ def _context(cwd: Word | None, env: Env | None) -> Json:
 
 
 def _query(**values: object) -> str:
-    return urlencode({name: value for name, value in values.items() if value is not None})
+    return urlencode(
+        {name: value for name, value in values.items() if value is not None and value is not False}
+    )
 
 
 def _which(ids: Iterable[int] | None) -> Json:

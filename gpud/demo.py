@@ -105,7 +105,7 @@ async def _wind_down(server: assemble.Server, people: list[asyncio.Task[None]]) 
     await server.daemon.plan_now()
     while ids := list(books.ledger.jobs):
         await server.desk.cancel(admin, ids)
-        await books.wait(ids[0], lambda state: state.final, timeout=1)
+        await server.daemon.finder.wait(ids[0], lambda state: state.final, timeout=1)
 
 
 def _usual_or_any_port() -> Address:

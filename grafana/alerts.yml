@@ -13,6 +13,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Nothing can start or end on {{ $labels.instance }}: is its disk full?"
+      - alert: GpudCutOffFromLab
+        expr: gpud_lab_database_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses submits: see `gpud status` there."
       - alert: GpudConfigRejected
         expr: gpud_config_last_reload_successful == 0
         for: 10m

@@ -107,3 +107,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: box1, user: a}
             exp_annotations: {summary: "A job of a has waited four days on box1."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_lab_database_up{instance="box1"}', values: '1 0x5'}
+    alert_rule_test:
+      - {alertname: GpudCutOffFromLab, eval_time: 2m}
+      - alertname: GpudCutOffFromLab
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: box1}
+            exp_annotations: {summary: "box1 refuses submits: see `gpud status` there."}

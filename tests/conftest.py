@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pwd
 import secrets
@@ -14,7 +15,10 @@ from gpud.install import release
 from gpud.install.layout import Layout
 from tests.harness.box import Box
 from tests.harness.driver import Driver, compile_stub
+from tests.harness.lab import Lab
 from tests.harness.needs import need_program, need_root
+from tests.harness.postgres import Postgres
+from tests.harness.webhook import Webhook
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,6 +46,26 @@ def box():
 def lab(box):
     """A running daemon with two simulated cards."""
     return box.start()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A test may stop it, as `boxes` starts it again."""
+    with contextlib.closing(Postgres("fsync=off")) as server:
+        yield server.start()
+
+
+@pytest.fixture
+def boxes(box, postgres):
+    """A lab with no box in it yet. Ask for `people` before this."""
+    with contextlib.closing(Lab(box, postgres.start())) as made:
+        yield made
+
+
+@pytest.fixture
+def hook():
+    with contextlib.closing(Webhook()) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

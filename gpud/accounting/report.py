@@ -13,8 +13,8 @@ from gpud.model.quantities import GIB, HOUR, MIB
 from gpud.model.span import Span, Started, Tenure
 
 Json = dict[str, Any]
-Names = Callable[[str, str | None], Iterable[str]]
-"""The rows in which a user's time on a model is counted."""
+Names = Callable[[str, str | None, str], Iterable[str]]
+"""The rows in which a user's time on a model and a box is counted."""
 
 _JOULES_PER_KWH = 3.6e6
 _MEMORY_STEPS = (2, 5, 10, 16, 24, 40, 48, 80, 141)
@@ -109,19 +109,20 @@ def report(
 ) -> Json:
     """It goes through each once, so years of them need not be in memory."""
     rows: defaultdict[str, _Row] = defaultdict(_Row)
-    total, free, full, spread = _Row(), _Row(), 0.0, _Spread()
+    total, free, spread = _Row(), _Row(), _Spread()
+    full: defaultdict[str, float] = defaultdict(float)
     for span in (span for span in spans if span.tenure is not Tenure.INSIDE):
         part = window.part_of(span)
         if span.tenure is Tenure.FULL:
-            full += (span.end - span.start) * part / HOUR
+            full[span.host] += (span.end - span.start) * part / HOUR
         elif span.user is None:
             free.add_span(span, part)
         elif part:
             spread.add(span, part)
-            for row in (total, *(rows[name] for name in names(span.user, span.model))):
+            for row in (total, *(rows[name] for name in names(span.user, span.model, span.host))):
                 row.add_span(span, part)
     for job in jobs:
-        for row in (total, *(rows[name] for name in names(job.user, job.model))):
+        for row in (total, *(rows[name] for name in names(job.user, job.model, job.host))):
             row.add_job(job)
     described = [{"name": name} | row.json(prices) for name, row in sorted(rows.items())]
     unused = free.json(prices)
@@ -130,7 +131,8 @@ def report(
         "rows": sorted(described, key=lambda row: -row["held_hours"]),
         "total": total.json(prices),
         "free": {"hours": unused["held_hours"]} | {it: unused[it] for it in ("kwh", "energy_cost")},
-        "full_hours": full,
+        "full_hours": max(full.values(), default=0.0),
+        "full_hours_by_host": dict(sorted(full.items())),
         "peak_memory": spread.json(),
         "unpriced_models": sorted(m for m in total.held if not by_model(prices.rent_per_hour, m)),
     }

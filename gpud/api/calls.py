@@ -87,6 +87,7 @@ class Switchboard:
     def _headers(self, user: User | None) -> dict[str, str]:
         flags = {
             "Gpud-Simulated": any(card.simulated for card in self._daemon.telemetry.cards),
+            "Gpud-Cut-Off": self._daemon.lab and self._daemon.lab.sync.error,
             "Gpud-Notices": user and self._daemon.actors.messenger.inbox.of(user.name),
         }
         return {name: "true" for name, value in flags.items() if value}

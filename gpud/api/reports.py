@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from gpud.accounting.report import Window
 from gpud.api.calls import Call, Handler, Route
+from gpud.daemon.finder import Reader
 from gpud.daemon.loop import Daemon
 from gpud.daemon.overview import overview
 from gpud.daemon.tasks import to_the_end
@@ -25,7 +26,8 @@ _Moment = Annotated[float, Meta(ge=0, le=2**35)]
 class _Period:
     since: _Moment | None = None
     until: _Moment | None = None
-    by: Literal["user", "group", "model"] = "user"
+    by: Literal["user", "group", "model", "host"] = "user"
+    before_join: bool = False
 
     def window(self, now: float) -> Window:
         until = now if self.until is None else min(self.until, now)
@@ -43,10 +45,19 @@ def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef
         period = call.options(_Period)
         window = period.window(daemon.books.now())
         asked = {"since": stamp(window.since), "until": stamp(window.until), "by": period.by}
-        return {"host": daemon.host} | asked | await daemon.recorder.report(window, period.by)
+        read = await archive(period)
+        found = await daemon.recorder.report(read, window, period.by, past=period.before_join)
+        lab = daemon.lab and not period.before_join and daemon.lab.mirror.contacts
+        return {"host": daemon.host, "hosts": sorted(lab or [daemon.host])} | asked | found
 
     async def trace(call: Call) -> list[Json]:
-        return await daemon.recorder.trace(call.options(_Period).window(daemon.books.now()))
+        period = call.options(_Period)
+        return await daemon.recorder.trace(await archive(period), period.window(daemon.books.now()))
+
+    async def archive(period: _Period) -> Reader:
+        if daemon.lab is not None:
+            await daemon.lab.sync.catch_up()
+        return daemon.finder.archive(before_join=period.before_join)
 
     busy = asyncio.Lock()
 

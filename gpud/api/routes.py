@@ -1,6 +1,7 @@
 """The routes. docs/api.md lists them."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,15 +13,17 @@ from msgspec import Meta
 from gpud.api import reports, targets
 from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
 from gpud.config.fit import misfits
+from gpud.daemon import outlooks, overview
 from gpud.daemon.desk import Desk
 from gpud.daemon.intake import Intake
 from gpud.daemon.loop import Daemon
 from gpud.documents import Json, box
 from gpud.documents import jobs as documents
 from gpud.model.card import Drain
-from gpud.model.errors import BadInput
+from gpud.model.errors import BadInput, Refused, StorageError
 from gpud.model.job import Job
 from gpud.model.naming import LONGEST_NAME
+from gpud.model.options import HOST_NAME
 from gpud.model.quantities import LARGEST_ID, MOST_IDS
 from gpud.model.state import State
 from gpud.model.submission import Rerun, Submission
@@ -33,7 +36,12 @@ _CHUNK = 200
 
 
 @dataclass(frozen=True)
-class _Filter:
+class _Era:
+    before_join: bool = False
+
+
+@dataclass(frozen=True)
+class _Filter(_Era):
     state: str = ""
     user: str | None = None
     mine: bool = False
@@ -76,7 +84,7 @@ class _Cards:
 class _Routes:
     def __init__(self, daemon: Daemon, intake: Intake, desk: Desk) -> None:
         self._daemon = daemon
-        self._books = daemon.books
+        self._finder = daemon.finder
         self._intake = intake
         self._desk = desk
 
@@ -90,28 +98,35 @@ class _Routes:
     async def dry_run(self, call: Call) -> Json:
         jobs = await self._intake.rehearse(call.user, call.body(Submission))
         if jobs[0].ending is not None:
-            return documents.dry_run(jobs, jobs[0].ending.reason, {})
-        outlook = await self._daemon.forecasts.suppose(jobs)
-        return documents.dry_run(jobs, *outlook) | self._stand_in(jobs[0])
+            return documents.dry_run(jobs, jobs[0].ending.reason, {}) | documents.rooms([])
+        reason, starts = await outlooks.suppose(self._daemon, jobs)
+        rooms = await outlooks.rooms(self._daemon, jobs[0]) if reason else []
+        return (
+            documents.dry_run(jobs, reason, starts)
+            | documents.rooms(rooms)
+            | self._stand_in(jobs[0])
+        )
 
     async def rerun(self, call: Call) -> Json:
         return await self._job(call, await self._intake.rerun(call.user, call.body(Rerun)))
 
     async def why(self, call: Call) -> Json:
-        (job,) = await self._books.find([call.job_id])
-        explanation = await self._daemon.forecasts.explain(job)
+        (job,) = await self._finder.find([call.job_id])
+        explanation = await outlooks.explain(self._daemon, job)
         return {"job": await self._job(call, job)} | documents.explanation(explanation)
 
     async def queue(self, call: Call) -> bytes:
         wanted = call.options(_Filter)
         user = call.user.name if wanted.mine else wanted.user and printable(wanted.user)
-        return await self._jobs(
-            call, await self._books.listing(user, _states(wanted), wanted.limit)
-        )
+        states, limit, before_join = _states(wanted), wanted.limit, wanted.before_join
+        jobs = await self._finder.listing(user, states, limit, before_join=before_join)
+        return await self._jobs(call, jobs)
 
     async def show(self, call: Call) -> Json:
-        (job,) = await self._books.find([call.job_id])
-        found = await self._daemon.recorder.measure(job)
+        (job,) = await self._finder.find([call.job_id], before_join=call.options(_Era).before_join)
+        found = None
+        with contextlib.suppress(StorageError):
+            found = await self._daemon.recorder.measure(await self._finder.archive_of(job), job)
         return await self._job(call, job) | {"measured": found and documents.measured(*found)}
 
     async def wait(self, call: Call) -> Json:
@@ -120,7 +135,7 @@ class _Routes:
         def reached(state: State) -> bool:
             return state.final or (state.active and wait.until == "started")
 
-        return await self._job(call, await self._books.wait(call.job_id, reached, wait.timeout))
+        return await self._job(call, await self._finder.wait(call.job_id, reached, wait.timeout))
 
     async def cancel(self, call: Call) -> bytes:
         return await self._jobs(call, await self._desk.cancel(call.user, call.body(_Which).ids))
@@ -149,12 +164,13 @@ class _Routes:
         return await self._desk.environment(call.user, call.job_id)
 
     async def status(self, call: Call) -> Json:
-        view = self._daemon.view()
+        view, *others = await overview.views(self._daemon)
         found = [it._asdict() for it in misfits(view.snapshot.cards, view.snapshot.policy)]
-        return box.status(view) | {"you": call.user.name, "config_warnings": found}
+        own = box.status(view) | {"you": call.user.name, "config_warnings": found}
+        return own | {"other_hosts": list(map(box.status, others))}
 
     async def fairshare(self, call: Call) -> list[Json]:
-        return box.fairshare(self._daemon.view())
+        return await overview.fairshare(self._daemon)
 
     async def drain(self, call: Call) -> list[int]:
         ask = call.body(_Cards)
@@ -164,25 +180,37 @@ class _Routes:
     async def undrain(self, call: Call) -> list[int]:
         return await self._desk.drain(call.user, call.body(_Cards).cards, None)
 
+    async def forget(self, call: Call) -> Json:
+        if self._daemon.lab is None:
+            raise Refused(f"{self._daemon.host} is not in a lab of several boxes")
+        return {"jobs_lost": await self._daemon.lab.requests.forget(call.user, call.path["host"])}
+
     def _stand_in(self, job: Job) -> Json:
-        if not any(card.mig_mode for card in self._daemon.telemetry.cards):
+        if job.options.host or not any(card.mig_mode for card in self._daemon.telemetry.cards):
             return {}
-        profile = stand_in(self._daemon.snapshot(self._books.now()), job)
+        profile = stand_in(self._daemon.snapshot(self._daemon.books.now()), job)
         return {"slice_for_card": profile} if profile else {}
 
     async def _job(self, call: Call, job: Job) -> Json:
-        reason = self._daemon.reason(job)
-        start = (await self._daemon.forecasts.starts([job])).get(job.id)
-        job = self._daemon.runner.as_it_runs(job)
-        return documents.job(job, call.user, self._daemon.host, reason, start)
+        daemon, reason = self._daemon, outlooks.reason(self._daemon, job)
+        start, rooms = (
+            (await outlooks.starts(daemon, [job])).get(job.id),
+            await outlooks.rooms(daemon, job),
+        )
+        described = documents.job(
+            daemon.runner.as_it_runs(job), call.user, daemon.host, reason, start
+        )
+        return described | documents.rooms(rooms)
 
     async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
         """A chunk at a time, so that a long listing holds up no hand-over."""
         daemon, chunks = self._daemon, []
-        starts = await daemon.forecasts.starts(jobs)
+        starts = await outlooks.starts(daemon, jobs)
         for first in range(0, len(jobs), _CHUNK):
             described = [
-                documents.job(job, call.user, daemon.host, daemon.reason(job), starts.get(job.id))
+                documents.job(
+                    job, call.user, daemon.host, outlooks.reason(daemon, job), starts.get(job.id)
+                )
                 for job in map(daemon.runner.as_it_runs, jobs[first : first + _CHUNK])
             ]
             chunks.append(json.dumps(described))
@@ -229,6 +257,7 @@ def application(daemon: Daemon, intake: Intake, desk: Desk, *, serve_all: bool) 
             *targets.routes(daemon, handler),
             web.post("/v1/drain", handler(routes.drain)),
             web.post("/v1/undrain", handler(routes.undrain)),
+            web.delete(f"/v1/hosts/{{host:{HOST_NAME}}}", handler(routes.forget)),
         ]
     )
     return app

@@ -1,7 +1,9 @@
 from collections import defaultdict
 
 from gpud.cli import console, options
-from gpud.client import is_final
+from gpud.client import Json, is_final
+from gpud.model.errors import Refused
+from gpud.model.naming import ssh_line
 from gpud.model.quantities import format_ids
 
 
@@ -25,8 +27,23 @@ def cancel(
     if as_json:
         console.print_json(jobs)
     groups = defaultdict(list)
+    left: defaultdict[str, list[int]] = defaultdict(list)
     for job in jobs:
-        ended = "Cancelled" if job["state"] == "cancelled" else "Already ended"
-        groups[ended if is_final(job) else "Stopping"].append(job["id"])
+        if (outcome := _outcome(job)) is None:
+            left[job["host"]].append(job["id"])
+        else:
+            groups[outcome].append(job["id"])
     said = " ".join(f"{outcome}: {format_ids(members)}." for outcome, members in groups.items())
-    console.say(said or "You have nothing to cancel.")
+    if said or not left:
+        console.say(said or "You have nothing to cancel.")
+    if left:
+        lines = (ssh_line(host, "cancel", format_ids(own)) for host, own in left.items())
+        raise Refused("\n".join(["the rest can be cancelled only on their own boxes:", *lines]))
+
+
+def _outcome(job: Json) -> str | None:
+    if is_final(job):
+        return "Cancelled" if job["state"] == "cancelled" else "Already ended"
+    if not job["remote"] or job["state"] == "stopping":
+        return "Stopping"
+    return f"Asked of {job['host']}, which has yet to answer" if job["cancel_asked"] else None

@@ -27,6 +27,11 @@ def reconnect() -> Client:
     return connect()
 
 
+def note_cut_off() -> None:
+    if connect.cache_info().currsize and connect().cut_off:
+        say("(This box is cut off from its lab, so the others are as it last saw them.)")
+
+
 def deliver_notices() -> None:
     if connect.cache_info().currsize and connect().has_notices:
         with contextlib.suppress(GpudError, OSError):

@@ -28,9 +28,8 @@ def drain(
     client = console.connect()
     drained = client.drain(options.card_indices(cards), note=note, release_driver=release_driver)
     console.say(f"Drained: {format_ids(drained)}. `gpud undrain` puts cards back.")
-    if busy := {
-        job["id"] for job in client.queue() if {g["index"] for g in job["gpus"]} & {*drained}
-    }:
+    here = (job for job in client.queue() if not job["remote"])
+    if busy := {job["id"] for job in here if {g["index"] for g in job["gpus"]} & {*drained}}:
         console.say(f"Still in use by {format_ids(busy)}: `gpud wait {format_ids(busy)}` waits.")
 
 

@@ -2,6 +2,7 @@ import os
 import re
 import stat
 import sys
+import time
 from typing import Annotated, BinaryIO
 
 import typer
@@ -10,10 +11,13 @@ from gpud.cli import console, options
 from gpud.client import Client, Json, is_final
 from gpud.documents import words
 from gpud.model.errors import Forbidden, Refused
+from gpud.model.naming import ssh_line
 from gpud.model.text import from_wire
 
 _CHUNK = 1 << 16
 _FOLLOW_POLL = 0.2
+# How long after its job's start a log may take to show on another box.
+_SHARED_DISK_LAG = 3.0
 _CONTROLS = rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\xc2[\x80-\x9f]|\xc2$"
 
 
@@ -25,6 +29,7 @@ def logs(
     lines: Annotated[
         int | None, typer.Option("--lines", "-n", metavar="N", min=0, help="Only the last N lines.")
     ] = None,
+    before_join: options.BeforeJoin = False,
 ) -> None:
     """Print a job's output.
 
@@ -34,15 +39,21 @@ def logs(
       gpud logs -f 12
     """
     client = console.connect()
-    job = client.show(options.one_id(job_id))
+    job = client.show(options.one_id(job_id), before_join=before_join)
     if job["kind"] != "job":
         raise Refused(f"{job['id']} is a {job['kind']}, and only a submitted job has a log")
     if job["log"] is None:
         raise Forbidden(f"job {job['id']} belongs to {job['user']}, and its log is private")
     if waiting := job["state"] in ("pending", "held"):
         console.say(words.progress(job))
-    while (log := _open(job)) is None and follow and not is_final(job):
+    while (log := _open(job)) is None and _may_yet_appear(job, follow=follow):
         job = client.wait(job["id"], timeout=_FOLLOW_POLL)
+    if log is None and _should_exist(job):
+        flags = ["-f"] * follow + ([] if lines is None else ["-n", lines])
+        raise Refused(
+            f"job {job['id']}'s log is on {job['host']}, at {job['log']}\n"
+            f"Use: {ssh_line(job['host'], 'logs', *flags, job['id'])}"
+        )
     if log is None and not waiting:
         _explain_absence(job, follow=follow)
     if log is not None:
@@ -71,13 +82,30 @@ def tail_offset(log: BinaryIO, lines: int) -> int:
     return position
 
 
+def _may_yet_appear(job: Json, *, follow: bool) -> bool:
+    if _should_exist(job) and not is_final(job):
+        return abs(time.time() - words.moment(job["started_at"])) < _SHARED_DISK_LAG
+    return follow and not is_final(job)
+
+
+def _should_exist(job: Json) -> bool:
+    """If not here, then on its own box."""
+    return bool(job["remote"] and job["started_at"])
+
+
 def _open(job: Json) -> BinaryIO | None:
+    # Without shared homes, a file at the path of an --output may be another one altogether.
+    named_by_gpud = f"/gpud/logs/{job['host']}-" in job["log"]
+    if job["remote"] and not (job["requested_host"] or named_by_gpud):
+        return None
     try:
         # O_NONBLOCK, as opening a FIFO would otherwise wait for a writer.
         descriptor = os.open(from_wire(job["log"]), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except FileNotFoundError:
         return None
     except OSError as error:
+        if job["remote"]:
+            return None
         raise Refused(f"cannot read {job['log']}: {error.strerror}") from None
     found = os.fstat(descriptor)
     if stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.fstat(sys.stdout.fileno())):

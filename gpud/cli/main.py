@@ -46,6 +46,8 @@ VERBS = {
     "doctor": "doctor",
     "drain": "drain",
     "undrain": "drain",
+    "join": "lab",
+    "forget": "lab",
 }
 _HIDDEN = {"in-snapshot": "snapshot"}
 _TAKE_A_COMMAND = ("submit", "run", "in-snapshot")
@@ -113,6 +115,8 @@ def main() -> NoReturn:
         console.error(str(error))
         # Not sys.exit, which would flush a stdout that may be what failed.
         os._exit(GPUD_STATUS if _reports_a_job(arguments) else 1)
+    else:
+        console.note_cut_off()
     console.deliver_notices()
     sys.exit(status or 0)
 

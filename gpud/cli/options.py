@@ -59,6 +59,9 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say when it would start, and queue nothing.")
 ]
 Notify = Annotated[bool, typer.Option("--notify", help="Send its news to your `gpud notify`.")]
+BeforeJoin = Annotated[
+    bool, typer.Option("--before-join", help="From this box's time before it joined a lab.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AllOwn = Annotated[bool, typer.Option("--all", help="All of your own.")]
 Id = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]

@@ -9,7 +9,7 @@ from gpud.cli.table import Cell, print_table
 from gpud.client import Json, is_final
 from gpud.documents import words
 from gpud.model.errors import BadInput
-from gpud.model.quantities import MOST_IDS, format_ids, format_size
+from gpud.model.quantities import MOST_IDS, count, format_ids, format_size
 
 _WIDE = 120
 _TELLING = {
@@ -33,6 +33,7 @@ def queue(
     expand: Annotated[
         bool, typer.Option("--expand", help="A row for each job of a sweep.")
     ] = False,
+    before_join: options.BeforeJoin = False,
     as_json: options.AsJson = False,
 ) -> None:
     """List running and waiting jobs.
@@ -48,8 +49,8 @@ def queue(
     if mine and user is not None:
         raise BadInput("give either --mine or --user")
     client = console.connect()
-    states = [name.lower() for name in state or (["all"] if everything else [])]
-    jobs = client.queue(states=states, user=user, mine=mine, limit=limit)
+    states = [name.lower() for name in state or (["all"] if everything or before_join else [])]
+    jobs = client.queue(states=states, user=user, mine=mine, limit=limit, before_join=before_join)
     if as_json:
         console.print_json(jobs)
     elif jobs:
@@ -68,12 +69,19 @@ def _print(jobs: list[Json], *, expand: bool) -> None:
     for job in jobs:
         sweeps[str(job["id"]) if expand else words.ids(job)].append(job)
     groups = sorted(sweeps.values(), key=_place)
-    print_table(
-        ("ID", "USER", "NAME", "STATE", "CARDS", "TIME", "STARTS", "REASON"),
-        [_row(group[0]) if len(group) == 1 else _sweep_row(group) for group in groups],
-        right=("ID", "TIME", "STARTS"),
-        shrink=("USER", "NAME", "CARDS", "REASON"),
-    )
+    headers = ["ID", "USER", "NAME", "STATE", "CARDS", "TIME", "STARTS", "REASON"]
+    rows = [_row(group[0]) if len(group) == 1 else _sweep_row(group) for group in groups]
+    if any(job["remote"] for job in jobs):
+        headers.insert(4, "HOST")
+        for row, group in zip(rows, groups, strict=True):
+            row.insert(4, _hosts(group))
+    shrink = ("USER", "NAME", "HOST", "CARDS", "REASON")
+    print_table(headers, rows, right=("ID", "TIME", "STARTS"), shrink=shrink)
+
+
+def _hosts(jobs: list[Json]) -> str:
+    hosts = {job["host"] for job in [it for it in jobs if not is_final(it)] or jobs} - {None}
+    return f"{len(hosts)} boxes" if len(hosts) > 1 else next(iter(hosts), "any")
 
 
 def _place(jobs: list[Json]) -> tuple[int, str]:
@@ -103,6 +111,8 @@ def _sweep_row(jobs: list[Json]) -> list[Cell]:
         shown = shown | {"gpus": held}
     tally = ", ".join(f"{number:,} {state}" for state, number in states.items())
     _, user, name, state, cards, elapsed, *_ = _row(shown)
+    if len({job["host"] for job in jobs if job["gpus"] and not is_final(job)}) > 1:
+        cards = count(len(shown["gpus"]), "card")
     starts, reason = (
         (words.starts_in(waiting), tally + (f": {waiting['reason']}" if _is_wide() else ""))
         if waiting

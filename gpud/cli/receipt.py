@@ -52,6 +52,5 @@ def _outlook(subject: str, answer: Json) -> str:
     if answer["reason_code"] in ("booking_firm", "booking_tentative"):
         return f"{subject} would be {answer['reason']}."
     start = words.expected_start(answer)
-    return f"{subject} would be queued: {answer['reason']}." + (
-        f" It should start {start}." if start else ""
-    )
+    facts = (start and f"It should start {start}.", words.room(answer))
+    return " ".join(filter(None, (f"{subject} would be queued: {answer['reason']}.", *facts)))

@@ -38,7 +38,8 @@ def report(
         str | None,
         options.option("--until", metavar="WHEN", help="If not now. A date means its 0:00."),
     ] = None,
-    by: Annotated[str, typer.Option(metavar="WHAT", help="user, group or model.")] = "user",
+    by: Annotated[str, typer.Option(metavar="WHAT", help="user, group, model or host.")] = "user",
+    before_join: options.BeforeJoin = False,
     as_json: options.AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
     trace: Annotated[
@@ -58,23 +59,22 @@ def report(
     """
     if as_json + as_csv + trace > 1:
         raise BadInput("give only one of --json, --csv and --trace")
-    if by not in ("user", "group", "model"):
-        raise BadInput("--by takes user, group or model")
+    if by not in ("user", "group", "model", "host"):
+        raise BadInput("--by takes user, group, model or host")
     period = options.parsed("--since", _past, since), options.parsed("--until", _past, until)
     client = console.connect()
     if trace:
-        write_csv(
-            sys.stdout, _TRACE, ([row[name] for name in _TRACE] for row in client.trace(*period))
-        )
-    elif as_json:
-        console.print_json(client.report(*period, by=by))
-    elif as_csv:
-        found = client.report(*period, by=by)
-        rows = ([row["name"], *(row[name] for name in found["total"])] for row in found["rows"])
-        write_csv(sys.stdout, [by, *found["total"]], rows)
+        jobs = client.trace(*period, before_join=before_join)
+        write_csv(sys.stdout, _TRACE, ([row[name] for name in _TRACE] for row in jobs))
     else:
-        _print(client.report(*period, by=by))
+        show = console.print_json if as_json else _print_csv if as_csv else _print
+        show(client.report(*period, by=by, before_join=before_join))
     console.note_simulation(client)
+
+
+def _print_csv(found: Json) -> None:
+    rows = ([row["name"], *(row[name] for name in found["total"])] for row in found["rows"])
+    write_csv(sys.stdout, [found["by"], *found["total"]], rows)
 
 
 def _past(text: str) -> float:
@@ -94,7 +94,8 @@ def _print(found: Json) -> None:
         f"{datetime.fromisoformat(found[end]).astimezone():%Y-%m-%d %H:%M}"
         for end in ("since", "until")
     )
-    print(console.paint(f"{found['host']}, from {' to '.join(days)}", "bold"), end="\n\n")
+    place = found["host"] if len(found["hosts"]) < 2 else f"The lab's {len(found['hosts'])} boxes"
+    print(console.paint(f"{place}, from {' to '.join(days)}", "bold"), end="\n\n")
     if found["rows"]:
         _print_rows(found)
     else:
@@ -155,6 +156,8 @@ def _notes(found: Json) -> Iterator[str]:
     if total["outside_hours"]:
         yield f"{_figure(total['outside_hours'])} of the hours held were outside gpud."
     full = format_duration(round(found["full_hours"] * HOUR))
+    if len(found["hosts"]) > 1 and (by_host := found["full_hours_by_host"]):
+        full = ", ".join(f"{format_duration(round(n * HOUR))} on {it}" for it, n in by_host.items())
     yield f"For {full}, a job waited and no card was wholly free."
     if round(total["p95_wait"] or 0) and total["jobs"] > 1:
         wait = format_duration(round(total["p95_wait"]))

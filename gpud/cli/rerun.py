@@ -7,6 +7,7 @@ import typer
 from gpud.cli import code, console, invocation, options, receipt, scripts
 from gpud.client import Client, Json
 from gpud.model.errors import BadInput, Refused
+from gpud.model.naming import ssh_line
 from gpud.model.quantities import parse_ids
 from gpud.model.text import from_wire
 
@@ -50,6 +51,9 @@ def _representatives(client: Client, ids: list[int]) -> Iterator[Json]:
         job = client.show(job_id)
         done = job["sweep"]["last"] if job["sweep"] and len(ids) > _FEW else job_id
         if job["cwd"] and not os.path.isdir(job["cwd"]):
+            if job["remote"] and job["host"]:
+                there = ssh_line(job["host"], "rerun", job_id)
+                raise Refused(f"job {job_id} ran in a directory that is not here\nUse: {there}")
             raise Refused(f"job {job_id} ran in {job['cwd']}, which is gone: submit it anew")
         yield job
 

@@ -8,7 +8,9 @@ from gpud.model.quantities import count, format_duration, format_size
 from gpud.model.text import printable
 
 
-def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
+def show(
+    job_id: options.Id, before_join: options.BeforeJoin = False, as_json: options.AsJson = False
+) -> None:
     """Show all about one job or reservation.
 
     \b
@@ -16,7 +18,7 @@ def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
       gpud show 12 --json | jq -r .state
     """
     client = console.connect()
-    job = client.show(options.one_id(job_id))
+    job = client.show(options.one_id(job_id), before_join=before_join)
     if as_json:
         console.print_json(job)
     else:
@@ -31,6 +33,8 @@ def show(job_id: options.Id, as_json: options.AsJson = False) -> None:
 def _facts(job: Json) -> Iterator[tuple[str, str | None]]:
     yield "state", job["state"]
     yield "reason", job["reason"]
+    yield "room", words.room(job)
+    yield "host", (job["host"] or "any") if job["remote"] and not job["gpus"] else None
     yield (
         "restarts",
         f"{job['restarts']}; the last: {job['restart_reason']}" if job["restarts"] else None,
@@ -81,13 +85,16 @@ def _asked(job: Json) -> Iterator[str]:
         (job["retries"], "retries {}".format),
         (
             job["preemptible"],
-            lambda how: (
-                f"preemptible by SIG{how['signal']} with {format_duration(how['grace'])} of grace"
-            ),
+            _preemption,
         ),
     ):
         if value:
             yield form(value)
+
+
+def _preemption(how: Json) -> str:
+    grace = "the box's" if how["grace"] is None else f"{format_duration(how['grace'])} of"
+    return f"preemptible by SIG{how['signal']} with {grace} grace"
 
 
 def _measured(found: Json) -> Iterator[str]:

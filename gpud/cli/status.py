@@ -19,9 +19,20 @@ def status(as_json: options.AsJson = False) -> None:
     if as_json:
         console.print_json(box)
         return
+    for it in words.boxes(box):
+        print(end="" if it is box else "\n")
+        _print(it)
+    if box["lab_error"]:
+        print("", *wrap(f"Submits are refused: {box['lab_error']}.", indent=0), sep="\n")
+
+
+def _print(box: Json) -> None:
     cards = count(len(box["cards"]), "SIMULATED card" if box["simulated"] else "card")
     driver = f", driver {box['driver']}" if box["driver"] and not box["simulated"] else ""
-    print(console.paint(printable(f"{box['host']}: {cards}{driver}"), "bold"), end="\n\n")
+    title = f"{box['host']}: {cards}{driver}" + ", takes remote jobs" * box["accepts_remote_jobs"]
+    print(console.paint(printable(title), "bold"), end="\n\n")
+    if silence := words.silence(box):
+        print(console.paint(f"It is {silence}. This is how it last looked.", "red"), end="\n\n")
     print_table(
         ("CARD", "MODEL", "UTIL", "MEMORY", "TEMP", "HELD BY"),
         [row for card in box["cards"] for row in _rows(card)],
@@ -83,7 +94,8 @@ def _holder(job: Json) -> str:
 def _notes(box: Json) -> Iterator[str]:
     waiting = ", ".join(f"{user} {number:,}" for user, number in box["waiting"].items())
     total = count(sum(box["waiting"].values()), "job")
-    yield f"{total} waiting, next in turn first: {waiting}." if waiting else "Nothing is waiting."
+    nothing = "Nothing is waiting" + " there" * box["in_lab"]
+    yield f"{total} waiting, next in turn first: {waiting}." if waiting else f"{nothing}."
     for it in box["bookings"]:
         yield f"Booked by {it['user']}, #{it['id']}: {words.booking(it, firm=it['firm'])}."
     if any(it["firm"] for it in box["bookings"]):
@@ -110,8 +122,10 @@ def _notes(box: Json) -> Iterator[str]:
         for device in (card, *card["slices"]):
             outside = (process for process in device["processes"] if process["role"] == "outside")
             yield from (f"Card {card['index']}: {_outsider(process)}." for process in outside)
-    yield from (f"[mig]: {it['detail']}." for it in box["config_warnings"] if it["check"] == "MIG")
-    if not box["fenced"]:
+    yield from (
+        f"[mig]: {it['detail']}." for it in box.get("config_warnings", ()) if it["check"] == "MIG"
+    )
+    if box["cards"] and not box["fenced"]:
         yield "Cards are not fenced: a job can open cards that it was not given."
 
 

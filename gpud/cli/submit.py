@@ -40,6 +40,9 @@ def submit(
     grace: batch.Grace = None,
     service: batch.Service = False,
     on_snapshot: batch.Snapshot = False,
+    host: Annotated[
+        str | None, options.option("--host", metavar="NAME", help="Another box of the lab, or any.")
+    ] = None,
     notify: options.Notify = False,
     dry_run: options.DryRun = False,
 ) -> None:
@@ -58,6 +61,7 @@ def submit(
       gpud submit --grid lr=0.1,0.01 --at-once 2 python train.py --lr {lr}
       gpud submit --from commands.txt --fail-fast 3
       gpud submit job.sh
+      gpud submit --host any python train.py
       gpud submit --after 12-13 python plot.py
       gpud logs -f "$(gpud submit python train.py)"
     """
@@ -96,7 +100,7 @@ def submit(
             name=name or (None if source else program.name),
             output=output,
             reservation=inside,
-            options=replace(how, notify=notify),
+            options=replace(how, notify=notify, host=host),
             sweep=sweep,
             env=program.env,
             dry_run=dry_run,

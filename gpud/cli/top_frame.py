@@ -28,33 +28,44 @@ class Frame:
         box, height = self.box, console.height if self.live else 10_000
         draw = _Drawing(options.max_width, ascii_only=options.ascii_only)
         room = max(height - _CHROME - min(len(box["queue"]), _LEAST_QUEUE_ROWS), 1)
-        rows = [row for card in box["cards"] for row in draw.card_rows(card, parts=True)]
-        if len(rows) > room:
-            rows = [row for card in box["cards"] for row in draw.card_rows(card, parts=False)]
+        for rows in draw.layouts(words.boxes(box)):
+            if len(rows) <= room:
+                break
         hidden, rows = max(len(rows) - room, 0), rows[:room]
         waiting = box["queue"][: max(height - _CHROME - len(rows), 0)]
         yield self._title()
         yield draw.cards(rows)
-        yield _line(f"and {count(hidden, 'more card')}" if hidden else "", "dim")
+        yield _line(
+            f"and {hidden} more" if hidden else "",
+            "dim",
+        )
         yield (
-            draw.queue(waiting) if waiting else _line("" if box["queue"] else "Nothing is waiting.")
+            draw.queue(waiting, hosts=bool(box["other_hosts"]))
+            if waiting
+            else _line("" if box["queue"] else "Nothing is waiting.")
         )
         yield _line(", ".join(self._rest(waiting)), "dim")
 
     def _title(self) -> Text:
-        title = _line(f"{self.box['host']}: {card_words.headline(self.box)}", "bold")
-        if self.stale or self.box["storage_error"]:
-            trouble = "the daemon is not answering" if self.stale else "nothing can start or end"
+        boxes = words.boxes(self.box)
+        place = self.box["host"] if len(boxes) == 1 else f"{len(boxes)} boxes"
+        title = _line(f"{place}: {card_words.headline(*boxes)}", "bold")
+        troubles = {
+            "the daemon is not answering": self.stale,
+            "nothing can start or end": self.box["storage_error"],
+            "cut off from the lab": self.box["lab_error"],
+        }
+        for trouble in filter(troubles.get, troubles):
             return Text.assemble((f"{trouble}  ", "bold red"), title, no_wrap=True)
         return title.append(f"  {time.strftime('%H:%M:%S')}", "not bold dim")
 
     def _rest(self, shown: list[Json]) -> Iterator[str]:
         if more := words.unlisted(self.box, shown):
             yield f"{more:,} more waiting"
-        if self.box["held"]:
-            yield f"{self.box['held']:,} held"
-        if self.box["bookings"]:
-            yield count(len(self.box["bookings"]), "booking")
+        if held := sum(it["held"] for it in words.boxes(self.box)):
+            yield f"{held:,} held"
+        if bookings := sum(len(it["bookings"]) for it in words.boxes(self.box)):
+            yield count(bookings, "booking")
         if self.live:
             yield "q quits"
 
@@ -72,22 +83,47 @@ class _Drawing:
         widths = {"CARD": model, "UTIL": bar + 5, "RECENT": self._history, "MEMORY": bar + 10}
         return self._table(widths | {"TEMP": 4}, "HELD BY", rows)
 
-    def queue(self, jobs: Sequence[Json]) -> Table:
+    def queue(self, jobs: Sequence[Json], *, hosts: bool) -> Table:
         rows = [
             [
                 words.members(it),
                 it["user"],
                 it["name"],
+                *[it["host"] or "any"] * hosts,
                 words.asked(it["request"]),
                 words.starts_in(it),
                 (it["reason"] or "") if self._wide else words.short_reason(it),
             ]
             for it in jobs
         ]
-        widths = {"WAITING": 12, "USER": 12, "NAME": 16, "WANTS": 8, "STARTS": 7}
+        widths = {"WAITING": 12, "USER": 12, "NAME": 16 - 4 * hosts} | (
+            {"HOST": 8} if hosts else {}
+        )
+        widths |= {"WANTS": 8, "STARTS": 7}
         return self._table(widths, "REASON", [list(map(_line, row)) for row in rows])
 
-    def card_rows(self, card: Json, *, parts: bool) -> Iterator[list[Text]]:
+    def layouts(self, boxes: Sequence[Json]) -> Iterator[list[list[Text]]]:
+        """The rows for the cards, in ever less detail."""
+        for parts, in_full in ((True, boxes), (False, boxes), (False, boxes[:1]), (False, ())):
+            rows = []
+            for box in boxes:
+                rows += [self._box_row(box)] if len(boxes) > 1 else []
+                cards = box["cards"] if box in in_full or len(boxes) == 1 else ()
+                rows += (row for card in cards for row in self._card_rows(card, parts=parts))
+            yield rows
+
+    def _box_row(self, box: Json) -> list[Text]:
+        name, cards = _line(box["host"], "bold"), box["cards"]
+        if silence := words.silence(box):
+            return [name, Text(), Text(), Text(), Text(), _line(silence, "red")]
+        rates = [card["utilization"] for card in cards if card["utilization"] is not None]
+        busy = sum(rates) / len(rates) if rates else None
+        free = _line(f"{card_words.free(box)} of {len(cards)} free", "bold")
+        users = (it["user"] for c in cards for each in (c, *c["slices"]) for it in each["holders"])
+        holders = _line(", ".join(dict.fromkeys(users)), "dim")
+        return [name, self._bar(busy, card_words.percent(busy), 4), Text(), free, Text(), holders]
+
+    def _card_rows(self, card: Json, *, parts: bool) -> Iterator[list[Text]]:
         """`parts` gives each slice and share a row of its own."""
         name = card_words.model(card["name"]).removeprefix("" if self._wide else "sim ")
         shares, pieces = (card_words.sharers(card), card["slices"]) if parts else ([], [])

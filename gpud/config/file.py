@@ -5,6 +5,7 @@ import grp
 import json
 import math
 import pwd
+import re
 import stat
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,8 +31,14 @@ def load(path: Path, *, required: bool = True) -> Config:
         config = _config(tomllib.loads(read_text(path)))
     except (BadInput, tomllib.TOMLDecodeError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    if config.server.token or config.notices.targets:
-        key = "server.token" if config.server.token else "notices.targets"
+    secrets = {
+        "server.token": config.server.token,
+        "notices.targets": config.notices.targets,
+        "cluster.database_url": re.search(
+            "://[^/]*:[^/]*@|password=", config.cluster.database_url or ""
+        ),
+    }
+    for key in filter(secrets.get, secrets):
         require_private(path, key, f", or use {key}_file")
     return config
 
@@ -103,8 +110,9 @@ def _section(kind: Any, name: str, table: object) -> Any:
         raise BadInput(f"{name}.default_time is longer than {name}.max_time")
     if ("tls_cert" in values) != ("tls_key" in values):
         raise BadInput(f"give both {name}.tls_cert and {name}.tls_key, or neither")
-    if {"token", "token_file"} <= values.keys():
-        raise BadInput(f"give {name}.token or {name}.token_file, not both")
+    for key in ("token", "database_url"):
+        if {key, f"{key}_file"} <= values.keys():
+            raise BadInput(f"give {name}.{key} or {name}.{key}_file, not both")
     return kind(**values)
 
 

@@ -22,14 +22,17 @@ class Secrets:
     token: str | None = field(default=None, repr=False)
     targets: tuple[str, ...] = field(default=(), repr=False)
     tls: ssl.SSLContext | None = None
+    database_url: str | None = field(default=None, repr=False)
 
 
 def read_secrets(config: Config) -> Secrets:
-    server, notices = config.server, config.notices
+    server, notices, cluster = config.server, config.notices, config.cluster
     return Secrets(
         token=_from_file(server.token_file, values.token) or server.token,
         targets=(*(notices.targets or ()), *(_from_file(notices.targets_file, _targets) or ())),
         tls=_tls(server.tls_cert, server.tls_key) if server.tls_cert and server.tls_key else None,
+        database_url=_from_file(cluster.database_url_file, values.database_url)
+        or cluster.database_url,
     )
 
 

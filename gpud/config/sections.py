@@ -132,6 +132,12 @@ class Notices:
 @dataclass(frozen=True)
 class Cluster:
     host: str | None = _setting(None, values.host)
+    database_url: str | None = field(
+        default=None, repr=False, metadata={"parse": values.database_url}
+    )
+    database_url_file: str | None = _setting(None, values.path)
+    accept_remote_jobs: bool = _setting(False, values.flag)
+    heartbeat: float = _setting(3.0, values.duration(least=0.1))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpud.model.errors import BadInput
 from gpud.model.notice import check_target
+from gpud.model.options import ANY_HOST, HOST_NAME
 from gpud.model.quantities import format_duration, parse_duration, parse_size
 from gpud.model.request import PROFILE_NAME
 
@@ -40,9 +41,24 @@ def path(value: object) -> str:
 
 
 def host(value: object) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", text(value), re.ASCII):
+    if not re.fullmatch(HOST_NAME, text(value)):
         raise BadInput(f"{value!r} is not a host name: use letters, digits, dots and hyphens")
+    if text(value) == ANY_HOST:
+        raise BadInput(f"`--host {ANY_HOST}` means any box, so this one needs another name")
     return text(value)
+
+
+def database_url(value: object) -> str:
+    """No error repeats it. libpq takes part of a password with an @ or / for the host."""
+    user, place = r"([^@/?\s]*@)?", r"(\[[^\]@\s]+\]|[^@/?:,\s]*)(:[0-9]{1,5})?"
+    form = rf"postgres(?:ql)?(?:\+psycopg2?)?(://{user}{place}(,{place})*([/?][^@\s]*)?)"
+    found = isinstance(value, str) and value.isprintable() and re.fullmatch(form, value.strip())
+    if not found or re.search("%(?![0-9A-Fa-f]{2})", found[1]):
+        raise BadInput(
+            "expected postgresql://USER:PASSWORD@HOST/DATABASE, "
+            "with %40 for an @ in the password, %2F for a /, %3F for a ? and %25 for a %"
+        )
+    return f"postgresql{found[1]}"
 
 
 def flag(value: object) -> bool:

@@ -8,6 +8,7 @@ from gpud.model import lifecycle
 from gpud.model.card import Drain
 from gpud.model.errors import Forbidden, Refused, StorageError
 from gpud.model.job import Ending, Job, Kind, User
+from gpud.model.naming import ssh_line
 from gpud.model.reason import Reason
 from gpud.model.state import State
 from gpud.model.sweep import FAIL_FAST
@@ -23,23 +24,33 @@ class Desk:
 
     async def cancel(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """None means all of one's own."""
-        if ids is None:
-            ids = [job.id for job in self._books.ledger.all_committed() if job.user == user.name]
-        jobs = await self._own(user, ids)
-        ending = Ending(State.CANCELLED, Reason("cancelled", f"cancelled by {user.name}"))
+        jobs = await (self._all_of(user) if ids is None else self._own(user, ids))
+        lab, here = self._daemon.lab, [job for job in jobs if job.away is None]
+        away = [job for job in jobs if job.away is not None and not job.state.final]
+        willing = [job for job in away if lab is not None and lab.requests.takes_cancel(job)]
+        if ids is not None and len(willing) < len(away):
+            raise _only_there(next(it for it in away if it not in willing), "cancel")
         try:
-            await self._stop(jobs, ending)
+            await self._stop(here, lifecycle.cancelled_by(user.name))
         except StorageError:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
-            self._daemon.actors.attempts.stop(ids)
-            if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in jobs):
+            self._daemon.actors.attempts.stop([job.id for job in here])
+            if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in here):
                 raise
-        return await self._after_planning(ids)
+        if lab is not None and willing:
+            await self._daemon.plan_now()
+            try:
+                await lab.requests.cancel(user, willing)
+            except StorageError as error:
+                raise StorageError(
+                    f"only the jobs on this box are surely cancelled: {error}"
+                ) from None
+        return await self._after_planning([job.id for job in jobs])
 
     async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """Those that are not waiting are left as they are. None means all of one's own."""
         jobs = await self._batch_jobs(user, ids)
-        await self._change(jobs, lambda job: lifecycle.hold(job, user.name))
+        await self._amend(jobs, lambda job: lifecycle.hold(job, user.name), "hold")
         return await self._after_planning([job.id for job in jobs])
 
     async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
@@ -51,7 +62,7 @@ class Desk:
             return lifecycle.unhold(job, self._books.now())
 
         jobs = await self._batch_jobs(user, ids)
-        await self._change(jobs, checked)
+        await self._amend(jobs, checked, "unhold")
         return await self._after_planning([job.id for job in jobs])
 
     async def release(self, user: User, job_id: int) -> Job:
@@ -59,7 +70,7 @@ class Desk:
         state = State.SUCCEEDED if job.state.active else State.CANCELLED
         await self._stop([job], Ending(state, Reason("released", f"released by {user.name}")))
         await self._daemon.plan_now()
-        return await self._books.wait(job_id, lambda state: state.final, timeout=1)
+        return await self._daemon.finder.wait(job_id, lambda state: state.final, timeout=1)
 
     async def set_time(self, user: User, job_id: int, time_limit: float) -> Job:
         await self._reservation(user, job_id, "its time limit cannot be changed")
@@ -98,9 +109,21 @@ class Desk:
             for job in [ledger.jobs[job.id] for job in jobs if job.id in ledger.jobs]:
                 ledger.put(change(job))
 
+    async def _amend(self, jobs: Sequence[Job], change: Callable[[Job], Job], verb: str) -> None:
+        """A --host job that a box has claimed is as good as started, and is left as it is."""
+        changing = [job for job in jobs if job.away is not None and change(job) != job]
+        if other := next((job for job in changing if job.options.host is None), None):
+            raise _only_there(other, verb)
+        await self._change([job for job in jobs if job.away is None], change)
+        if changing and self._daemon.lab is not None:
+            await self._daemon.lab.requests.amend(changing, change)
+
+    async def _all_of(self, user: User) -> list[Job]:
+        return [job for job in (await self._daemon.finder.live()).values() if job.user == user.name]
+
     async def _batch_jobs(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         if ids is None:
-            own = (job for job in self._books.ledger.all_committed() if job.user == user.name)
+            own = (job for job in await self._all_of(user) if job.away is None or job.offered)
             return [job for job in own if job.kind is Kind.JOB and job.state.waiting]
         jobs = await self._own(user, ids)
         if other := next((job for job in jobs if job.kind is not Kind.JOB), None):
@@ -108,7 +131,7 @@ class Desk:
         return jobs
 
     async def _own(self, user: User, ids: Sequence[int]) -> list[Job]:
-        jobs = await self._books.find(ids)
+        jobs = await self._daemon.finder.find(ids)
         if other := next((job for job in jobs if not job.is_open_to(user)), None):
             raise Forbidden(
                 f"{other.kind} {other.id} belongs to {other.user}: only they or an admin may"
@@ -119,8 +142,18 @@ class Desk:
         (job,) = await self._own(user, [job_id])
         if job.kind is not Kind.RESERVATION:
             raise Refused(f"{job_id} is a {job.kind}, not a reservation: {otherwise}")
+        if job.away is not None:
+            raise Refused(f"reservation {job_id} is on {job.away.host}: do that there")
         return job
 
     async def _after_planning(self, ids: Sequence[int]) -> list[Job]:
         await self._daemon.plan_now()
-        return await self._books.find(ids)
+        return await self._daemon.finder.find(ids)
+
+
+def _only_there(job: Job, verb: str) -> Refused:
+    host = job.away and job.away.host
+    return Refused(
+        f"{job.kind} {job.id} is on {host}, which will not {verb} it for another box\n"
+        f"Use: {ssh_line(host or '', verb, job.id)}"
+    )

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 
 from gpud.daemon.books import Books
+from gpud.daemon.finder import Reader
 from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.metrics.events import Events
@@ -19,6 +20,7 @@ from gpud.model.sweep import Sweep
 from gpud.notices import wording
 from gpud.notices.outbox import Outbox, Target
 from gpud.notices.targets import Targets
+from gpud.scheduling.chains import any_in
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +41,23 @@ class Herald:
         self._tell_owner(job, text)
 
     def observe(self, changes: Iterable[Change]) -> None:
+        own = (change for change in changes if change.after.options.host is None)
+        self._observe(own, self._books.ledger.jobs, self._books.read)
+
+    def observe_sent(self, changes: Iterable[Change], live: Container[int], read: Reader) -> None:
+        """The box where a --host job was submitted tells of it, as that has its owner's target."""
+        self._observe((it for it in changes if it.after.options.host is not None), live, read)
+
+    def _observe(self, changes: Iterable[Change], live: Container[int], read: Reader) -> None:
         admins = self._settings.secrets.targets
         heard = [change for change in changes if admins or change.after.options.notify]
         milestones = {it: change.after for change in heard if (it := wording.milestone(change))}
         for (event, text), job in milestones.items():
             self.announce(event, job, text)
         ended = {it.after.sweep: it.after for it in heard if it.after.state.final}
-        live = self._books.ledger.jobs
         for sweep, job in ended.items():
-            if sweep and not any(
-                number in live for number in range(sweep.last, sweep.first - 1, -1)
-            ):
-                self._tasks.spawn(self._sum_up(sweep, job))
+            if sweep and not any_in(live, ((sweep.first, sweep.last),)):
+                self._tasks.spawn(self._sum_up(read, sweep, job))
 
     def report_health(self, changed: Sequence[Card]) -> None:
         for text, cards in wording.health(changed):
@@ -109,8 +116,8 @@ class Herald:
         for number in range(1, len(self._settings.secrets.targets) + 1):
             yield Target(os.geteuid(), "the admin", partial(url, number), number)
 
-    async def _sum_up(self, sweep: Sweep, member: Job) -> None:
+    async def _sum_up(self, read: Reader, sweep: Sweep, member: Job) -> None:
         with contextlib.suppress(StorageError):
-            states = await asyncio.to_thread(self._books.archive.states_of, sweep.first, sweep.last)
+            states = await read(lambda archive: archive.states_of(sweep.first, sweep.last))
             event, text = wording.summary(sweep, states)
             self.announce(event, member, text)

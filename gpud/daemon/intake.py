@@ -1,22 +1,28 @@
 """New jobs. The answer comes after they are on disk and planned for."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpud.daemon.herald import NO_TARGET
 from gpud.daemon.loop import Daemon
 from gpud.model import drafts as drafting
 from gpud.model import locations
-from gpud.model.errors import BadInput, Forbidden, GpudError, Refused
+from gpud.model.errors import BadInput, Forbidden, GpudError, Refused, StorageError
 from gpud.model.job import Job, Kind, User
+from gpud.model.options import ANY_HOST
 from gpud.model.process import ProcessId
 from gpud.model.quantities import LARGEST_ID, MOST_IDS, from_ranges
 from gpud.model.state import State
 from gpud.model.submission import LONGEST_COMMAND, Context, Rerun, Submission
 from gpud.model.sweep import Spread, is_template
 from gpud.scheduling import admission, chains
+
+if TYPE_CHECKING:
+    from gpud.daemon.lab.membership import Membership
 
 # Where the jobs of a dry run are numbered from: after every real one.
 _IMAGINED_IDS = LARGEST_ID - MOST_IDS
@@ -26,11 +32,13 @@ class Intake:
     def __init__(self, daemon: Daemon, log_folder: Path | None = None) -> None:
         self._daemon = daemon
         self._books = daemon.books
+        self._finder = daemon.finder
         self._log_folder = log_folder
 
     async def submit(self, user: User, ask: Submission, caller: ProcessId | None = None) -> Job:
         """Returns the first of its jobs."""
-        if earlier := await self._books.by_key(user.name, ask.key):
+        ask = self._aimed(ask)
+        if earlier := await self._earlier(user, ask.key, sent=ask.options.host is not None):
             return earlier
         if ask.kind is Kind.RUN and caller is None:
             raise Refused("the daemon cannot see this process, so it cannot run a job beside it")
@@ -39,15 +47,15 @@ class Intake:
 
     async def rehearse(self, user: User, ask: Submission) -> list[Job]:
         """The jobs that `submit` would queue. Nothing is stored."""
-        drafts = await self._draft(user, ask, None)
+        drafts = await self._draft(user, self._aimed(ask), None)
         known = await self._find([*from_ranges(ask.options.after), *_parents(drafts)])
         admitted = self._admit(drafts, known, from_ranges(ask.options.after))
         return await asyncio.to_thread(drafting.numbered, admitted, _IMAGINED_IDS)
 
     async def rerun(self, user: User, ask: Rerun) -> Job:
-        if earlier := await self._books.by_key(user.name, ask.key):
+        if earlier := await self._earlier(user, ask.key, sent=True):
             return earlier
-        originals = await self._books.find(sorted(set(ask.ids)))
+        originals = await self._finder.find(sorted(set(ask.ids)))
         if ask.failed:
             originals = [j for j in originals if j.state.final and j.state is not State.SUCCEEDED]
         if not originals:
@@ -56,8 +64,26 @@ class Intake:
             _check_rerun(user, job, ask.context)
         live = self._books.ledger.jobs
         originals = [job if job.parent in live else replace(job, parent=None) for job in originals]
+        originals = [job if job.away is None else _sent_back(job, user) for job in originals]
+        if len({job.options.host for job in originals}) > 1:
+            raise Refused("those jobs are for different boxes: run each box's again on their own")
         drafts = await self._collect(user, drafting.of_rerun(originals, ask, self._books.now()))
         return await self._queue(user, drafts, ask.context, ())
+
+    async def _earlier(self, user: User, key: str, *, sent: bool) -> Job | None:
+        """The job that the same submit made before. One that may be `sent` could be anywhere."""
+        found, lab = await self._books.by_key(user.name, key), self._daemon.lab
+        if found is None and sent and lab is not None:
+            with _nothing_queued():
+                return await lab.requests.earlier_offer(user, key)
+        return found
+
+    def _aimed(self, ask: Submission) -> Submission:
+        """Without a --host that only means this box."""
+        host, alone = ask.options.host, self._daemon.lab is None
+        if host == self._daemon.host or (alone and host == ANY_HOST):
+            return replace(ask, options=replace(ask.options, host=None))
+        return ask
 
     async def _draft(self, user: User, ask: Submission, caller: ProcessId | None) -> list[Job]:
         if ask.options.notify and self._daemon.actors.herald.targets.of(user.uid) is None:
@@ -75,43 +101,73 @@ class Intake:
             collected.append(draft)
             if len(collected) % 200 == 0:
                 await asyncio.sleep(0)
+        if collected[0].options.host is not None:
+            await self._lab().sync.catch_up(portraits=True)
         return collected
 
     async def _queue(
         self, user: User, drafts: list[Job], context: Context | None, after: Sequence[int]
     ) -> Job:
         known = await self._find([*after, *_parents(drafts)])
+        logs, lab = self._logs_of(user, drafts, context), self._daemon.lab
+        if context is not None and drafts[0].options.host is not None:
+            return await self._offer(self._admit(drafts, known, after), logs, context)
         self._admit(drafts[:1], known, after)
-        spool, logs = self._daemon.runner.spool, self._logs_of(user, drafts, context)
+        with _nothing_queued():
+            first_id = await lab.requests.take_ids(len(drafts)) if lab else None
+        spool = self._daemon.runner.spool
         spooled = await asyncio.to_thread(spool.write, context)
 
         async def admit() -> list[Job]:
-            unsettled = [job.id for job in known.values() if not job.state.final]
-            return self._admit(drafts, known | await self._find(unsettled), after)
+            unsettled = [it.id for it in known.values() if not it.state.final and not it.away]
+            return self._admit(drafts, known | await self._books.own(unsettled), after)
+
+        def number(admitted: list[Job], first: int) -> list[Job]:
+            return drafting.numbered(admitted, first, logs, spooled)
 
         try:
-            jobs = await self._books.add(
-                admit, lambda admitted, first: drafting.numbered(admitted, first, logs, spooled)
-            )
-        except GpudError as error:
+            with _nothing_queued():
+                jobs = await self._books.add(admit, number, first_id)
+        except GpudError:
             spool.remove(*filter(None, [spooled]))
-            raise type(error)(f"nothing was queued: {error}") from None
+            raise
         if jobs[0].state.final:
             spool.remove(*filter(None, [spooled]))
         self._daemon.actors.callers.follow(jobs[0])
         await self._daemon.plan_now()
-        return (await self._books.find([jobs[0].id]))[0]
+        if lab is not None:
+            await lab.sync.catch_up()
+        return (await self._finder.find([jobs[0].id]))[0]
+
+    async def _offer(self, drafts: list[Job], logs: str | None, context: Context) -> Job:
+        requests = self._lab().requests
+        with _nothing_queued():
+            first_id = await requests.take_ids(len(drafts))
+        jobs = await asyncio.to_thread(drafting.numbered, drafts, first_id, logs)
+        first = await requests.offer(jobs, context)
+        await requests.await_claim(first)
+        with contextlib.suppress(StorageError):
+            (first,) = await self._finder.find([first.id])
+        return first
+
+    def _lab(self) -> "Membership":
+        if self._daemon.lab is None:
+            raise Refused(f"{self._daemon.host} is not in a lab of several boxes: drop --host")
+        return self._daemon.lab
 
     async def _find(self, ids: Collection[int]) -> dict[int, Job]:
-        return {job.id: job for job in await self._books.find(list(ids))}
+        return {job.id: job for job in await self._finder.find(list(ids))}
 
     def _admit(
         self, drafts: list[Job], known: Mapping[int, Job], after: Sequence[int]
     ) -> list[Job]:
         """`known` holds the reservations that they name, and the jobs that they come `after`."""
         now = self._books.now()
-        admitted = admission.admit(self._daemon.snapshot(now), drafts, known, now)
-        return chains.join(admitted, [known[job_id] for job_id in after], now)
+        if drafts[0].options.host is None:
+            drafts = admission.admit(self._daemon.snapshot(now), drafts, known, now)
+        else:
+            self._lab().requests.admit(drafts)
+        return chains.join(drafts, [known[job_id] for job_id in after], now)
 
     def _logs_of(self, user: User, drafts: Sequence[Job], context: Context | None) -> str | None:
         if not any(job.kind is Kind.JOB and job.log is None for job in drafts):
@@ -125,12 +181,26 @@ class Intake:
         return f"{state}/logs/{self._daemon.host}-{self._books.install_id}"
 
 
+@contextlib.contextmanager
+def _nothing_queued() -> Iterator[None]:
+    try:
+        yield
+    except GpudError as error:
+        raise type(error)(f"nothing was queued: {error}") from None
+
+
+def _sent_back(job: Job, user: User) -> Job:
+    """A command that was read from the lab's database runs only on a box that trusts that."""
+    host = job.options.host or (job.away and job.away.host) or ANY_HOST
+    return replace(job, uid=user.uid, parent=None, options=replace(job.options, host=host))
+
+
 def _parents(drafts: Iterable[Job]) -> set[int]:
     return {job.parent for job in drafts if job.parent is not None}
 
 
 def _check_rerun(user: User, job: Job, context: Context) -> None:
-    if job.uid != user.uid:
+    if not job.belongs_to(user):
         raise Forbidden(f"{job.kind} {job.id} belongs to {job.user}: only they can run it again")
     if job.kind is not Kind.JOB:
         raise Refused(f"{job.id} is a {job.kind}, and only a submitted job can be run again")

@@ -44,6 +44,11 @@ class Ledger:
             (self.jobs | {i: change.before for i, change in self._changes.items()}).values()
         )
 
+    @property
+    def changed(self) -> list[Job]:
+        """By the open transaction."""
+        return [change.after for change in self._changes.values()]
+
     def committed_active(self) -> dict[int, Job]:
         on_disk = self.active | {job_id: change.before for job_id, change in self._changes.items()}
         return {job_id: job for job_id, job in on_disk.items() if job.state.active}
@@ -59,6 +64,13 @@ class Ledger:
             self.active[job.id] = job
         else:
             self.backlog.add(job)
+
+    def withdraw(self, job_id: int) -> bool:
+        """Take an offer out of the backlog, which is the only part of a ledger that holds any."""
+        offered = job_id in self.backlog.jobs and job_id not in self.jobs
+        if offered:
+            self.backlog.remove(job_id)
+        return offered
 
     def put(self, job: Job) -> None:
         """Replace a live job, as part of the open transaction."""

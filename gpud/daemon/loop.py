@@ -5,12 +5,15 @@ import logging
 import os
 import time
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 import psutil
 
+from gpud import __version__
 from gpud.daemon import apply
 from gpud.daemon.actors import Actors
 from gpud.daemon.books import Books
+from gpud.daemon.finder import Finder
 from gpud.daemon.forecasts import Forecasts
 from gpud.daemon.pulse import Pulse
 from gpud.daemon.recorder import Recorder
@@ -27,6 +30,9 @@ from gpud.model.snapshot import Box, Snapshot
 from gpud.model.view import View
 from gpud.runner.runner import HEARTBEAT, Runner
 from gpud.scheduling import clearance, outside, planner, power, ranking
+
+if TYPE_CHECKING:
+    from gpud.daemon.lab.membership import Membership
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +70,11 @@ class Daemon:
         )
         self.actors: Actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
         self.forecasts = Forecasts(self.snapshot, books.now)
+        self.lab: Membership | None = None
+        self.finder = Finder(books)
         self.ready = False
-        self._box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
-        self._plan = Plan()
+        self.box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
+        self.plan = Plan()
         self._storage_error: str | None = None
         self._up_since = time.time()
         self._wakes = self._wakes_served = 0
@@ -75,7 +83,7 @@ class Daemon:
 
     async def _run(self) -> None:
         while True:
-            deadline = self._plan.next_deadline
+            deadline = self.plan.next_deadline
             timeout = None if deadline is None else max(deadline - self.books.now(), 0.001)
             if self._storage_error is not None:
                 timeout = _STORAGE_RETRY
@@ -96,7 +104,8 @@ class Daemon:
                 apply.consequences(ledger, now)
                 snapshot = self.snapshot(now)
                 plan = planner.plan(snapshot, now)
-                for action in plan.actions:
+                stands = self.lab is None or await self.lab.secure(plan, snapshot)
+                for action in plan.actions if stands else ():
                     apply.action(ledger, action, now, half_life)
                 for interval in ledger.usage.meter_outside(outside.outside_cards(snapshot), now):
                     ledger.charge(interval, half_life)
@@ -104,9 +113,15 @@ class Daemon:
             self._note_storage(str(error))
         else:
             self._note_storage(None)
-            self._plan = plan
+            if not stands:
+                self.wake()
+                return
+            self.plan = plan
             actors.carry_out(plan, now)
-        self.forecasts.expire()
+        finally:
+            self.forecasts.expire()
+            if self.lab is not None:
+                self.lab.sync.end_turn()
         self._wakes_served = wakes
         self._pulse.fire()
 
@@ -118,8 +133,10 @@ class Daemon:
                 self.runner.adopt(job)
         await self.telemetry.start()
         self.tasks.spawn(self.telemetry.run())
-        await self.refresh_groups()
         await self.actors.resume(list(ledger.jobs.values()))
+        if self.lab is not None:
+            await self.lab.start()
+        await self.refresh_groups()
         await self._turn()
         self.tasks.spawn(self._run())
         self.tasks.spawn(self._keep_house())
@@ -131,6 +148,8 @@ class Daemon:
         self.ready = False
         await self.tasks.cancel()
         await self.recorder.save()
+        if self.lab is not None:
+            await self.lab.close()
         await self.telemetry.backend.close()
         await self.runner.launcher.close()
 
@@ -145,9 +164,9 @@ class Daemon:
 
     def snapshot(self, now: float) -> Snapshot:
         policy, ledger, cards = self.settings.policy, self.books.ledger, self.telemetry.cards
-        return Snapshot(
+        own = Snapshot(
             policy=policy,
-            box=self._box,
+            box=self.box,
             cards=cards,
             active=ledger.active,
             backlog=ledger.backlog,
@@ -162,6 +181,7 @@ class Daemon:
             failed_cuts=self.actors.cuts.failed,
             shutting_down=self.actors.attempts.shutting_down,
         )
+        return own if self.lab is None else self.lab.widen(own, now)
 
     def view(self) -> View:
         now = self.books.now()
@@ -179,8 +199,13 @@ class Daemon:
             committed_watts=power.committed(snapshot),
             xids=self.telemetry.xids,
             metered=self.books.meter.reading(),
+            version=__version__,
             reload_failed=self.settings.reload_failed,
             storage_error=self._storage_error,
+            offers=self.lab.mirror.sent[self.host] if self.lab else {},
+            lab_error=self.lab.sync.error if self.lab else None,
+            in_lab=self.lab is not None,
+            accepts_remote_jobs=self.lab is not None and self.lab.reception.open,
         )
 
     def reason(self, job: Job) -> Reason | None:
@@ -191,12 +216,11 @@ class Daemon:
             return _ORPHANED if self.runner.is_orphaned(job) else None
         if self._storage_error is not None:
             return Reason("storage", self._storage_error)
-        return self._plan.reason(job)
+        return self.plan.reason(job)
 
     async def refresh_groups(self) -> None:
-        ledger = self.books.ledger
-        active = (job.user for job in ledger.active.values())
-        await self.settings.look_up_groups({*ledger.usage.accounts, *ledger.backlog.kinds, *active})
+        standings = ranking.standings(self.snapshot(self.books.now()))
+        await self.settings.look_up_groups([it.user for it in standings])
         self.wake()
 
     async def _keep_house(self) -> None:
@@ -204,7 +228,7 @@ class Daemon:
             self.runner.beat()
             keep_for = self.settings.current.jobs.keep_for
             try:
-                await self.books.prune(keep_for)
+                await (self.lab or self.books).prune(self.books.ago(keep_for))
             except StorageError as error:
                 log.warning("old jobs were not pruned: %s", error)
             await asyncio.sleep(min(HEARTBEAT, keep_for))

@@ -1,29 +1,50 @@
-"""The box and the front of its queue, for `gpud top` and the web page. Nothing here is private."""
+"""The boxes and the front of their queues, for those who look. Nothing here is private."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from math import inf
 
 from gpud.accounting.report import Window
+from gpud.daemon import outlooks
 from gpud.daemon.loop import Daemon
 from gpud.documents import Json, box, parts
 from gpud.documents.timeline import timeline
 from gpud.model.backlog import Backlog
 from gpud.model.job import Job
 from gpud.model.quantities import DAY
+from gpud.model.view import View
 
 _MOST_ROWS = 30
 _ROWS_OF_A_LINE = 3
 
 
+async def views(daemon: Daemon) -> list[View]:
+    """This box's first."""
+    if daemon.lab is None:
+        return [daemon.view()]
+    await daemon.lab.sync.catch_up(portraits=True)
+    return [daemon.view(), *(other.view() for other in daemon.lab.sites.others)]
+
+
+async def fairshare(daemon: Daemon) -> list[Json]:
+    every = await views(daemon)
+    totals = daemon.lab.mirror.totals(every[0].now) if daemon.lab else Counter()
+    totals.update(every[0].card_seconds)
+    return box.fairshare(every, totals)
+
+
 async def overview(daemon: Daemon) -> Json:
-    view = daemon.view()
-    status, fronts = box.overview(view), list(_fronts(view.snapshot.backlog))
-    reasons = {job.id: daemon.reason(job) for job, _ in fronts}
-    starts = await daemon.forecasts.starts(job for job, _ in fronts)
+    own, *others = every = await views(daemon)
+    status = box.overview(own) | {"other_hosts": list(map(box.overview, others))}
+    fronts = [it for view in every for it in _fronts(view.snapshot.backlog) if not it[0].offered]
+    fronts += _fronts(daemon.lab.mirror.offers) if daemon.lab else ()
+    reasons = {job.id: outlooks.reason(daemon, job) for job, _ in fronts}
+    starts = await outlooks.starts(daemon, (job for job, _ in fronts))
     fronts.sort(key=lambda it: (start.at if (start := starts.get(it[0].id)) else inf, it[0].id))
     rows = [
         parts.holder(job)
+        | parts.whereabouts(job, daemon.host)
         | {"jobs": number, "request": parts.request(job), "queued_at": parts.stamp(job.queued_at)}
         | {"reason": reason and reason.text, "reason_code": reason and reason.code}
         | parts.estimate(starts.get(job.id))
@@ -35,7 +56,9 @@ async def overview(daemon: Daemon) -> Json:
 
 async def last_day(daemon: Daemon) -> Json:
     window = Window((now := daemon.books.now()) - DAY, now)
-    return timeline(await daemon.recorder.spans(window), *window)
+    cut_off = daemon.lab is not None and daemon.lab.sync.error is not None
+    read = daemon.books.read if cut_off else daemon.finder.archive()
+    return timeline(await daemon.recorder.spans(read, window), *window)
 
 
 def _fronts(backlog: Backlog) -> Iterator[tuple[Job, int]]:

@@ -1,6 +1,5 @@
 """Feed each poll to the meter, keep its spans on disk, and answer questions about the past."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +11,13 @@ from gpud.accounting.report import Json, Window
 from gpud.accounting.sightings import Sightings
 from gpud.config.policy import report_groups
 from gpud.daemon.books import Books
+from gpud.daemon.finder import Reader
 from gpud.daemon.settings import Settings
 from gpud.model.errors import StorageError
 from gpud.model.job import Job
 from gpud.model.snapshot import Snapshot
 from gpud.model.span import Measured, Span
+from gpud.store.archive import Archive
 
 # In fewer polls than this, a job's peak is easily missed.
 _POLLS_FOR_ADVICE = 5
@@ -42,15 +43,18 @@ class Recorder:
         with contextlib.suppress(StorageError):  # They stay in memory for the next time.
             await self._books.save_spans()
 
-    async def spans(self, window: Window) -> list[Span]:
-        return await asyncio.to_thread(list, self._spans(window))
+    async def spans(self, read: Reader, window: Window) -> list[Span]:
+        spans = self._spans(window)
+        return await read(lambda archive: list(spans(archive)))
 
-    async def measure(self, job: Job) -> tuple[Measured, str | None] | None:
+    async def measure(self, read: Reader, job: Job) -> tuple[Measured, str | None] | None:
         """Over all its attempts, with advice if it asked for far too much."""
         if not job.grants and not job.restarts:
             return None
-        unsaved = [span for span in self._books.meter.unsaved if span.job_id == job.id]
-        stored = await asyncio.to_thread(self._books.archive.spans_of, job.id)
+        unsaved = [
+            span for span in self._books.meter.unsaved if span.job_id == job.id and not job.away
+        ]
+        stored = await read(lambda archive: archive.spans_of(job.id))
         measured = Measured.of(list(_latest(stored, unsaved)))
         watched = measured.length >= _POLLS_FOR_ADVICE * self._settings.current.gpus.poll_interval
         cards = self._snapshot(self._books.now()).cards
@@ -58,25 +62,30 @@ class Recorder:
             job, measured, cards
         ) if watched and job.state.final else None
 
-    async def report(self, window: Window, by: str) -> Json:
+    async def report(self, read: Reader, window: Window, by: str, *, past: bool) -> Json:
+        """`past` leaves out what is being measured now."""
         config, prices = self._settings.current, self._settings.policy.prices
 
         @cache
-        def names(user: str, model: str | None) -> Iterable[str]:
+        def names(user: str, model: str | None, host: str) -> Iterable[str]:
             if by == "group":
                 return report_groups(config, user)
-            return [user if by == "user" else model or "no card"]
+            return [{"user": user, "host": host}.get(by) or model or "no card"]
 
-        spans, jobs = self._spans(window), self._books.archive.started_between(*window)
-        return await asyncio.to_thread(report.report, spans, jobs, window, names, prices)
+        def work(archive: Archive) -> Json:
+            stored = archive.spans_between(*window) if past else spans(archive)
+            return report.report(stored, archive.started_between(*window), window, names, prices)
 
-    async def trace(self, window: Window) -> list[Json]:
-        started = self._books.archive.started_between
-        return await asyncio.to_thread(lambda: report.trace(started(*window), window.until))
+        spans = self._spans(window)
+        return await read(work)
 
-    def _spans(self, window: Window) -> Iterator[Span]:
-        unsaved = [span for span in self._books.meter.unsaved if window.part_of(span)]
-        return _latest(self._books.archive.spans_between(*window), unsaved)
+    async def trace(self, read: Reader, window: Window) -> list[Json]:
+        return await read(lambda it: report.trace(it.started_between(*window), window.until))
+
+    def _spans(self, window: Window) -> Callable[[Archive], Iterator[Span]]:
+        host, open_ = self._books.host, self._books.meter.unsaved
+        unsaved = [replace(span, host=host) for span in open_ if window.part_of(span)]
+        return lambda archive: _latest(archive.spans_between(*window), unsaved)
 
 
 def _latest(stored: Iterable[Span], unsaved: Sequence[Span]) -> Iterator[Span]:

@@ -1,9 +1,8 @@
 """The whole box."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from gpud import __version__
 from gpud.documents import Json
 from gpud.documents.parts import holder, request, share, stamp, standing
 from gpud.model.card import Card
@@ -21,11 +20,16 @@ def status(view: View) -> Json:
     waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
     return {
         "host": view.host,
-        "version": __version__,
+        "version": view.version,
         "driver": view.driver,
         "simulated": any(card.simulated for card in view.snapshot.cards),
         "fenced": view.fenced,
         "storage_error": view.storage_error,
+        "in_lab": view.in_lab,
+        "lab_error": view.lab_error,
+        "accepts_remote_jobs": view.accepts_remote_jobs,
+        "in_contact": view.in_contact,
+        "last_seen": None if view.in_contact else stamp(max(view.now - view.sample_age, 0)),
         "cards": [
             _card(card, occupancy, used) | _mig(card, view.snapshot) for card in view.snapshot.cards
         ],
@@ -34,9 +38,7 @@ def status(view: View) -> Json:
         "running": len(view.snapshot.active),
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
         "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
-        "held": sum(
-            n for (_, state), n in view.snapshot.backlog.counts.items() if state is State.HELD
-        ),
+        "held": sum(n for (_, state), n in view.unstarted.items() if state is State.HELD),
         "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],
     }
 
@@ -49,14 +51,15 @@ def overview(view: View) -> Json:
     return found
 
 
-def fairshare(view: View) -> list[Json]:
-    waiting = _waiting(view)
+def fairshare(views: Sequence[View], totals: Mapping[str, float]) -> list[Json]:
+    """The first view's standings already allow for the other boxes."""
+    view, waiting = views[0], sum(map(_waiting, views), Counter[str]())
     return [
         {
             "rank": rank,
             **standing(it),
             **dict(zip(("fair_share", "used_share"), view.shares(it), strict=True)),
-            "total_seconds": view.card_seconds.get(it.user, 0.0),
+            "total_seconds": totals.get(it.user, 0.0),
             "waiting": waiting[it.user],
         }
         for rank, it in enumerate(view.standings, start=1)
@@ -67,7 +70,7 @@ def _waiting(view: View) -> Counter[str]:
     """By user, their pending jobs. A booking is not waiting: its time has not come."""
     backlog = view.snapshot.backlog
     pending = Counter(
-        {user: n for (user, state), n in backlog.counts.items() if state is State.PENDING}
+        {user: n for (user, state), n in view.unstarted.items() if state is State.PENDING}
     )
     return pending - Counter(it.user for it in backlog.bookings.values())
 

@@ -59,11 +59,20 @@ def trouble(card: Json) -> str:
     return str(card["reason"]) + (", until `sudo gpud undrain` or a reboot" if latched else "")
 
 
-def headline(box: Json) -> str:
-    cards = count(len(box["cards"]), "simulated card" if box["simulated"] else "card")
-    free = sum(
+def free(box: Json) -> int:
+    """No card of a silent box counts."""
+    return sum(
         card["state"] in ("free", "mig") and all(it["state"] == "free" for it in card["slices"])
-        for card in box["cards"]
+        for card in (box["cards"] if box["in_contact"] else ())
     )
-    waiting = sum(box["waiting"].values())
-    return f"{free} of {cards} free" + (f", {count(waiting, 'job')} waiting" if waiting else "")
+
+
+def headline(*boxes: Json) -> str:
+    simulated = any(box["simulated"] for box in boxes)
+    cards = count(
+        sum(len(box["cards"]) for box in boxes), "simulated card" if simulated else "card"
+    )
+    waiting = sum(sum(box["waiting"].values()) for box in boxes)
+    return f"{sum(map(free, boxes))} of {cards} free" + (
+        f", {count(waiting, 'job')} waiting" if waiting else ""
+    )

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from gpud.documents import Json
-from gpud.documents.parts import estimate, holder, request, share, stamp, standing
+from gpud.documents.parts import estimate, holder, request, share, stamp, standing, whereabouts
 from gpud.model.card import Device
 from gpud.model.job import Job, User
 from gpud.model.notice import Notice
-from gpud.model.outlook import Estimate, Explanation
+from gpud.model.outlook import Estimate, Explanation, Room
 from gpud.model.quantities import format_ranges
 from gpud.model.reason import Reason
 from gpud.model.span import Measured
@@ -25,7 +25,8 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "name": it.name,
         "command": it.command if private else None,
         "state": it.state,
-        "host": host,
+        **whereabouts(it, host),
+        "cancel_asked": it.away is not None and it.away.cancelled_by is not None,
         "request": request(it),
         "reservation": it.parent,
         "booked_start": stamp(it.booking.start if it.booking else None),
@@ -55,6 +56,7 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
         "finished_at": stamp(it.finished_at),
         "deadline": stamp(it.deadline),
         **estimate(start),
+        "room_on": [],
         "cwd": it.cwd if private else None,
         "log": it.log if private else None,
     }
@@ -101,6 +103,10 @@ def explanation(found: Explanation | None) -> Json:
             "sooner": sooner,
         }
     }
+
+
+def rooms(found: Sequence[Room]) -> Json:
+    return {"room_on": list(map(asdict, found))}
 
 
 def measured(found: Measured, advice: str | None) -> Json:

@@ -6,6 +6,7 @@ from math import inf
 from gpud.documents import Json
 from gpud.model.grant import Grant
 from gpud.model.job import Job
+from gpud.model.options import ANY_HOST
 from gpud.model.outlook import Estimate
 from gpud.model.view import Standing
 
@@ -35,6 +36,13 @@ def request(it: Job) -> Json:
         "mem": it.request.mem,
         "time_limit": it.request.time_limit,
     }
+
+
+def whereabouts(it: Job, own_host: str) -> Json:
+    """An offer to one box is as good as there. One to any box has no `host` yet."""
+    asked = it.options.host
+    host = own_host if it.away is None else it.away.host or (None if asked == ANY_HOST else asked)
+    return {"host": host, "requested_host": asked, "remote": host != own_host}
 
 
 def share(grant: Grant) -> Json | None:

@@ -29,6 +29,8 @@ _SHORT = {
     "cutting": "being cut",
     "cut_failed": "cut failed",
     "over_gpu_mem": "over --gpu-mem",
+    "lab_unreachable": "lab cut off",
+    "out_of_contact": "out of contact",
     "cpus": "CPUs taken",
     "mem": "memory taken",
 }
@@ -121,12 +123,25 @@ def progress(job: Json) -> str:
         return f"{title(job)} books {booking(job, firm=job['reason_code'] == 'booking_firm')}."
     if job["started_at"] is None:
         start = expected_start(job)
-        return f"{title(job)} is queued: {job['reason']}." + (
-            f" It should start {start}." if start else ""
-        )
+        queue = f" for {job['host'] or 'any box'}" if job["remote"] else ""
+        facts = (start and f"It should start {start}.", room(job))
+        return " ".join(filter(None, (f"{title(job)} is queued{queue}: {job['reason']}.", *facts)))
+    held = cards(job) + (f" of {job['host']}" if job["remote"] else "")
+    doubt = f", but {job['reason']}" if job["reason_code"] == "out_of_contact" else ""
     if job["kind"] == "reservation":
-        return f"{title(job)} holds {cards(job)} until {clock(job['deadline'])}."
-    return f"{title(job)} is running {'on' if job['gpus'] else 'with'} {cards(job)}."
+        return f"{title(job)} holds {held} until {clock(job['deadline'])}{doubt}."
+    return f"{title(job)} is running {'on' if job['gpus'] else 'with'} {held}{doubt}."
+
+
+def room(job: Json) -> str | None:
+    if not (rooms := job["room_on"]):
+        return None
+    names = ", ".join(it["host"] for it in rooms[:3]) + (" and more" if rooms[3:] else "")
+    sent = next((it["host"] for it in rooms if it["accepts_remote_jobs"]), None)
+    way = (
+        f"submit it with --host {sent}" if sent and job.get("kind", "job") == "job" else "ask there"
+    )
+    return f"There is room now on {names}: {way} instead."
 
 
 def booking(job: Json, *, firm: bool) -> str:
@@ -173,7 +188,17 @@ def members(row: Json) -> str:
 
 
 def unlisted(box: Json, rows: list[Json]) -> int:
-    return max(int(sum(box["waiting"].values()) - sum(row["jobs"] for row in rows)), 0)
+    waiting = sum(sum(it["waiting"].values()) for it in boxes(box))
+    return max(int(waiting - sum(row["jobs"] for row in rows)), 0)
+
+
+def boxes(box: Json) -> list[Json]:
+    """Of a status or an overview: the box that answered, and then the rest of its lab."""
+    return [box, *box["other_hosts"]]
+
+
+def silence(box: Json) -> str | None:
+    return box["last_seen"] and f"out of contact since {clock(box['last_seen'])}"
 
 
 def asked(request: Json) -> str:

@@ -1,5 +1,6 @@
 """What is wrong with this box, and a fix for each thing. It changes nothing."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,6 +57,8 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     yield remove_ipc(programs.ask("busctl", "get-property", *_LOGIND, "RemoveIPC"))
     yield selinux(layout)
     yield daemon(status)
+    with contextlib.suppress(GpudError):
+        yield from lab(status())
     state = layout.at(settings.server.state_dir or locations.SYSTEM_STATE)
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
     yield disk(str(state), shutil.disk_usage(nearest).free)
@@ -148,6 +151,17 @@ def daemon(status: Callable[[], Mapping[str, Any]]) -> Finding:
         return Finding("socket", "warning", detail, "Once the cause is mended: sudo gpud undrain")
     simulated = ", with simulated cards" if box["simulated"] else ""
     return Finding("socket", "ok", f"gpud {box['version']} answers{simulated}")
+
+
+def lab(box: Mapping[str, Any]) -> Iterator[Finding]:
+    others = box.get("other_hosts", ())
+    if error := box.get("lab_error"):
+        yield Finding("lab", "problem", error, "gpud carries on by itself once that is mended")
+    elif silent := [it["host"] for it in others if not it["in_contact"]]:
+        fix = f"Start gpud there or, if it is gone for good: sudo gpud forget {silent[0]}"
+        yield Finding("lab", "warning", f"out of contact: {', '.join(silent)}", fix)
+    elif box.get("in_lab"):
+        yield Finding("lab", "ok", f"in contact with {len(others)} more")
 
 
 def disk(folder: str, free: int) -> Finding:

@@ -1,5 +1,6 @@
 """A root-owned copy of the running gpud and all that it imports. It needs no pip and no network."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -66,6 +67,10 @@ def _fill(release: Path) -> None:
 
 def _distributions() -> Iterator[metadata.Distribution]:
     wanted, seen = [Requirement("gpud")], set()
+    # The postgres extra, wherever it is installed.
+    for name in ("psycopg", "psycopg-binary"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            wanted.append(Requirement(metadata.distribution(name).name))
     for requirement in wanted:
         if (name := canonicalize_name(requirement.name)) in seen:
             continue

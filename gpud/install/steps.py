@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from gpud.install import conflicts, programs, release
 from gpud.install.layout import UNITS, Layout, shipped
 from gpud.model import locations
 from gpud.model.errors import GpudError, Refused
+from gpud.model.lab import NEEDS_EXTRA
 
 
 class Step(NamedTuple):
@@ -27,8 +29,8 @@ def install(layout: Layout, listen: config.Address | None) -> list[Step]:
     """Everything that can be checked beforehand is checked here."""
     conflicts.refuse_foreign(layout)
     settings = config.load(layout.config, required=False)
-    if os.geteuid() == 0:
-        read_secrets(settings)
+    if os.geteuid() == 0 and read_secrets(settings).database_url and not find_spec("psycopg"):
+        raise Refused(NEEDS_EXTRA)
     if not layout.at("/run/systemd/system").is_dir():
         raise Refused("this box does not run systemd: have its init system run `gpud serve`")
     if _answers(layout.at(locations.SYSTEM_SOCKET)) and not layout.unit(UNITS[0]).exists():

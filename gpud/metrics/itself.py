@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from prometheus_client import ProcessCollector
 from prometheus_client.core import Metric
 
-from gpud import __version__
 from gpud.metrics.families import family, single
 from gpud.model.view import View
 
@@ -14,7 +13,7 @@ _PROCESS = ProcessCollector(registry=None)
 
 def collect(view: View) -> Iterator[Metric]:
     yield family(
-        "gpud_build_info", "Which gpud this is. Always 1.", [({"version": __version__}, 1)]
+        "gpud_build_info", "Which gpud this is. Always 1.", [({"version": view.version}, 1)]
     )
     yield single(
         "gpud_sample_age_seconds", "Time since the driver last answered a poll.", view.sample_age

@@ -15,7 +15,7 @@ _UNFINISHED = [state for state in State if not state.final]
 def collect(view: View) -> Iterator[Metric]:
     backlog, users = view.snapshot.backlog, sorted(it.user for it in view.standings)
     counts = Counter((job.user, job.state) for job in view.snapshot.active.values())
-    counts.update(backlog.counts)
+    counts.update(view.unstarted)
     waits = dict.fromkeys(users, 0.0)
     for line, jobs in backlog.lines.items():
         waited = 0 if line.preemptible else view.now - next(iter(jobs.values())).queued_at
@@ -58,4 +58,9 @@ def collect(view: View) -> Iterator[Metric]:
         view.metered.full_seconds,
     )
     yield single("gpud_storage_up", "Whether the database takes writes.", not view.storage_error)
+    yield single(
+        "gpud_lab_database_up",
+        "Whether the database that the lab's boxes share answers.",
+        not view.lab_error if view.in_lab else None,
+    )
     yield single("gpud_fenced", "Whether jobs can open only their own cards.", view.fenced)

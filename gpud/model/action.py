@@ -111,10 +111,15 @@ class Plan:
     """Jobs whose idle warning, given now or earlier, stands."""
     next_deadline: float | None = None
     """When to plan again even if nothing happens."""
+    claims: Mapping[int, float] = field(default_factory=dict)
+    """Jobs with their cards. The plan stands only if the lab's database grants all of these."""
 
     @property
     def starting(self) -> set[int]:
         return {action.job_id for action in self.actions if isinstance(action, Start)}
+
+    def waits_for(self, codes: Collection[str]) -> bool:
+        return any(it.code in codes for it in (*self.waits.values(), *self.passed_over.values()))
 
     def reason(self, job: Job) -> Reason:
         if job.state is State.HELD:

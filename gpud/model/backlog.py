@@ -23,6 +23,7 @@ class Line(NamedTuple):
     limited: bool
     own: int | None
     """The id of a sweep or a service, each of which has a line to itself."""
+    offered_to: str | None
 
     @classmethod
     def of(cls, job: Job) -> "Line":
@@ -34,6 +35,7 @@ class Line(NamedTuple):
             job.preemptible,
             job.request.time_limit is not None,
             job.id if job.options.service else job.sweep.first if job.sweep else None,
+            job.options.host if job.offered else None,
         )
 
 
@@ -44,6 +46,7 @@ class Backlog:
         self.blocked: dict[Ranges, dict[int, Job]] = {}
         """By the jobs that must succeed first."""
         self.counts: Counter[tuple[str, State]] = Counter()
+        """Without offers, which wait in the backlog of every box that could take them."""
         self.kinds: defaultdict[str, Counter[Line]] = defaultdict(Counter)
         """By user, the lines that their jobs are in or will join."""
         self._lines: dict[Line, dict[int, Job]] = {}
@@ -64,7 +67,8 @@ class Backlog:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.counts[job.user, job.state] += 1
+        if not job.offered:
+            self.counts[job.user, job.state] += 1
         self.kinds[job.user][line := Line.of(job)] += 1
         if job.booking is not None:
             self.bookings[job.id] = job
@@ -78,7 +82,8 @@ class Backlog:
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
-        _decrement(self.counts, (job.user, job.state))
+        if not job.offered:
+            _decrement(self.counts, (job.user, job.state))
         _decrement(self.kinds[job.user], line := Line.of(job))
         if job.booking is not None:
             del self.bookings[job_id]

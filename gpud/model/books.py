@@ -26,6 +26,7 @@ class Saved:
     notices: Sequence[Notice] = ()
     spans: Sequence[Span] = ()
     """Those of the attempts that are running."""
+    last_id: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,22 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
+class Away:
+    """Where a job is, by the lab's database. A job from this box's own books has none."""
+
+    host: str | None
+    """None for an offer: a --host job that no box has claimed."""
+    origin: str
+    """Where it was submitted."""
+    environment: str | None = None
+    """The name of an offer's, until the box that claimed it has it on disk."""
+    claim: float | None = None
+    """The cards that its box is about to give it."""
+    cancelled_by: str | None = None
+    """Who has asked its box to cancel it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     id: int
     kind: Kind
@@ -81,6 +97,9 @@ class Job:
     sweep: Sweep | None = None
     task: Task | None = None
     booking: Booking | None = None
+    follows_away: bool = False
+    """Whether it comes after a job that was not on its box, so only the lab can unblock it."""
+    away: Away | None = None
 
     state: State = State.PENDING
     queued_at: float = 0.0
@@ -145,8 +164,16 @@ class Job:
         ordinary = self.parent is None and self.booking is None and not self.preemptible
         return ordinary and self.request.gpus > 1
 
+    @property
+    def offered(self) -> bool:
+        return self.away is not None and self.away.host is None
+
+    def belongs_to(self, user: User) -> bool:
+        """Boxes need not agree on uids, so between them people are known by name."""
+        return user.uid == self.uid if self.away is None else user.name == self.user
+
     def is_open_to(self, user: User) -> bool:
-        return user.admin or user.uid == self.uid
+        return user.admin or self.belongs_to(user)
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,10 @@ _WORTH_A_RESTART = (*_WORTH_A_RETRY, "supervisor_died", None)
 _STEADY, _LONGEST_PAUSE = 10 * MINUTE, 5 * MINUTE
 
 
+def cancelled_by(user: str) -> Ending:
+    return Ending(State.CANCELLED, Reason("cancelled", f"cancelled by {user}"))
+
+
 def hold(job: Job, by: str) -> Job:
     return replace(job, state=State.HELD, held_by=by) if job.state is State.PENDING else job
 

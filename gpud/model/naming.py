@@ -40,3 +40,9 @@ def _name_in_line(line: str) -> str | None:
         if not sets_scene and "activate" not in words and re.fullmatch(r"[\w./+-]+", words[0]):
             return default_name(tuple(word for word in words if word != "-c"))
     return None
+
+
+def ssh_line(host: str, *words: object) -> str:
+    """To paste. A name from the lab's database that is no host name stays out of it."""
+    safe = host if re.fullmatch(r"\w[\w.-]*", host, re.ASCII) else "HOST"
+    return f"ssh {safe} gpud {' '.join(map(str, words))}"

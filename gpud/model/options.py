@@ -1,5 +1,6 @@
 """How a job is to be queued, beyond what it asks for."""
 
+import re
 import signal
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from gpud.model.code import Code
 from gpud.model.errors import BadInput
 from gpud.model.quantities import LARGEST_ID, LONGEST_DURATION, MOST_IDS, Ranges
 
+ANY_HOST = "any"
+HOST_NAME = r"[0-9A-Za-z_][0-9A-Za-z_.-]{0,63}"
 MOST_RETRIES = 100
 HIGHEST_PRIORITY = 1000
 _MOST_RANGES = 100
@@ -51,6 +54,8 @@ class Options:
     """Whether its command runs it on a copy of that code."""
     notify: bool = False
     """Whether what happens to it is sent to its owner's target."""
+    host: str | None = None
+    """Another box of the lab, or ANY_HOST."""
 
     def __post_init__(self) -> None:
         if abs(self.priority) > HIGHEST_PRIORITY:
@@ -61,6 +66,8 @@ class Options:
             raise BadInput("give at most 100 NAME=value words, with names of up to 100 characters")
         if self.service and (self.retries or self.preemption):
             raise BadInput("a --service is always restarted: drop --retries and --preemptible")
+        if self.host is not None and not re.fullmatch(HOST_NAME, self.host):
+            raise BadInput(f"--host takes the name of a box in `gpud status`, or {ANY_HOST}")
         self._check_after()
 
     def _check_after(self) -> None:

@@ -50,3 +50,11 @@ class Explanation:
     protected_at: float | None
     protection_put_off: bool
     alternatives: Sequence[Alternative]
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """Another box on which a job would start now."""
+
+    host: str
+    accepts_remote_jobs: bool

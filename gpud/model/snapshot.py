@@ -40,6 +40,20 @@ class Box:
 
 
 @dataclass(frozen=True, slots=True)
+class Elsewhere:
+    """What is held on the lab's other boxes."""
+
+    charge: Mapping[str, float] = field(default_factory=dict)
+    """By user, as fair share counts it."""
+    cards: Mapping[str, float] = field(default_factory=dict)
+    """By user, as caps count it."""
+    sweeps: Mapping[int, int] = field(default_factory=dict)
+    """Running jobs, by the first id of their sweep."""
+    known: bool = True
+    """False while the lab's database is out of reach, so that no claim can be made."""
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     policy: Policy
     box: Box
@@ -48,7 +62,7 @@ class Snapshot:
     backlog: Backlog = field(default_factory=Backlog)
     history: History = field(default_factory=History)
     usage: Mapping[str, float] = field(default_factory=dict)
-    """Decayed card-seconds by user, running jobs included."""
+    """Decayed card-seconds by user, running jobs and other boxes included."""
     uses: Sequence[Use] = ()
     unconfirmed: Collection[str] = ()
     """Cards that have not been read since their last holder left."""
@@ -63,3 +77,5 @@ class Snapshot:
     failed_cuts: Mapping[Cut, str] = field(default_factory=dict)
     """Those that the driver has just refused, with its error."""
     shutting_down: bool = False
+    elsewhere: Elsewhere | None = None
+    """None for a box on its own."""

@@ -58,6 +58,8 @@ class Span:
     """Those seconds, each weighted by its utilisation."""
     energy: float | None = None
     peak_memory: int | None = None
+    host: str = ""
+    """Filled in when it is read back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +112,7 @@ class Started:
     queued_at: float
     started_at: float
     finished_at: float | None
+    host: str = ""
     earlier: float = 0.0
     """The length of its attempts before this one."""
     preemptible: bool = False

@@ -89,7 +89,9 @@ class Submission:
         given = self.options
         plain = Options(variables=given.variables, no_grace=given.no_grace, notify=given.notify)
         if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
-            raise BadInput("sweeps, chains, priorities, retries and preemption are for batch jobs")
+            raise BadInput("sweeps, chains, retries, preemption and --host are for batch jobs")
+        if self.options.host is not None and self.parent is not None:
+            raise BadInput("a job runs where its reservation is: drop --host or --in")
         if self.options.service and (self.sweep or self.parent or self.request.time_limit):
             raise BadInput("a --service is one job with no end: drop --time, --in and any sweep")
         if self.options.preemption and (self.parent is not None or self.request.gpus == 0):

@@ -1,11 +1,13 @@
 """The box at one moment, for those who only look: `status`, `top`, the web page and /metrics."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpud.model.readings import Xid
 from gpud.model.snapshot import Snapshot
 from gpud.model.span import Load, Tally
+from gpud.model.state import State
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class View:
     """By card and code, the latest last."""
     metered: Metered
     reload_failed: bool
+    version: str
 
     # An exporter on its own has none of these.
     fenced: bool = False
@@ -51,6 +54,19 @@ class View:
     committed_watts: float = 0.0
     """The power limits of the busy cards."""
     storage_error: str | None = None
+
+    # Nor has a box on its own these.
+    offers: Mapping[tuple[str, State], int] = field(default_factory=dict)
+    """By user and state, those that were submitted here. No other box counts them."""
+    in_lab: bool = False
+    lab_error: str | None = None
+    accepts_remote_jobs: bool = False
+    in_contact: bool = True
+    """False for another box that has fallen silent."""
+
+    @property
+    def unstarted(self) -> Counter[tuple[str, State]]:
+        return self.snapshot.backlog.counts + Counter(self.offers)
 
     def shares(self, standing: Standing) -> tuple[float, float]:
         """What a user's weight entitles them to, and their part of recent card time."""

@@ -77,7 +77,8 @@ class Runner:
 
     def as_it_runs(self, job: Job) -> Job:
         """With what its supervisor has found, which reaches the books when the attempt ends."""
-        changed = job.state.active and job.options.code and self._folder(job).code_changed()
+        here = job.state.active and job.away is None
+        changed = here and job.options.code and self._folder(job).code_changed()
         return replace(job, code_changed=True) if changed else job
 
     def is_orphaned(self, job: Job) -> bool:

@@ -31,6 +31,16 @@ def admit(
 ) -> list[Job]:
     """One user's jobs, with what the policy fills in. `parents` has the reservations named."""
     check_backlog(snapshot, drafts[0].user, len(drafts))
+    admitted = on_terms(snapshot, drafts, parents, now)
+    _check_variety(snapshot, admitted)
+    _check_services(snapshot, admitted)
+    return admitted
+
+
+def on_terms(
+    snapshot: Snapshot, drafts: Sequence[Job], parents: Mapping[int, Job], now: float
+) -> list[Job]:
+    """As `admit`, but whatever else their owner has queued."""
     terms: dict[tuple[object, ...], Job] = {}
     admitted = []
     for draft in drafts:
@@ -41,8 +51,6 @@ def admit(
                 snapshot, draft, None if draft.parent is None else parents[draft.parent], now
             )
         admitted.append(_on_terms_of(terms[kind], draft))
-    _check_variety(snapshot, admitted)
-    _check_services(snapshot, admitted)
     return admitted
 
 
@@ -198,6 +206,8 @@ def _check_caps(quota: Quota, request: Request) -> None:
 def _check_parent(job: Job, parent: Job) -> None:
     if parent.kind is not Kind.RESERVATION:
         raise Refused(f"{parent.id} is a {parent.kind}, and --in takes a reservation")
+    if parent.away is not None:
+        raise Refused(f"reservation {parent.id} is on {parent.away.host}: submit the job there")
     if parent.uid != job.uid:
         raise Forbidden(f"reservation {parent.id} belongs to {parent.user}")
     if parent.state not in (State.PENDING, State.RUNNING):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpud.model.grant import Grant
 from gpud.model.job import Job
+from gpud.model.policy import Policy
 from gpud.model.quantities import count
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
@@ -36,6 +37,12 @@ class Allowances:
         self._fractions |= {p.name: p.fraction for card in snapshot.cards for p in card.profiles}
         for job in snapshot.active.values():
             self.take(job, job.grants)
+        if (elsewhere := snapshot.elsewhere) is not None:
+            for user, cards in elsewhere.cards.items():
+                for draw in _cap_draws(snapshot.policy, user, cards):
+                    self._taken[draw[:2]] += draw.amount
+            for sweep, running in elsewhere.sweeps.items():
+                self._taken["sweep_limit", sweep] += running
 
     def take(self, job: Job, grants: Sequence[Grant]) -> None:
         for draw in self._draws(job, grants):
@@ -82,16 +89,11 @@ class Allowances:
             yield _Draw("sweep_limit", job.sweep.first, 1, job.sweep.at_once)
         if request.gpus == 0:
             yield _Draw("cardless_limit", job.user, 1, policy.cardless_jobs)
-        # A job inside a reservation adds nothing to the cards held, and spare time is not capped.
-        elif job.parent is None and not job.preemptible:
-            quota = policy.quota(job.user)
+        elif counts_for_caps(job):
             cards = sum(grant.fraction for grant in grants)
             if not grants and not request.shared:
                 cards = request.gpus * self._fractions.get(request.mig, 1)
-            if quota.max_gpus is not None:
-                yield _Draw("user_cap", job.user, cards, quota.max_gpus)
-            for group, cap in quota.group_caps:
-                yield _Draw("group_cap", group, cards, cap)
+            yield from _cap_draws(policy, job.user, cards)
         if request.cpus:
             yield self._host_draw(job, "cpus", request.cpus, self._snapshot.box.cpus)
         if request.mem:
@@ -103,6 +105,26 @@ class Allowances:
         if parent is not None and (reserved := getattr(parent.request, name)):
             return _Draw(name, parent.id, amount, reserved)
         return _Draw(name, None, amount, in_box)
+
+
+def counts_for_caps(job: Job) -> bool:
+    """A job inside a reservation adds nothing to the cards held, and spare time is not capped."""
+    return job.request.gpus > 0 and job.parent is None and not job.preemptible
+
+
+def has_lab_wide_limit(policy: Policy, job: Job) -> bool:
+    """Whether a start on another box at the same moment could take it past a limit."""
+    if job.options.host is not None and job.sweep is not None and job.sweep.at_once is not None:
+        return True
+    return counts_for_caps(job) and job.booking is None and any(_cap_draws(policy, job.user, 0))
+
+
+def _cap_draws(policy: Policy, user: str, cards: float) -> Iterator[_Draw]:
+    quota = policy.quota(user)
+    if quota.max_gpus is not None:
+        yield _Draw("user_cap", user, cards, quota.max_gpus)
+    for group, cap in quota.group_caps:
+        yield _Draw("group_cap", group, cards, cap)
 
 
 def _reason(draw: _Draw) -> Reason:

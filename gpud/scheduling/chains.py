@@ -9,6 +9,7 @@ from gpud.model import lifecycle
 from gpud.model.action import Stop, Unblock
 from gpud.model.errors import Refused
 from gpud.model.job import Ending, Job, Kind
+from gpud.model.lab import Predecessors
 from gpud.model.quantities import Ranges
 from gpud.model.reason import Reason
 from gpud.model.state import State
@@ -30,9 +31,19 @@ def join(jobs: list[Job], before: Sequence[Job], now: float) -> list[Job]:
             raise Refused(f"job {job.id} is a service, which never succeeds: drop it from --after")
     if culprit := next((job for job in before if job.state in _HOW), None):
         return [lifecycle.stop(job, _broken_by(culprit.id, culprit.state), now) for job in jobs]
-    if any(not job.state.final for job in before):
-        return [replace(job, blocked=True) for job in jobs]
+    if unfinished := [job for job in before if not job.state.final]:
+        away = any(job.away is not None for job in unfinished)
+        return [replace(job, blocked=True, follows_away=away) for job in jobs]
     return jobs
+
+
+def resolve(job: Job, before: Predecessors, now: float) -> Job:
+    """By what the lab's database says of the jobs that it comes after."""
+    if not job.blocked or not job.state.waiting:
+        return job
+    if before.culprit is not None:
+        return lifecycle.stop(job, _broken_by(*before.culprit), now)
+    return lifecycle.unblock(job, now) if before.succeeded else job
 
 
 def _broken_by(job_id: int, state: State) -> Ending:
@@ -61,15 +72,18 @@ def follow(
                 actions.append(Stop(job_id, _broken_by(culprit, states[culprit])))
                 states[job_id] = State.CANCELLED
                 insort(failed, job_id)
-        elif _first_in(over, after) is not None and not _any_in(live, after):
-            actions += map(Unblock, blocked[after])
+        elif _first_in(over, after) is not None and not any_in(live, after):
+            actions += (Unblock(job.id) for job in blocked[after].values() if not job.follows_away)
     return actions
 
 
 def to_hold(ended: Iterable[Job], failures: Counter[int], waiting: Mapping[int, Job]) -> list[Job]:
-    """Count these ends into `failures`, and give the rest of each sweep that has had enough."""
+    """Count these ends into `failures`, and give the rest of each sweep that has had enough.
+
+    A --host sweep is counted in the lab's database.
+    """
     tripped = set()
-    for job in ended:
+    for job in (job for job in ended if job.options.host is None):
         if job.sweep is not None and job.sweep.fail_fast and job.state.failure:
             failures[job.sweep.first] += 1
             if failures[job.sweep.first] % job.sweep.fail_fast == 0:
@@ -85,6 +99,6 @@ def _first_in(ids: Sequence[int], ranges: Ranges) -> int | None:
     return None
 
 
-def _any_in(ids: Container[int], ranges: Ranges) -> bool:
+def any_in(ids: Container[int], ranges: Ranges) -> bool:
     """From the top, since the newest job tends to be the last to end."""
     return any(i in ids for first, last in ranges[::-1] for i in range(last, first - 1, -1))

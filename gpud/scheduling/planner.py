@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpud.model.action import Action, Basis, Plan
+from gpud.model.action import Action, Basis, Plan, Start
 from gpud.model.backlog import Line
 from gpud.model.job import Job
 from gpud.model.quantities import format_duration
 from gpud.model.reason import Reason
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
-from gpud.scheduling import idle, layouts, overdrafts, protection, reservations, slices
+from gpud.scheduling import idle, lab, layouts, overdrafts, protection, reservations, slices
 from gpud.scheduling.allowances import ALLOWANCES
 from gpud.scheduling.gaps import Gap
 from gpud.scheduling.guesses import Guesses
@@ -43,6 +43,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
         passed_over=round_.passed_over,
         idlers=verdict.idlers,
         next_deadline=min(filter(None, deadlines), default=None),
+        claims=round_.claims,
     )
 
 
@@ -79,6 +80,7 @@ class _Round:
         self.wanted: set[int] = set()
         """The holders whose going would help a job that waits."""
         self.pauses: list[float] = []
+        self.claims: dict[int, float] = {}
 
     def rehouse_reservations(self) -> None:
         for reservation in slices.homeless(self._snapshot):
@@ -186,6 +188,9 @@ class _Round:
             return answer
         self._settled.add(job.id)
         self._ranking.held[job.user] += sum(grant.charge for grant in answer.grants)
+        # An offer is claimed before anything makes way for it, or that would happen on every box.
+        if lab.needs_claim(self._snapshot, job) and (job.offered or isinstance(answer, Start)):
+            self.claims[job.id] = sum(grant.fraction for grant in answer.grants)
         if isinstance(answer, Preparing):
             self.actions += answer.actions
             self.passed_over[job.id] = answer.reason

@@ -20,6 +20,8 @@ class Ranking:
         self.held: defaultdict[str, float] = defaultdict(float, outside_cards(snapshot))
         for job in snapshot.active.values():
             self.held[job.user] += job.charge
+        for user, charge in snapshot.elsewhere.charge.items() if snapshot.elsewhere else ():
+            self.held[user] += charge
 
     def score(self, user: str) -> float:
         usage = self._snapshot.usage.get(user, 0.0) + self.held[user] * LOOKAHEAD
@@ -29,7 +31,8 @@ class Ranking:
 def standings(snapshot: Snapshot) -> list[Standing]:
     """Everyone who has used, holds or waits for a card, next in turn first."""
     ranking = Ranking(snapshot)
-    users = {*snapshot.usage, *ranking.held, *(user for user, _ in snapshot.backlog.counts)}
+    waiting = (user for user, lines in snapshot.backlog.kinds.items() if lines)
+    users = {*snapshot.usage, *ranking.held, *waiting}
     rows = [
         Standing(
             user=user,

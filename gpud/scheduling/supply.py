@@ -14,7 +14,7 @@ from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
-from gpud.scheduling import reservations, slices
+from gpud.scheduling import lab, reservations, slices
 from gpud.scheduling.allowances import Allowances
 from gpud.scheduling.clearance import Clearance
 from gpud.scheduling.gaps import Gap, Gaps
@@ -147,6 +147,9 @@ class Supply:
         parent = None if job.parent is None else self._snapshot.active.get(job.parent)
         if job.parent is not None and not reservations.is_open(parent, self._now):
             return Reason("reservation_pending", f"waiting for reservation {job.parent}")
+        elsewhere = self._snapshot.elsewhere
+        if elsewhere and not elsewhere.known and lab.needs_claim(self._snapshot, job):
+            return lab.CANNOT_CLAIM
         return None if job.booking else self.allowances.shortage(job)
 
     def _find(self, job: Job, groups: Sequence[Group]) -> Sequence[Device] | Wait:

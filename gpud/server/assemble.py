@@ -9,9 +9,11 @@ from pathlib import Path
 
 from gpud.api import routes
 from gpud.config import Address, Config
-from gpud.daemon.books import Books
 from gpud.daemon.desk import Desk
+from gpud.daemon.finder import Finder
 from gpud.daemon.intake import Intake
+from gpud.daemon.lab import joining
+from gpud.daemon.lab.membership import Membership
 from gpud.daemon.loop import Daemon
 from gpud.daemon.overview import last_day, overview
 from gpud.daemon.settings import Settings
@@ -23,12 +25,13 @@ from gpud.gpus.simulated import SimulatedBackend
 from gpud.model import locations
 from gpud.model.errors import GpudError
 from gpud.model.grant import Grant
+from gpud.model.lab import Member
 from gpud.runner import processes, systemd
 from gpud.runner.launcher import Launcher
 from gpud.runner.plain import PlainLauncher
 from gpud.runner.runner import Runner
 from gpud.server import door, sockets
-from gpud.server.options import Options, host_name
+from gpud.server.options import Options, host_name, state_folder
 from gpud.web import app
 
 _OPEN_FILES = 65536
@@ -50,7 +53,7 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         catalog.parse(options.simulate)
     _raise_file_limit()
     host = host_name(config)
-    state = Path(options.state_dir or config.server.state_dir or locations.default_state(host))
+    state = state_folder(config, options.state_dir)
     path = Path(options.socket or config.server.socket or locations.default_socket())
     serve_all = os.geteuid() == 0 and not options.personal
     settings = Settings(config)
@@ -67,10 +70,13 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         return settings.current.limits.connections
 
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(sockets.state_lock(state := state.absolute()))
+        stack.enter_context(sockets.state_lock(state))
         unix = stack.enter_context(sockets.unix_listener(path.absolute(), serve_all=serve_all))
         tcp = stack.enter_context(sockets.tcp_listener(options.listen or config.server.listen))
-        books = stack.enter_context(contextlib.closing(Books(state / "gpud.db", host)))
+        url = settings.secrets.database_url
+        books, former = await stack.enter_async_context(
+            joining.open_books(state, host, url, config.cluster.heartbeat)
+        )
         if options.simulate and not all(record.card.simulated for record in books.card_records):
             raise GpudError(
                 f"{state} holds the queue of real cards, whose jobs would start on simulated ones\n"
@@ -78,6 +84,11 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
             )
         runner = Runner(state, _launcher(config), check_logins=serve_all)
         daemon = Daemon(host, settings, books, runner, backend)
+        if url is not None:
+            daemon.lab = Membership(
+                daemon, url, Member(host, books.install_id, config.cluster.heartbeat)
+            )
+            daemon.finder = Finder(books, daemon.lab.sync, former)
         stack.push_async_callback(daemon.close)
         intake, desk = Intake(daemon, options.log_folder), Desk(daemon)
 

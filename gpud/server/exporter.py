@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
+from gpud import __version__
 from gpud.accounting.meter import Meter
 from gpud.config import Address, Config
 from gpud.daemon.settings import Settings
@@ -41,11 +42,12 @@ class Exporter:
             sample_age=telemetry.age,
             xids=telemetry.xids,
             metered=self._meter.reading(),
+            version=__version__,
             reload_failed=self.settings.reload_failed,
         )
 
     async def page(self) -> Json:
-        return box.overview(self.view()) | {"queue": None, "timeline": None}
+        return box.overview(self.view()) | {"other_hosts": [], "queue": None, "timeline": None}
 
     def _snapshot(self) -> Snapshot:
         policy, cards = self.settings.policy, self.telemetry.cards

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpud.config import Address, Config
+from gpud.model import locations
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,8 @@ class Options:
 
 def host_name(config: Config) -> str:
     return config.cluster.host or socket.gethostname().partition(".")[0]
+
+
+def state_folder(config: Config, chosen: Path | None) -> Path:
+    usual = config.server.state_dir or locations.default_state(host_name(config))
+    return Path(chosen or usual).absolute()

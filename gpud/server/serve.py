@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 _NEED_RESTART = (
     *("server.listen", "server.socket", "server.state_dir"),
-    *("gpus.timeout", "jobs.launcher", "cluster.host"),
+    *("gpus.timeout", "jobs.launcher", "cluster.host", "cluster.heartbeat"),
+    *("cluster.database_url", "cluster.database_url_file"),
 )
 
 
@@ -43,6 +44,8 @@ async def serve(load: Callable[[], Config], options: Options) -> None:
         def reloaded() -> None:
             daemon.tasks.spawn(daemon.refresh_groups())
             _point_out_trouble(daemon)
+            if daemon.lab is not None:
+                daemon.lab.reload()
 
         _point_out_trouble(daemon)
         fence = "fenced" if daemon.runner.launcher.fenced else "not fenced"

@@ -17,14 +17,20 @@ _LONGEST_SOCKET_PATH = 107
 _FIRST_INHERITED = 3
 
 
-@contextlib.contextmanager
-def state_lock(state: Path) -> Iterator[None]:
+def prepare_state(state: Path) -> Path:
+    """Returns its lock file."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         _require_ours(state, "state folder")
-        lock = os.open(state / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        (state / "lock").touch(0o600)
     except OSError as error:
         raise GpudError(f"cannot use {state}: {error.strerror}: choose a --state-dir") from None
+    return state / "lock"
+
+
+@contextlib.contextmanager
+def state_lock(state: Path) -> Iterator[None]:
+    lock = os.open(prepare_state(state), os.O_RDWR)
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,27 +1,48 @@
-"""Questions about the past. They only read, and every call blocks."""
+"""Questions about the past. They only read, from either engine, and every call blocks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import Connection, func, or_, select
 
-from gpud.model.job import Kind
+from gpud.model.job import Job, Kind
+from gpud.model.lab import Predecessors
+from gpud.model.quantities import Ranges
 from gpud.model.request import Request
-from gpud.model.span import Span, Started, Tenure
+from gpud.model.span import Span, Started
 from gpud.model.state import State
+from gpud.store.jobs import batches, read_jobs
+from gpud.store.spans import STREAMED, read_spans
 from gpud.store.tables import attempts, grants, jobs, spans
-
-_COLUMNS = {"user": "user_name", "start": "started_at", "end": "ended_at"}
-_STREAMED = {"yield_per": 1000}
-_SPAN = [spans.c[_COLUMNS.get(name, name)] for name in Span.__dataclass_fields__]
 
 
 class Archive:
     def __init__(self, transaction: Callable[[], AbstractContextManager[Connection]]) -> None:
         self._transaction = transaction
+
+    def get(self, ids: Sequence[int]) -> list[Job]:
+        with self._transaction() as db:
+            return [job for batch in batches(ids) for job in read_jobs(db, jobs.c.id.in_(batch))]
+
+    def finished(self, user: str | None, states: Collection[State], limit: int) -> list[Job]:
+        """The newest `limit` of them."""
+        newest = select(jobs.c.id).where(jobs.c.state.in_(states))
+        if user is not None:
+            newest = newest.where(jobs.c.user_name == user)
+        with self._transaction() as db:
+            return read_jobs(db, jobs.c.id.in_(newest.order_by(jobs.c.id.desc()).limit(limit)))
+
+    def predecessors(self, after: Ranges) -> Predecessors:
+        among = or_(*(jobs.c.id.between(first, last) for first, last in after))
+        tally = select(jobs.c.state, func.count(), func.min(jobs.c.id)).where(among)
+        with self._transaction() as db:
+            found = {State(it): (n, first) for it, n, first in db.execute(tally.group_by("state"))}
+        succeeded, _ = found.pop(State.SUCCEEDED, (0, 0))
+        culprits = ((first, state) for state, (_, first) in found.items() if state.final)
+        size = sum(last - first + 1 for first, last in after)
+        return Predecessors(succeeded == size, min(culprits, default=None))
 
     def spans_between(self, since: float, until: float) -> Iterator[Span]:
         with self._transaction() as db:
@@ -45,6 +66,7 @@ class Archive:
                 jobs.c.queued_at,
                 attempts.c.started_at,
                 jobs.c.finished_at,
+                jobs.c.host,
                 earlier.where(each.c.job_id == jobs.c.id).scalar_subquery(),
                 jobs.c.options,
             )
@@ -52,7 +74,7 @@ class Archive:
             .where(attempts.c.started_at.between(since, until))
         )
         with self._transaction() as db:
-            found = db.execute(wanted.order_by(jobs.c.id), execution_options=_STREAMED)
+            found = db.execute(wanted.order_by(jobs.c.id), execution_options=STREAMED)
             for number, kind, user, name, state, ask, *rest, options in found:
                 request = msgspec.convert(ask, Request)
                 rest.append(options["preemption"] is not None)
@@ -62,21 +84,3 @@ class Archive:
         counted = select(jobs.c.state, func.count()).where(jobs.c.id.between(first, last))
         with self._transaction() as db:
             return Counter({State(it): n for it, n in db.execute(counted.group_by(jobs.c.state))})
-
-
-def read_spans(db: Connection, *conditions: ColumnElement[bool]) -> Iterator[Span]:
-    found = db.execute(select(*_SPAN).where(*conditions), execution_options=_STREAMED)
-    return (Span(name, Tenure(tenure), *rest) for name, tenure, *rest in found)
-
-
-def shift_spans(db: Connection, job_id: int, holder: str, step: float) -> None:
-    moved = {"started_at": spans.c.started_at + step, "ended_at": spans.c.ended_at + step}
-    db.execute(spans.update().filter_by(job_id=job_id, holder=holder).values(moved))
-
-
-def write_spans(db: Connection, host: str, changed: Iterable[Span]) -> None:
-    """A span is written again and again while it grows."""
-    for span in changed:
-        values = {_COLUMNS.get(name, name): value for name, value in asdict(span).items()}
-        db.execute(spans.delete().where(spans.c.id == span.id))
-        db.execute(spans.insert(), values | {"host": host})

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,25 @@ from gpud.model.errors import StorageError
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def open_database(path: Path, migrations: Path = MIGRATIONS) -> Engine:
-    # Revisions are numbered by their file names, so the usual start need not import Alembic.
-    known = sorted(file.name[1:5] for file in migrations.glob("versions/v[0-9]*.py"))
+@cache
+def schemas(migrations: Path = MIGRATIONS) -> list[str]:
+    """They are numbered by their file names, so the usual start need not import Alembic."""
+    return sorted(file.name[1:5] for file in migrations.glob("versions/v[0-9]*.py"))
+
+
+def bring_up_to_date(connection: Connection, migrations: Path = MIGRATIONS) -> None:
+    """Inside the caller's transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(migrations).replace("%", "%%"))
+    config.attributes["connection"] = connection
+    command.upgrade(config, "head")
+
+
+def open_database(path: Path, migrations: Path = MIGRATIONS, *, upgrade: bool = True) -> Engine:
+    known = schemas(migrations)
     try:
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         found = _revision(path)
@@ -25,6 +42,8 @@ def open_database(path: Path, migrations: Path = MIGRATIONS) -> Engine:
                 " and was left untouched: install the newer gpud again"
             )
         if found not in (None, known[-1]):
+            if not upgrade:
+                raise StorageError(f"{path} is an older gpud's: run `gpud install` first")
             _back_up(path, path.with_name(f"{path.name}.schema-{found}.bak"))
     except (OSError, sqlite3.Error) as error:
         raise StorageError(f"cannot open the database {path}: {error}") from None
@@ -69,15 +88,9 @@ def _engine(path: Path) -> Engine:
 
 
 def _upgrade(engine: Engine, migrations: Path) -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config()
-    config.set_main_option("script_location", str(migrations).replace("%", "%%"))
     with engine.connect() as connection:
         # SQLite alters a table by copying and dropping it, and the drop must not cascade.
         connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
         with connection.begin():
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            bring_up_to_date(connection, migrations)
     engine.dispose()

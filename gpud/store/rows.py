@@ -8,7 +8,7 @@ from sqlalchemy import Row
 
 from gpud.model.card import Device
 from gpud.model.grant import Grant
-from gpud.model.job import Attempt, Booking, Ending, Job, Kind
+from gpud.model.job import Attempt, Away, Booking, Ending, Job, Kind
 from gpud.model.options import Options
 from gpud.model.process import ProcessId
 from gpud.model.reason import Reason
@@ -23,6 +23,8 @@ Values = dict[str, Any]
 def job_row(job: Job) -> Values:
     return progress_row(job) | {
         "id": job.id,
+        "sent": job.options.host is not None,
+        "follows_away": job.follows_away,
         "kind": job.kind,
         "user_name": job.user,
         "uid": job.uid,
@@ -94,9 +96,11 @@ def grant_row(attempt: Attempt, grant: Grant) -> Values:
     }
 
 
-def job_from(row: Row[Any], grants: Sequence[Row[Any]]) -> Job:
-    """`row` is a job joined to its latest attempt."""
-    attempt = ending = None
+def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
+    """`row` is a job joined to its latest attempt. A lab's database is `shared`."""
+    attempt = ending = away = None
+    if shared:
+        away = Away(row.host, row.origin, row.environment, row.claim, row.cancelled_by)
     if row.attempt_token is not None:
         held = tuple(map(_grant_from, grants))
         attempt = Attempt(row.attempt_token, row.boot_id, row.started_at, held, row.port)
@@ -124,6 +128,8 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]]) -> Job:
         sweep=row.sweep and msgspec.convert(row.sweep, Sweep),
         task=row.task and msgspec.convert(row.task, Task),
         booking=row.booking and msgspec.convert(row.booking, Booking),
+        follows_away=row.follows_away,
+        away=away,
         state=State(row.state),
         queued_at=row.queued_at,
         blocked=row.blocked,

@@ -1,4 +1,8 @@
-"""The schema. Times are seconds since the epoch. A change here needs a file in migrations/."""
+"""The schema, of a box's SQLite and of a lab's PostgreSQL. A change needs a file in migrations/.
+
+Times are seconds since the epoch. A row's `revision` is that of the transaction that last wrote
+it, by the counter of the database that it is in, so a reader can ask for what is new.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -13,7 +17,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    UniqueConstraint,
 )
 
 metadata = MetaData()
@@ -48,7 +51,12 @@ jobs = Table(
     Column(
         "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
     ),
-    Column("host", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    # Null for an offer.
+    Column("host", Text),
+    Column("origin", Text, nullable=False),
+    # Whether it was submitted with --host.
+    Column("sent", Boolean, nullable=False),
     Column("kind", Text, nullable=False),
     Column("user_name", Text, nullable=False),
     Column("uid", BigInteger, nullable=False),
@@ -85,10 +93,19 @@ jobs = Table(
     Column("signal", Integer),
     Column("cards_used", Integer),
     Column("code_changed", Boolean, nullable=False),
-    UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
+    Column("follows_away", Boolean, nullable=False),
+    # These are set only in a lab's database. See model.job.Away.
+    Column("environment", Text),
+    Column("claim", Double),
+    Column("cancelled_by", Text),
     Index("ix_jobs_finished_at", "finished_at"),
     Index("ix_jobs_user_finished_at", "user_name", "finished_at"),
+    Index("ix_jobs_submit_key", "user_name", "submit_key"),
+    Index("ix_jobs_revision", "revision"),
 )
+for _column in (jobs.c.environment, jobs.c.claim):
+    _set = _column.is_not(None)
+    Index(f"ix_jobs_{_column.name}", _column, sqlite_where=_set, postgresql_where=_set)
 
 attempts = Table(
     "attempts",
@@ -137,21 +154,25 @@ notices = Table(
 usage = Table(
     "usage",
     metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
     Column("host", Text, nullable=False),
     Column("user_name", Text, nullable=False),
     Column("job_id", BigInteger),
     Column("cards", Double, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double, nullable=False),
+    Index("ix_usage_revision", "revision"),
 )
 
 # The running totals of `usage`, so that a start need not read it.
 accounts = Table(
     "accounts",
     metadata,
-    Column("host", Text, primary_key=True),
+    Column("install_id", Text, primary_key=True),
     Column("user_name", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+    Column("host", Text, nullable=False),
     Column("total", Double, nullable=False),
     Column("decayed", Double, nullable=False),
     Column("as_of", Double, nullable=False),
@@ -162,6 +183,7 @@ spans = Table(
     "spans",
     metadata,
     Column("id", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
     Column("host", Text, nullable=False),
     Column("tenure", Text, nullable=False),
     Column("holder", Text, nullable=False),
@@ -180,4 +202,27 @@ spans = Table(
     Column("peak_memory", BigInteger),
     Index("ix_spans_ended_at", "ended_at"),
     Index("ix_spans_job_id", "job_id"),
+    Index("ix_spans_revision", "revision"),
+)
+
+# The rest are used only in a lab's database.
+members = Table(
+    "members",
+    metadata,
+    Column("install_id", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    # The revision of the box's own books up to which this database has them.
+    Column("published", BigInteger, nullable=False),
+    Column("heartbeat", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("portrait", Text),
+)
+
+environments = Table(
+    "environments",
+    metadata,
+    Column("name", Text, primary_key=True),
+    # Apart, so that a box can look for the program without reading the rest.
+    Column("search_path", LargeBinary, nullable=False),
+    Column("context", Text, nullable=False),
 )

@@ -25,12 +25,16 @@ def asset(name: str) -> str:
 
 
 def render(box: Json) -> str:
-    timeline = box["timeline"]
+    timeline, boxes = box["timeline"], words.boxes(box)
     users = sorted({stay["user"] for stay in timeline["stays"]}) if timeline else []
     return _template().render(
         box=box,
         colours={user: number % _COLOURS for number, user in enumerate(users)},
-        bands=timeline and [(card, _lanes(card, timeline)) for card in box["cards"]],
+        boxes=boxes,
+        bands=timeline
+        and [
+            (it["host"], card, _lanes(it, card, timeline)) for it in boxes for card in it["cards"]
+        ],
         ticks=timeline and _ticks(timeline),
         whole_day=timeline and timeline["until"] - timeline["since"] >= DAY - 1,
         updated=time.strftime("%H:%M:%S %Z"),
@@ -58,10 +62,11 @@ def _percent(moment: float, timeline: Json) -> float:
     return round(float(100 * (moment - since) / max(until - since, 1e-6)), 2)
 
 
-def _lanes(card: Json, timeline: Json) -> Sequence[Sequence[Json]]:
+def _lanes(box: Json, card: Json, timeline: Json) -> Sequence[Sequence[Json]]:
     """Those who were on a card at the same time lie one above the other."""
     lanes: list[list[Json]] = []
-    for stay in (stay for stay in timeline["stays"] if stay["uuid"] == card["uuid"]):
+    place = box["host"], card["uuid"]
+    for stay in (stay for stay in timeline["stays"] if (stay["host"], stay["uuid"]) == place):
         left, right = _percent(stay["start"], timeline), _percent(stay["end"], timeline)
         lane = next((lane for lane in lanes if lane[-1]["right"] <= left + 0.3), None)
         if lane is None:

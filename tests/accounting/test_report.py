@@ -31,7 +31,7 @@ def started(user, waited, state=State.SUCCEEDED, kind=Kind.JOB, booked=False):
 
 
 def by_user(spans, jobs=(), prices=PRICES):
-    return report(spans, jobs, WINDOW, lambda user, model: [user], prices)
+    return report(spans, jobs, WINDOW, lambda user, model, host: [user], prices)
 
 
 def test_hours_energy_and_costs_add_up_and_only_the_part_in_the_window_counts():

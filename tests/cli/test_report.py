@@ -92,7 +92,7 @@ def test_the_trace_is_safe_in_a_spreadsheet_and_replays_on_more_cards(box):
     [
         (["--since", "30"], "ambiguous"),
         (["--since", "2099-01-01"], "must begin in the past"),
-        (["--by", "card"], "user, group or model"),
+        (["--by", "card"], "user, group, model or host"),
         (["--csv", "--json"], "only one"),
     ],
 )

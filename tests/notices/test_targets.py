@@ -1,20 +1,10 @@
 import re
 
-import pytest
-
 from gpud.model.options import Options
 from tests.harness.driver import geforce
 from tests.harness.waiting import until
-from tests.harness.webhook import Webhook
 
 NOTIFY = Options(notify=True)
-
-
-@pytest.fixture
-def hook():
-    made = Webhook()
-    yield made
-    made.close()
 
 
 def for_admin(box, *urls, **more):

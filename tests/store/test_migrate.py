@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,8 +9,10 @@ from alembic.migration import MigrationContext
 
 from gpud.model.errors import StorageError
 from gpud.store import migrate, tables
+from gpud.store.lab import revisions
+from gpud.store.lab.link import Link
 from gpud.store.store import Store
-from tests.store.test_store import run_to_end
+from tests.store.test_store import BOOT, run_to_end
 
 LATER = """
 import sqlalchemy as sa
@@ -30,6 +33,7 @@ def query(path, sql):
 @pytest.fixture
 def database(tmp_path):
     with closing(Store(tmp_path / "gpud.db", "box")) as store:
+        store.load(BOOT)
         run_to_end(store, at=7.0)
     return tmp_path / "gpud.db"
 
@@ -53,6 +57,15 @@ def test_the_migrations_build_just_the_tables_in_the_code_with_durable_commits(d
         ]
     engine.dispose()
     assert database.stat().st_mode & 0o777 == 0o600
+
+
+async def test_they_build_the_same_on_postgresql_though_several_boxes_start_at_once(postgres):
+    url = postgres.start().url(postgres.new_database())
+    first, second = Link(url, patience=60), Link(url, patience=60)
+    with closing(first), closing(second):
+        await asyncio.gather(first.call(revisions.prepare), second.call(revisions.prepare))
+        context = MigrationContext.configure
+        assert await first.call(lambda db: compare_metadata(context(db), tables.metadata)) == []
 
 
 def test_a_migration_backs_up_first_and_loses_no_row(database):

@@ -1,5 +1,4 @@
-import sqlite3
-from contextlib import closing
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -9,7 +8,8 @@ from gpud.model.books import Entry
 from gpud.model.card import CardRecord, Drain
 from gpud.model.code import Code
 from gpud.model.errors import StorageError
-from gpud.model.job import Booking, Change
+from gpud.model.job import Booking, Change, Job
+from gpud.model.lab import Member, Predecessors
 from gpud.model.notice import Notice
 from gpud.model.options import Options, Preemption
 from gpud.model.outcome import Outcome
@@ -19,6 +19,8 @@ from gpud.model.span import Span, Tenure
 from gpud.model.state import State
 from gpud.model.sweep import Sweep, Task
 from gpud.model.usage import Account, Boot, Interval
+from gpud.store.lab import members, publish
+from gpud.store.lab.link import Link
 from gpud.store.store import Store
 from tests.harness import build
 
@@ -33,15 +35,36 @@ def store(tmp_path):
     opened.close()
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ask(request, store):
+    """Put a question to the archive: the store's own, or the lab's once it has been told all."""
+    if request.param == "sqlite":
+        yield lambda question: question(store.archive)
+        return
+    postgres, me = request.getfixturevalue("postgres").start(), Member("box", store.install_id, 1)
+    link = Link(postgres.url(postgres.new_database()), patience=60)
+
+    async def by_way_of_the_lab(question):
+        await link.call(members.enrol, me, 0)
+        while await link.call(publish.publish, me, store, ()) < store.revision:
+            pass
+        found = await link.read(question)
+        jobs = isinstance(found, list) and all(isinstance(it, Job) for it in found)
+        return [replace(job, away=None) for job in found] if jobs else found
+
+    yield lambda question: asyncio.run(by_way_of_the_lab(question))
+    link.close()
+
+
 def add(store, make=build.job):
     return store.add(1, lambda job_id: [make(job_id)])[0]
 
 
-def run_to_end(store, at):
+def run_to_end(store, at, code=3):
     waiting = add(store)
     running = build.running(waiting, build.card(0))
     store.commit(Entry([Change(waiting, running)]))
-    done = lifecycle.finish(running, Outcome(at, exit_code=3))
+    done = lifecycle.finish(running, Outcome(at, exit_code=code))
     charge = {
         "intervals": [Interval("a", 1, 0, at, done.id)],
         "accounts": {"a": Account(at, at, at)},
@@ -50,7 +73,7 @@ def run_to_end(store, at):
     return done
 
 
-def test_every_field_comes_back(store):
+def test_every_field_comes_back(store, ask):
     odd = {"command": ("caf\udce9", "", "a\nb"), "log": "/\udcff", "caller": ProcessId("b", 1, 2)}
     request = {"mig": "1g.5gb", "cards": (4,), "gpu_mem": 2**33, "time_limit": 1.5}
     odd |= {
@@ -70,6 +93,7 @@ def test_every_field_comes_back(store):
         "setback": Reason("displaced", "by 4"),
         "queued_at": 2.5,
         "blocked": True,
+        "follows_away": True,
         "held_by": "b",
         "restarts": 2,
         "retries_used": 1,
@@ -92,56 +116,77 @@ def test_every_field_comes_back(store):
     saved = store.load(Boot("another", 2.0))
     assert (saved.live, saved.cards, saved.boot) == ([running], [record], BOOT)
     assert (saved.recent, saved.notices) == ([done], [Notice("a", 3.0, 1, "idle")])
-    assert store.finished("a", [State.FAILED], 5) == store.get([done.id]) == [done]
+    assert ask(lambda it: it.finished("a", [State.FAILED], 5)) == [done]
+    assert ask(lambda it: it.get([running.id, done.id])) == [running, done]
     assert store.by_key("a", done.key) == done
     assert store.by_key("b", done.key) is None
 
 
-def test_a_change_from_a_state_that_the_row_is_not_in_changes_nothing(store):
+def test_a_change_from_a_state_that_the_row_is_not_in_changes_nothing(store, ask):
     first, second = add(store), add(store)
     wrong = replace(second, state=State.RUNNING)
     with pytest.raises(StorageError, match="changed by something else"):
         store.commit(
             Entry([Change(first, build.running(first, build.card(0))), Change(wrong, second)])
         )
-    assert store.load(BOOT).live == [first, second]
+    assert ask(lambda it: it.get([1, 2])) == store.load(BOOT).live == [first, second]
 
 
-def test_a_sweep_is_stored_whole_or_not_at_all(store):
-    def with_a_repeated_key(first):
-        return [replace(build.job(i), key=str(i % 900)) for i in range(first, first + 901)]
-
+def test_a_sweep_is_stored_whole_or_not_at_all(store, ask):
     with pytest.raises(StorageError):
-        store.add(901, with_a_repeated_key)
-    assert store.load(BOOT).live == []
+        store.add(901, lambda first: [build.job(first + i % 900) for i in range(901)])
+    assert ask(lambda it: it.states_of(1, 901)) == {}
 
 
-def test_the_attempts_before_a_restart_are_kept(store, tmp_path):
+def test_more_than_one_transaction_takes_arrives_whole(store, ask):
+    for _ in range(3):
+        store.add(1100, lambda first: [build.job(first + i) for i in range(1100)])
+    assert ask(lambda it: it.states_of(1, 3300)) == {State.PENDING: 3300}
+
+
+def test_how_the_jobs_before_one_stand(store, ask):
+    good, bad, live = run_to_end(store, 1, code=0).id, run_to_end(store, 2).id, add(store).id
+    assert [
+        ask(lambda it, ids=ids: it.predecessors(tuple((i, i) for i in ids)))
+        for ids in ([good], [good, live], [good, 99], [good, bad, live])
+    ] == [
+        Predecessors(True, None),
+        Predecessors(False, None),
+        Predecessors(False, None),
+        Predecessors(False, (bad, State.FAILED)),
+    ]
+
+
+def test_the_attempts_before_a_restart_are_kept(store, ask):
     waiting = add(store, lambda i: build.job(i, retries=1))
     running = build.running(waiting, build.card(0))
     again = lifecycle.finish(running, Outcome(7, exit_code=1))
     store.commit(Entry([Change(waiting, running)]))
     store.commit(Entry([Change(running, again)]))
     assert store.load(BOOT).live == [again]
-    with closing(sqlite3.connect(tmp_path / "gpud.db")) as db:
-        assert db.execute("SELECT started_at, ended_at FROM attempts").fetchall() == [(0, 7)]
+    assert ask(lambda it: it.get([again.id])) == [again]
+    last = build.running(again, build.card(0), at=9)
+    store.commit(Entry([Change(again, replace(last, attempt=replace(last.attempt, token="2")))]))
+    assert ask(lambda it: [job.length(10) for job in it.started_between(0, 10)]) == [8]
 
 
-def test_a_step_of_the_clock_moves_all_the_spans_of_a_running_job(store):
+def test_a_step_of_the_clock_moves_all_the_spans_of_a_running_job(store, ask):
     waiting = add(store)
     running = build.running(waiting, build.card(0))
     where = running.attempt.token, "a", running.id, "GPU-0", 0, "", 1
     hours = [Span(str(at), Tenure.GRANTED, *where, at, at + 10) for at in (0, 10)]
     store.commit(Entry([Change(waiting, running)], spans=hours))
+    assert ask(lambda it: sorted(span.end for span in it.spans_between(0, 20))) == [10, 20]
     store.commit(Entry([Change(running, lifecycle.shift_clock(running, -100))]))
-    assert sorted(span.end for span in store.load(BOOT).spans) == [-90, -80]
+    assert ask(lambda it: sorted(span.end for span in it.spans_of(running.id))) == [-90, -80]
 
 
 def test_pruning_keeps_usage_and_live_jobs_and_reuses_no_id(store):
     waiting = add(store)
     recent, old = run_to_end(store, at=200.0), run_to_end(store, at=50.0)
+    assert store.prune(before=100, through=store.revision - 1) == 0
     assert store.prune(before=100) == 1
-    assert store.get([waiting.id, recent.id, old.id]) == [waiting, recent]
+    assert store.archive.get([waiting.id, recent.id, old.id]) == [waiting, recent]
     assert store.load(BOOT).accounts == {"a": Account(50, 50, 50)}
     assert add(store).id == old.id + 1
 

@@ -1,4 +1,4 @@
-"""Jobs with their attempts and grants, usage, spans, notices and the cards."""
+"""Jobs with their attempts and grants, usage, spans, notices, the cards, and a lab's boxes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,7 @@ def upgrade() -> None:
     _usage()
     _notices()
     _spans()
+    _lab()
 
 
 def _hosts() -> None:
@@ -40,11 +41,14 @@ def _jobs() -> None:
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("value", sa.BigInteger, nullable=False),
     )
-    op.bulk_insert(counters, [{"name": "job_id", "value": 0}])
+    op.bulk_insert(counters, [{"name": name, "value": 0} for name in ("job_id", "revision")])
     op.create_table(
         "jobs",
         sa.Column("id", _ROW_ID, primary_key=True, autoincrement=False),
-        sa.Column("host", sa.Text, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("host", sa.Text),
+        sa.Column("origin", sa.Text, nullable=False),
+        sa.Column("sent", sa.Boolean, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("user_name", sa.Text, nullable=False),
         sa.Column("uid", sa.BigInteger, nullable=False),
@@ -80,10 +84,20 @@ def _jobs() -> None:
         sa.Column("signal", sa.Integer),
         sa.Column("cards_used", sa.Integer),
         sa.Column("code_changed", sa.Boolean, nullable=False),
-        sa.UniqueConstraint("user_name", "submit_key", name="uq_jobs_submit_key"),
+        sa.Column("follows_away", sa.Boolean, nullable=False),
+        sa.Column("environment", sa.Text),
+        sa.Column("claim", sa.Double),
+        sa.Column("cancelled_by", sa.Text),
     )
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])
     op.create_index("ix_jobs_user_finished_at", "jobs", ["user_name", "finished_at"])
+    op.create_index("ix_jobs_submit_key", "jobs", ["user_name", "submit_key"])
+    op.create_index("ix_jobs_revision", "jobs", ["revision"])
+    for name in ("environment", "claim"):
+        given = sa.text(f"{name} IS NOT NULL")
+        op.create_index(
+            f"ix_jobs_{name}", "jobs", [name], sqlite_where=given, postgresql_where=given
+        )
 
 
 def _grants() -> None:
@@ -130,7 +144,8 @@ def _notices() -> None:
 def _usage() -> None:
     op.create_table(
         "usage",
-        sa.Column("id", _ROW_ID, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("host", sa.Text, nullable=False),
         sa.Column("user_name", sa.Text, nullable=False),
         sa.Column("job_id", sa.BigInteger),
@@ -138,10 +153,13 @@ def _usage() -> None:
         sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("ended_at", sa.Double, nullable=False),
     )
+    op.create_index("ix_usage_revision", "usage", ["revision"])
     op.create_table(
         "accounts",
-        sa.Column("host", sa.Text, primary_key=True),
+        sa.Column("install_id", sa.Text, primary_key=True),
         sa.Column("user_name", sa.Text, primary_key=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("host", sa.Text, nullable=False),
         sa.Column("total", sa.Double, nullable=False),
         sa.Column("decayed", sa.Double, nullable=False),
         sa.Column("as_of", sa.Double, nullable=False),
@@ -152,6 +170,7 @@ def _spans() -> None:
     op.create_table(
         "spans",
         sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("host", sa.Text, nullable=False),
         sa.Column("tenure", sa.Text, nullable=False),
         sa.Column("holder", sa.Text, nullable=False),
@@ -171,3 +190,22 @@ def _spans() -> None:
     )
     op.create_index("ix_spans_ended_at", "spans", ["ended_at"])
     op.create_index("ix_spans_job_id", "spans", ["job_id"])
+    op.create_index("ix_spans_revision", "spans", ["revision"])
+
+
+def _lab() -> None:
+    op.create_table(
+        "members",
+        sa.Column("install_id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("published", sa.BigInteger, nullable=False),
+        sa.Column("heartbeat", sa.Double, nullable=False),
+        sa.Column("seen_at", sa.Double, nullable=False),
+        sa.Column("portrait", sa.Text),
+    )
+    op.create_table(
+        "environments",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("search_path", sa.LargeBinary, nullable=False),
+        sa.Column("context", sa.Text, nullable=False),
+    )

@@ -1,0 +1,91 @@
+"""What this box does about the lab's news: cancels from other boxes, and --after across them."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpud.daemon.lab.sync import Sync
+from gpud.daemon.lab.vetting import is_system_account
+from gpud.daemon.pulse import Pulse
+from gpud.model import lifecycle
+from gpud.model.errors import StorageError
+from gpud.model.job import Job
+from gpud.model.lab import SILENT_BEATS
+from gpud.model.quantities import Ranges
+from gpud.model.text import printable
+from gpud.scheduling import chains
+from gpud.store.archive import Archive
+from gpud.store.lab import offers
+
+if TYPE_CHECKING:
+    from gpud.daemon.loop import Daemon
+
+
+class Followups:
+    def __init__(self, daemon: "Daemon", sync: Sync) -> None:
+        self._daemon = daemon
+        self._sync = sync
+        self._ledger = daemon.books.ledger
+        self._due = False
+        self._checked_at: dict[Ranges, float] = {}
+        self._pulse = Pulse()
+
+    def wake(self) -> None:
+        self._due = True
+        self._pulse.fire()
+
+    async def run(self) -> None:
+        while True:
+            await self._pulse.until(lambda: self._due)
+            self._due = False
+            with contextlib.suppress(StorageError):  # The next news brings another try.
+                await self._cancel()
+                await self._follow_chains()
+
+    async def _cancel(self) -> None:
+        if not any(self._cancelled()):
+            return
+        async with self._daemon.books.transaction() as ledger:
+            for job in list(self._cancelled()):
+                ledger.put(job)
+        self._daemon.wake()
+
+    def _cancelled(self) -> Iterator[Job]:
+        accepts = self._daemon.settings.current.cluster.accept_remote_jobs
+        for told in self._sync.mirror.here.values() if accepts else ():
+            job, by = self._ledger.jobs.get(told.id), told.away and told.away.cancelled_by
+            if by and job is not None and not is_system_account(job.uid):
+                ending = lifecycle.cancelled_by(printable(by[:100]))
+                if (stopped := lifecycle.stop(job, ending, self._daemon.books.now())) != job:
+                    yield stopped
+
+    async def _follow_chains(self) -> None:
+        """While one that it comes after is live, a job is looked at only now and then."""
+        mirror, blocked, now = self._sync.mirror, self._ledger.backlog.blocked, time.monotonic()
+        own = {
+            after for after, jobs in blocked.items() if any(j.follows_away for j in jobs.values())
+        }
+        waiting = {after for after in (*own, *mirror.offers.blocked) if after}
+        self._checked_at = {after: self._checked_at.get(after, now) for after in waiting}
+        for after in sorted(waiting, key=lambda after: after[-1][1]):
+            live = chains.any_in(mirror.jobs, after) or chains.any_in(self._ledger.jobs, after)
+            if not live or now - self._checked_at[after] > SILENT_BEATS * self._sync.me.heartbeat:
+                self._checked_at[after] = now
+                await self._follow(after)
+
+    async def _follow(self, after: Ranges) -> None:
+        before = await self._sync.read(partial(Archive.predecessors, after=after))
+        if not before.succeeded and before.culprit is None:
+            return
+        resolve = partial(chains.resolve, before=before, now=self._daemon.books.now())
+        if ids := list(self._sync.mirror.offers.blocked.get(after, ())):
+            async with self._sync.using() as link:
+                await link.call(offers.amend, ids, resolve)
+        async with self._daemon.books.transaction() as ledger:
+            for job in [
+                it for it in ledger.backlog.blocked.get(after, {}).values() if it.follows_away
+            ]:
+                ledger.put(resolve(job))
+        self._daemon.wake()

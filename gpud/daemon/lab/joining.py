@@ -1,0 +1,74 @@
+"""A box has two sets of books: one for its time alone, and one for its time in a lab."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from gpud.daemon.books import Books
+from gpud.daemon.lab.sync import patience
+from gpud.model.books import Saved
+from gpud.model.errors import Refused
+from gpud.model.lab import Member
+from gpud.model.quantities import count, format_ids
+from gpud.runner.processes import current_boot
+from gpud.store.archive import Archive
+from gpud.store.lab import members
+from gpud.store.lab.link import Link
+from gpud.store.store import Store
+
+_ALONE, _JOINED = "gpud.db", "lab.db"
+
+
+@contextlib.asynccontextmanager
+async def open_books(
+    state: Path, host: str, url: str | None, heartbeat: float
+) -> AsyncIterator[tuple[Books, Archive | None]]:
+    """The books to keep, and in a lab the archive of the box's time alone, which is only read."""
+    used, unused = (_ALONE, _JOINED) if url is None else (_JOINED, _ALONE)
+    with contextlib.ExitStack() as stack:
+        other = saved = None
+        if (state / unused).exists():
+            other = stack.enter_context(contextlib.closing(Store(state / unused, host)))
+            saved = _require_idle(other, joining=url is not None)
+        books = stack.enter_context(contextlib.closing(Books(state / used, host)))
+        books.store.skip_ids(saved.last_id if saved else 0)
+        if url is not None and not books.card_records:
+            # Its first start in the lab. Later ones go ahead whether or not the database answers.
+            await _enrol(books.store, Member(host, books.install_id, heartbeat), url, None)
+            books.card_records = saved.cards if saved else ()
+            books.store.save_cards(books.card_records)
+        yield books, other.archive if other and url else None
+
+
+async def join(state: Path, host: str, url: str, heartbeat: float) -> Saved | None:
+    """Carry over the usage from the box's time alone, and return those books. It can be repeated.
+
+    A daemon may be running, perhaps an older one, so no file is upgraded.
+    """
+    former = None
+    if (state / _ALONE).exists():
+        with contextlib.closing(Store(state / _ALONE, host, upgrade=False)) as alone:
+            former = _require_idle(alone, joining=True)
+    with contextlib.closing(Store(state / _JOINED, host, upgrade=False)) as joined:
+        saved = joined.peek() or joined.load(current_boot())
+        joined.last_id = max(joined.last_id, former.last_id if former else 0)
+        await _enrol(joined, Member(host, saved.install_id, heartbeat), url, former)
+    return former
+
+
+async def _enrol(joined: Store, me: Member, url: str, former: Saved | None) -> None:
+    with contextlib.closing(Link(url, patience(me))) as link:
+        await link.call(members.enrol, me, joined.last_id)
+        if former is not None:
+            await link.call(members.carry_over, me, former)
+
+
+def _require_idle(books: Store, *, joining: bool) -> Saved | None:
+    if (saved := books.peek()) is not None and saved.live:
+        jobs, ids = count(len(saved.live), "unfinished job"), format_ids(j.id for j in saved.live)
+        setting = "without" if joining else "with"
+        raise Refused(
+            f"this box cannot {'join a' if joining else 'leave its'} lab with {jobs} ({ids[:60]})\n"
+            f"Run gpud {setting} [cluster] database_url until they end, or `gpud cancel` them"
+        )
+    return saved

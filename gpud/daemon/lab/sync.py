@@ -1,0 +1,224 @@
+"""Keep the lab's database and this box up to date with each other."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from typing import TypeVar
+
+from gpud.daemon.lab.mirror import Mirror
+from gpud.daemon.pulse import Pulse
+from gpud.model.errors import StorageError
+from gpud.model.job import Change, Job
+from gpud.model.lab import SILENT_BEATS, Member, Portrait
+from gpud.model.submission import Context
+from gpud.store.archive import Archive
+from gpud.store.lab import feed, members, offers, publish, revisions
+from gpud.store.lab.link import Link
+from gpud.store.store import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LEAST_PATIENCE, _READING_PATIENCE = 4.0, 120.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
+# How long a person's command waits for news, before it answers from what is known.
+_VIEWING_PATIENCE = 2.0
+_PORTRAIT_LIFE = 1.0
+
+Heard = Callable[[Sequence[Job], Sequence[Change], bool], None]
+"""Given the jobs that have news, what became of those that were known, and whether that is all."""
+
+
+def patience(me: Member) -> float:
+    return max(3 * me.heartbeat, _LEAST_PATIENCE)
+
+
+class Sync:
+    def __init__(
+        self, url: str, me: Member, books: Store, portrait: Callable[[], Portrait], heard: Heard
+    ) -> None:
+        self.me = me
+        self.mirror = Mirror(me.name)
+        self.error: str | None = "the lab's database has yet to answer"
+        self.published = 0
+        """The revision of this box's books that the lab is known to have."""
+        self._books = books
+        self._portrait = portrait
+        self._heard = heard
+        self._link = Link(url, patience(me))
+        # A long report holds up no claim and no heartbeat.
+        self._reader = Link(url, _READING_PATIENCE, redials=True)
+        self._turn = asyncio.Lock()
+        self._pulse = Pulse()
+        self._asked = self._served = 0
+        self._beat_at = self._look_at = self._looked_at = 0.0
+        self._claiming: Collection[int] = ()
+        self._claims_to_release = False
+        self._logged: str | None = None
+
+    def close(self) -> None:
+        self._link.close()
+        self._reader.close()
+
+    async def run(self) -> None:
+        pause = _FIRST_RETRY
+        while True:
+            if self.error is None:
+                pause = _FIRST_RETRY
+                await self._until_due()
+            else:
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_RETRY)
+            await self.exchange()
+
+    async def exchange(self) -> None:
+        asked = self._asked
+        with contextlib.suppress(StorageError):
+            async with self._alone():
+                self._link.announced = 0
+                if returning := self.error is not None:
+                    await self._link.call(members.enrol, self.me, self._books.last_id)
+                    await self._link.call(revisions.listen)
+                    self._claims_to_release, self._beat_at, self._look_at = True, 0, 0
+                await self._publish()
+                if (now := time.monotonic()) >= self._beat_at:
+                    self._beat_at = now + self.me.heartbeat
+                    await self._link.call(members.beat, self.me, self._portrait())
+                if now >= self._look_at:
+                    self._looked_at, self._look_at = now, now + SILENT_BEATS * self.me.heartbeat
+                    self.mirror.portraits = await self._link.call(members.portraits, self.me)
+                await self._read_news(whole=returning)
+        self._served = asked
+        self._pulse.fire()
+
+    async def catch_up(self, *, portraits: bool = False) -> None:
+        """Publish what is new here, and hear what is new elsewhere."""
+        if portraits:
+            life = min(_PORTRAIT_LIFE, self.me.heartbeat)
+            self._look_at = min(self._look_at, self._looked_at + life)
+        asked = self._ask()
+        await self._pulse.until(lambda: self.error or self._served >= asked, _VIEWING_PATIENCE)
+
+    async def flush(self) -> None:
+        with contextlib.suppress(StorageError):
+            async with self.using():
+                await self._publish()
+
+    def beat_now(self) -> None:
+        self._beat_at = 0
+        self._ask()
+
+    def end_turn(self) -> None:
+        """The turn's claims have been met by now, or never will be."""
+        self._claims_to_release |= bool(self._claiming)
+        self._claiming = ()
+        if self._has_unpublished:
+            self._ask()
+
+    async def claim(
+        self, cards: Mapping[int, float], rivals: Collection[str] | None
+    ) -> dict[str, Context] | None:
+        """For a plan that was made just now. None if it was too late, and the news is then in."""
+        seen = self.mirror.revision or 0
+        async with self.using() as link:
+            await self._publish()
+            self._claiming = list(cards)
+            try:
+                return await link.call(offers.claim, self.me, cards, seen, rivals)
+            except offers.ClaimLost:
+                self._claiming = ()
+            await self._read_news(whole=False)
+            # No news explains it, so rows were changed by hand.
+            if self.mirror.revision == seen:
+                await self._read_news(whole=True)
+        return None
+
+    @contextlib.asynccontextmanager
+    async def using(self) -> AsyncIterator[Link]:
+        """The link, with no news arriving meanwhile."""
+        self._require_contact()
+        async with self._alone():
+            self._require_contact()
+            yield self._link
+
+    async def read(self, question: Callable[[Archive], T]) -> T:
+        self._require_contact()
+        return await self._reader.read(question)
+
+    def fail(self, error: StorageError) -> None:
+        """Join again from the start, and until then make no claim."""
+        self.error = str(error)
+        self._reader.sever()
+        if self.error != self._logged:
+            log.error("running jobs go on, and submits are refused: %s", error)
+        self._logged = self.error
+        self._heard((), (), False)
+        self._pulse.fire()
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        try:
+            async with self._turn:
+                yield
+        except StorageError as error:
+            self.fail(error)
+            raise
+        finally:
+            self._pulse.fire()
+
+    def _require_contact(self) -> None:
+        if self.error is not None:
+            raise StorageError(self.error)
+
+    def _ask(self) -> int:
+        self._asked += 1
+        self._pulse.fire()
+        return self._asked
+
+    @property
+    def _has_unpublished(self) -> bool:
+        return self._claims_to_release or self._books.revision > self.published
+
+    async def _publish(self) -> None:
+        wanted = self._books.revision
+        while self._has_unpublished:
+            self._claims_to_release = False
+            claiming = self._claiming
+            self.published = await self._link.call(publish.publish, self.me, self._books, claiming)
+            if self.published >= wanted:
+                return
+            self._claims_to_release = True
+
+    async def _read_news(self, *, whole: bool) -> None:
+        news = await self._link.call(feed.news, self.me, self.mirror.revision, whole=whole)
+        if self._logged is not None:
+            log.info("the lab's database answers again")
+        self.error = self._logged = None
+        self._heard(news.jobs, self.mirror.take(news), news.whole)
+
+    async def _until_due(self) -> None:
+        """NOTIFY is only a short cut: there is an exchange at every heartbeat anyway."""
+        rung = asyncio.Event()
+
+        def due() -> bool:
+            behind = self._link.announced > (self.mirror.revision or 0)
+            wanted = self._asked > self._served or time.monotonic() >= self._beat_at
+            return behind or wanted or self.error is not None
+
+        def ring() -> None:
+            rung.set()
+            self._pulse.fire()
+
+        while not due():
+            rung.clear()
+            with self._link.listening(ring):
+                left = self._beat_at - time.monotonic()
+                await self._pulse.until(lambda: rung.is_set() or due(), left)
+            if rung.is_set() and not self._turn.locked():
+                return
+            # What arrived was the answer to someone's call.
+            async with self._turn:
+                pass

@@ -1,0 +1,32 @@
+"""The two counters. Whoever changes one has its row locked until they commit."""
+
+from sqlalchemy import Connection, bindparam, select
+
+from gpud.store.tables import counters
+
+JOB_ID, REVISION = "job_id", "revision"
+
+_NAMED = counters.c.name == bindparam("counter")
+_ADD = (
+    counters.update()
+    .where(_NAMED)
+    .values(value=counters.c.value + bindparam("amount"))
+    .returning(counters.c.value)
+)
+_RAISE = (
+    counters.update()
+    .where(_NAMED, counters.c.value < bindparam("least"))
+    .values(value=bindparam("least"))
+)
+
+
+def read(db: Connection, name: str) -> int:
+    return int(db.execute(select(counters.c.value).where(_NAMED), {"counter": name}).scalar_one())
+
+
+def add(db: Connection, name: str, amount: int) -> int:
+    return int(db.execute(_ADD, {"counter": name, "amount": amount}).scalar_one())
+
+
+def raise_to(db: Connection, name: str, least: int) -> None:
+    db.execute(_RAISE, {"counter": name, "least": least})

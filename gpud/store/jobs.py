@@ -1,0 +1,44 @@
+"""Read whole jobs, from either engine."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Row, select
+
+from gpud.model.job import Job
+from gpud.store import rows
+from gpud.store.tables import attempts, grants, jobs
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+BATCH = 500
+_WITH_ATTEMPT = select(jobs, attempts.c.boot_id, attempts.c.started_at, attempts.c.port).outerjoin(
+    attempts, attempts.c.token == jobs.c.attempt_token
+)
+
+
+def read_jobs(db: Connection, *conditions: ColumnElement[bool]) -> list[Job]:
+    found = db.execute(_WITH_ATTEMPT.where(*conditions).order_by(jobs.c.id)).all()
+    held: defaultdict[str, list[Row[Any]]] = defaultdict(list)
+    for tokens in batches([row.attempt_token for row in found if row.attempt_token]):
+        wanted = grants.select().where(grants.c.attempt_token.in_(tokens))
+        for grant in db.execute(wanted.order_by(grants.c.card_index)):
+            held[grant.attempt_token].append(grant)
+    shared, read = db.dialect.name != "sqlite", []
+    for row in found:
+        try:
+            read.append(rows.job_from(row, held.get(row.attempt_token, ()), shared=shared))
+        except (ValueError, TypeError):
+            # Others write to a lab's database, and one bad row must not stop every box.
+            if not shared:
+                raise
+            log.warning("job %d in the lab's database cannot be read, and is left out", row.id)
+    return read
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))

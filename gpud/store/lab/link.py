@@ -1,0 +1,167 @@
+"""One connection to the lab's database. It has a thread of its own, and never hangs its caller."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import unquote
+
+from sqlalchemy import Connection, NullPool, create_engine, event
+from sqlalchemy.exc import DBAPIError
+
+from gpud.model.errors import GpudError, StorageError
+from gpud.model.lab import NEEDS_EXTRA
+from gpud.model.text import printable
+from gpud.store.archive import Archive
+from gpud.store.lab.revisions import CHANNEL
+
+if TYPE_CHECKING:
+    import psycopg
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Link:
+    def __init__(self, url: str, patience: float, *, redials: bool = False) -> None:
+        """`patience` is for one statement, so that a large job is not taken for a dead line.
+
+        One that `redials` does not fail for a restart of the server between two calls.
+        """
+        try:
+            import psycopg
+        except ImportError:
+            raise GpudError(NEEDS_EXTRA) from None
+        self._driver = psycopg
+        self._url = url
+        self._patience = patience
+        self._redials = redials
+        self._thread = ThreadPoolExecutor(1, "lab")
+        self._engine = create_engine(
+            "postgresql+psycopg://", creator=self._connect, poolclass=NullPool, hide_parameters=True
+        )
+        event.listen(self._engine, "before_cursor_execute", self._stir)
+        self._db: Connection | None = None
+        self._socket: socket.socket | None = None
+        """A copy of the connection's, which stays valid whatever the thread does with that."""
+        self._stirred_at = 0.0
+        self.announced = 0
+        """The last revision of which a NOTIFY has been read."""
+
+    async def call(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """If this raises StorageError, the transaction may or may not have been committed."""
+        began = time.monotonic()
+        done = asyncio.wrap_future(
+            self._thread.submit(self._run, lambda db: work(db, *args, **options))
+        )
+        try:
+            while (left := max(began, self._stirred_at) + self._patience - time.monotonic()) > 0:
+                if (await asyncio.wait([done], timeout=left))[0]:
+                    return done.result()
+        finally:
+            done.cancel()
+        self.sever()
+        raise StorageError(f"the lab's database has not answered for {self._patience:.0f}s")
+
+    async def read(self, question: Callable[[Archive], T]) -> T:
+        return await self.call(lambda db: question(Archive(lambda: contextlib.nullcontext(db))))
+
+    @contextlib.contextmanager
+    def listening(self, ring: Callable[[], None]) -> Iterator[None]:
+        """Calls `ring` once anything arrives: a NOTIFY, or the end of the connection."""
+        loop, watched = asyncio.get_running_loop(), None
+        with contextlib.suppress(OSError):
+            watched = self._socket and self._socket.dup()
+        if watched is None:
+            yield
+            return
+
+        def once() -> None:
+            loop.remove_reader(watched)
+            ring()
+
+        with watched:
+            loop.add_reader(watched, once)
+            try:
+                yield
+            finally:
+                loop.remove_reader(watched)
+
+    def sever(self) -> None:
+        """Whatever waits on the connection fails at once. The next call makes a new one."""
+        if (line := self._socket) is not None:
+            with contextlib.suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._thread.submit(self._hang_up)
+        self.sever()
+        self._thread.shutdown(wait=False)
+
+    def _run(self, work: Callable[[Connection], T]) -> T:
+        try:
+            if self._db is None or (self._redials and self._has_died()):
+                self._hang_up()
+                self._db = self._engine.connect()
+            with self._db.begin():
+                return work(self._db)
+        except (DBAPIError, self._driver.Error) as error:
+            self._hang_up()
+            # With no cause attached, as a traceback would show the driver's own words.
+            raise StorageError(f"the lab's database failed: {self._words(error)}") from None
+
+    def _has_died(self) -> bool:
+        assert self._db is not None
+        try:
+            raw: Any = self._db.connection.driver_connection
+            for _ in range(2):  # The server's last words, and then the end of the stream.
+                raw.pgconn.consume_input()
+        except self._driver.Error:
+            return True
+        return False
+
+    def _connect(self) -> "psycopg.Connection[Any]":
+        seconds = min(round(self._patience), 10)
+        raw = self._driver.connect(
+            self._url, connect_timeout=seconds, client_encoding="utf8", application_name="gpud"
+        )
+        self._socket = socket.socket(fileno=os.dup(raw.fileno()))
+        raw.add_notify_handler(self._hear)
+        # A box that is cut off in the middle of a write must not keep the others locked out.
+        raw.execute(
+            f"SET idle_in_transaction_session_timeout = {self._patience * 500:.0f};"
+            f"SET tcp_user_timeout = {seconds * 500};"
+            "SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1;"
+            "SET synchronous_commit = on"
+        )
+        raw.commit()
+        return raw
+
+    def _hang_up(self) -> None:
+        db, line, self._db, self._socket = self._db, self._socket, None, None
+        if db is not None:
+            db.invalidate()
+            db.close()
+        if line is not None:
+            line.close()
+
+    def _hear(self, notice: "psycopg.Notify") -> None:
+        if notice.channel == CHANNEL and re.fullmatch("[0-9]{1,18}", notice.payload):
+            self.announced = int(notice.payload)
+
+    def _stir(self, *_: object) -> None:
+        self._stirred_at = time.monotonic()
+
+    def _words(self, error: Exception) -> str:
+        text = " ".join(str(getattr(error, "orig", error)).partition("\n")[0].split())
+        for found in re.findall("://[^/@:]*:([^/@]+)@|password=([^&]+)", self._url):
+            for secret in filter(None, (*found, *map(unquote, found))):
+                text = text.replace(secret, "***")
+        return printable(text.removeprefix("connection failed: ")[:300])

@@ -1,0 +1,162 @@
+"""Jobs that wait in the lab's database for a box, and the claims by which boxes take them."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+
+import msgspec
+from sqlalchemy import Connection, bindparam, case, exists, select
+
+from gpud.model import lifecycle
+from gpud.model.errors import StorageError
+from gpud.model.job import Away, Job
+from gpud.model.lab import Member
+from gpud.model.state import State
+from gpud.model.submission import Context
+from gpud.model.text import from_wire, to_text
+from gpud.store import counting, rows
+from gpud.store.jobs import batches, read_jobs
+from gpud.store.lab import revisions
+from gpud.store.tables import environments, jobs
+
+_AMEND = jobs.update().where(jobs.c.id == bindparam("job"))
+_DROP_UNUSED = environments.delete().where(
+    ~exists().where(jobs.c.environment == environments.c.name)
+)
+
+
+class ClaimLost(Exception):
+    """Something has changed since the plan was made. Nothing was claimed."""
+
+
+def take_ids(db: Connection, count: int) -> int:
+    """Returns the first."""
+    revisions.current(db)
+    return counting.add(db, counting.JOB_ID, count) - count + 1
+
+
+def by_key(db: Connection, me: Member, user: str, key: str) -> list[Job]:
+    same = jobs.c.user_name == user, jobs.c.submit_key == key, jobs.c.origin == me.name
+    return read_jobs(db, *same)
+
+
+def offer(db: Connection, me: Member, numbered: Sequence[Job], context: Context) -> list[Job]:
+    """If the same submit got through before, it returns that one's first job instead."""
+    stamp = {"revision": revisions.begin_writing(db), "host": None, "origin": me.name}
+    if earlier := by_key(db, me, numbered[0].user, numbered[0].key):
+        return earlier
+    name = None if numbered[0].state.final else secrets.token_hex(12)
+    if name is not None:
+        path = from_wire(context.env.get("PATH", os.defpath))
+        values = {"name": name, "search_path": path, "context": json.dumps(asdict(context))}
+        db.execute(environments.insert(), values)
+    for batch in batches(numbered):
+        db.execute(
+            jobs.insert(), [rows.job_row(it) | stamp | {"environment": name} for it in batch]
+        )
+    away = Away(None, me.name, name)
+    return [replace(job, away=away) for job in numbered]
+
+
+def search_paths(db: Connection, names: Sequence[str]) -> dict[str, str]:
+    paths = select(environments.c.name, environments.c.search_path)
+    each = (db.execute(paths.where(environments.c.name.in_(batch))) for batch in batches(names))
+    return {name: to_text(path) for found in each for name, path in found}
+
+
+def amend(db: Connection, ids: Sequence[int], change: Callable[[Job], Job]) -> None:
+    """Change those of them that are still on offer."""
+    _amend(db, ids, change, revisions.begin_writing(db))
+
+
+def cancel(db: Connection, ids: Sequence[int], by: str) -> None:
+    """Cancel those that are on offer, and ask the boxes of the others to."""
+    _cancel_offers(db, ids, by, revision := revisions.begin_writing(db))
+    for batch in batches(ids):
+        rest = jobs.update().where(jobs.c.id.in_(batch), jobs.c.finished_at.is_(None))
+        db.execute(rest.values(cancelled_by=by, revision=revision))
+
+
+def claim(
+    db: Connection,
+    me: Member,
+    cards: Mapping[int, float],
+    seen: int,
+    rivals: Collection[str] | None,
+) -> dict[str, Context]:
+    """Take all of these jobs or none, and return the environments of the offers among them.
+
+    The plan was made at the revision `seen`. It is void if one of the offers has changed since,
+    or if any of `rivals` has got cards on another box. None means anyone.
+    """
+    revision = revisions.begin_writing(db)
+    started = exists().where(
+        jobs.c.revision > seen,
+        jobs.c.host != me.name,
+        jobs.c.finished_at.is_(None),
+        jobs.c.attempt_token.is_not(None) | jobs.c.claim.is_not(None),
+        *(() if rivals is None else [jobs.c.user_name.in_(list(rivals))]),
+    )
+    if (rivals is None or rivals) and db.scalar(select(started)):
+        raise ClaimLost
+    on_offer = jobs.c.host.is_(None) & (jobs.c.revision <= seen) & (jobs.c.state == State.PENDING)
+    won = db.scalars(
+        jobs.update()
+        .where(jobs.c.id.in_(list(cards)), on_offer | (jobs.c.host == me.name))
+        .values(host=me.name, revision=revision, claim=case(dict(cards), value=jobs.c.id))
+        .returning(jobs.c.environment)
+    ).all()
+    if len(won) < len(cards):
+        raise ClaimLost
+    if not any(won):
+        return {}
+    wanted = environments.select().where(environments.c.name.in_(won))
+    try:
+        return {
+            it.name: msgspec.convert(json.loads(it.context), Context) for it in db.execute(wanted)
+        }
+    except ValueError:
+        raise StorageError("an environment in the lab's database cannot be read") from None
+
+
+def release(db: Connection, me: Member, keep: Collection[int], revision: int) -> None:
+    """An offer that this box claimed and never stored goes back on offer."""
+    host = case((jobs.c.environment.is_(None), jobs.c.host))
+    own = jobs.update().where(
+        jobs.c.host == me.name, jobs.c.claim.is_not(None), jobs.c.id.not_in(list(keep))
+    )
+    freed = db.execute(
+        own.values(claim=None, host=host, revision=revision).returning(
+            jobs.c.id, jobs.c.host, jobs.c.cancelled_by
+        )
+    )
+    for job_id, still_on, by in freed.all():
+        if still_on is None and by is not None:
+            _cancel_offers(db, [job_id], by, revision)
+
+
+def drop_unused_environments(db: Connection) -> None:
+    db.execute(_DROP_UNUSED)
+
+
+def _cancel_offers(db: Connection, ids: Sequence[int], by: str, revision: int) -> None:
+    ending, now = lifecycle.cancelled_by(by), time.time()
+    _amend(db, ids, lambda job: lifecycle.stop(job, ending, now), revision)
+
+
+def _amend(db: Connection, ids: Sequence[int], change: Callable[[Job], Job], revision: int) -> None:
+    for batch in batches(ids):
+        before = read_jobs(db, jobs.c.id.in_(batch), jobs.c.host.is_(None))
+        updates = [
+            rows.progress_row(after)
+            | {"job": job.id, "revision": revision}
+            | {"environment": job.away.environment if job.away and not after.state.final else None}
+            for job in before
+            if (after := change(job)) != job
+        ]
+        if updates:
+            db.execute(_AMEND, updates)
+    drop_unused_environments(db)

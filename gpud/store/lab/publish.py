@@ -1,0 +1,128 @@
+"""Copy what is new in a box's own books to the lab's database. Doing it twice does no harm."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, or_, select
+from sqlalchemy.dialects.postgresql import insert
+
+from gpud.model.errors import StorageError
+from gpud.model.lab import Member
+from gpud.model.state import State
+from gpud.model.sweep import FAIL_FAST, Sweep
+from gpud.store import counting
+from gpud.store.jobs import BATCH, batches
+from gpud.store.lab import offers, revisions
+from gpud.store.rows import Values
+from gpud.store.store import Store, count_failures
+from gpud.store.tables import accounts, attempts, grants, jobs, members, spans, usage
+
+# About as many rows of a table as one transaction takes, since the other boxes wait through it.
+_PORTION = 2000
+_LEFT_TO_THE_LAB = ("claim", "cancelled_by")
+
+
+def _is_new(table: Table) -> ColumnElement[bool]:
+    return (table.c.revision > bindparam("since")) & (table.c.revision <= bindparam("through"))
+
+
+_NEW = {table: table.select().where(_is_new(table)) for table in (jobs, usage, accounts, spans)} | {
+    attempts: attempts.select().select_from(attempts.join(jobs)).where(_is_new(jobs)),
+    grants: grants.select().select_from(grants.join(attempts).join(jobs)).where(_is_new(jobs)),
+}
+
+
+class _Portion(NamedTuple):
+    through: int
+    last: bool
+    rows: dict[Table, list[Values]]
+
+
+def publish(db: Connection, me: Member, books: Store, claiming: Collection[int]) -> int:
+    """Returns the revision of `books` that it got to.
+
+    Once all is copied, this box's claims have been met or never will be, so they are given up:
+    all but those of the jobs that it is `claiming` at this moment.
+    """
+    revision = revisions.begin_writing(db)
+    own = members.c.install_id == me.install_id
+    if (published := db.scalar(select(members.c.published).where(own))) is None:
+        raise StorageError("the lab's database has forgotten this box, which joins it again")
+    with books.transaction() as local:
+        through, last, rows = _read(local, published)
+    _copy_jobs(db, me, rows, revision)
+    for table in (usage, accounts, spans):
+        upsert(db, table, rows[table], revision)
+    db.execute(members.update().where(own).values(published=through))
+    if last:
+        offers.release(db, me, claiming, revision)
+    offers.drop_unused_environments(db)
+    return through
+
+
+def prune(db: Connection, me: Member, before: float) -> int:
+    """Delete one batch of this box's jobs that ended before then. Returns how many."""
+    own = or_(jobs.c.host == me.name, jobs.c.host.is_(None) & (jobs.c.origin == me.name))
+    old = select(jobs.c.id).where(own, jobs.c.finished_at < before).limit(BATCH)
+    revisions.current(db)
+    return db.execute(jobs.delete().where(jobs.c.id.in_(old))).rowcount
+
+
+def upsert(db: Connection, table: Table, rows: Sequence[Values], revision: int) -> None:
+    for batch in batches(rows):
+        new = insert(table)
+        changes = {name: new.excluded[name] for name in (*batch[0], "revision")}
+        statement = new.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+        db.execute(statement, [row | {"revision": revision} for row in batch])
+
+
+def _read(local: Connection, published: int) -> _Portion:
+    newest = through = counting.read(local, counting.REVISION)
+    # Books that are behind their own copy were restored from a backup.
+    since = published if published <= newest else 0
+    for column in (jobs.c.revision, spans.c.revision, usage.c.revision):
+        beyond = select(column).where(column > since).order_by(column).offset(_PORTION).limit(1)
+        through = min(through, local.scalar(beyond) or newest)
+
+    span = {"since": since, "through": through}
+    rows = {table: [it._asdict() for it in local.execute(new, span)] for table, new in _NEW.items()}
+    return _Portion(through, through == newest, rows)
+
+
+def _copy_jobs(db: Connection, me: Member, rows: dict[Table, list[Values]], revision: int) -> None:
+    new = {row["id"]: row for row in rows[jobs]}
+    failures: Counter[Sweep] = Counter()
+    for ids in batches(list(new)):
+        there = select(jobs.c.id, jobs.c.host, jobs.c.submit_key, jobs.c.state)
+        for job_id, host, key, state in db.execute(there.where(jobs.c.id.in_(ids))).all():
+            row = new[job_id]
+            if host not in (me.name, None) or key != row["submit_key"]:
+                # A database that was restored has given this id out again.
+                del new[job_id]
+            elif (
+                row["sent"]
+                and row["sweep"]
+                and State(row["state"]).failure
+                and state != row["state"]
+            ):
+                failures[msgspec.convert(row["sweep"], Sweep)] += 1
+    kept = [{k: v for k, v in row.items() if k not in _LEFT_TO_THE_LAB} for row in new.values()]
+    upsert(db, jobs, kept, revision)
+    for ids in batches(list(new)):
+        db.execute(attempts.delete().where(attempts.c.job_id.in_(ids)))
+    tries = {row["token"]: row for row in rows[attempts] if row["job_id"] in new}
+    held = [row for row in rows[grants] if row["attempt_token"] in tries]
+    for table, values in ((attempts, list(tries.values())), (grants, held)):
+        for batch in batches(values):
+            db.execute(table.insert(), list(batch))
+    for sweep, count in failures.items():
+        _fail_fast(db, sweep, count, revision)
+
+
+def _fail_fast(db: Connection, sweep: Sweep, new_failures: int, revision: int) -> None:
+    if sweep.fail_fast is not None and count_failures(db, sweep) % sweep.fail_fast < new_failures:
+        rest = jobs.update().filter_by(host=None, state=State.PENDING)
+        held = {"state": State.HELD, "held_by": FAIL_FAST, "revision": revision}
+        db.execute(rest.where(jobs.c.id.between(sweep.first, sweep.last)).values(held))

@@ -1,0 +1,57 @@
+"""The lab's one lock, and the schema that every use of the database checks.
+
+Writers take turns by the revision counter. So revisions are committed in their order, and a reader
+that has seen one has missed nothing before it.
+"""
+
+from sqlalchemy import Connection, text
+
+from gpud.model.errors import StorageError
+from gpud.store import migrate
+
+CHANNEL = "gpud"
+_MIGRATION_LOCK = int.from_bytes(b"gpud")
+_SCHEMA = "(SELECT version_num FROM alembic_version)"
+_CURRENT = text(f"SELECT value, {_SCHEMA} FROM counters WHERE name = 'revision'")
+_NEXT = text(
+    "UPDATE counters SET value = value + 1 WHERE name = 'revision'"
+    f" RETURNING value, {_SCHEMA}, pg_notify('{CHANNEL}', CAST(value AS text))"
+)
+
+
+def prepare(db: Connection) -> None:
+    """Make the tables, or bring them up to date. A newer schema is left untouched."""
+    if (encoding := db.scalar(text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
+        raise StorageError(f"the lab's database is in {encoding}: make it with `createdb -E UTF8`")
+    db.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+    made = db.scalar(text("SELECT to_regclass('alembic_version')"))
+    found = db.scalar(text(_SCHEMA)) if made else None
+    if found is None or found in migrate.schemas()[:-1]:
+        migrate.bring_up_to_date(db)
+    else:
+        _check(found)
+
+
+def listen(db: Connection) -> None:
+    db.execute(text(f"LISTEN {CHANNEL}"))
+
+
+def current(db: Connection) -> int:
+    revision, schema = db.execute(_CURRENT).one()
+    _check(schema)
+    return int(revision)
+
+
+def begin_writing(db: Connection) -> int:
+    """Take the lock until the commit, which wakes every box. Returns the new revision."""
+    revision, schema, _ = db.execute(_NEXT).one()
+    _check(schema)
+    return int(revision)
+
+
+def _check(schema: str) -> None:
+    if schema != (own := migrate.schemas()[-1]):
+        raise StorageError(
+            f"this gpud is too old for the lab's database (schema {schema[:20]}; it knows {own}), "
+            "and takes no new work until it is upgraded"
+        )

@@ -1,0 +1,36 @@
+"""Spans to rows and back."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from gpud.model.span import Span, Tenure
+from gpud.store.rows import Values
+from gpud.store.tables import spans
+
+STREAMED = {"yield_per": 1000}
+_COLUMNS = {"user": "user_name", "start": "started_at", "end": "ended_at"}
+_SPAN = [spans.c[_COLUMNS.get(name, name)] for name in Span.__dataclass_fields__]
+
+
+def read_spans(db: Connection, *conditions: ColumnElement[bool]) -> Iterator[Span]:
+    found = db.execute(select(*_SPAN).where(*conditions), execution_options=STREAMED)
+    return (Span(name, Tenure(tenure), *rest) for name, tenure, *rest in found)
+
+
+def shift_spans(db: Connection, job_id: int, holder: str, step: float, revision: int) -> None:
+    moved: Values = {"started_at": spans.c.started_at + step, "ended_at": spans.c.ended_at + step}
+    db.execute(
+        spans.update()
+        .filter_by(job_id=job_id, holder=holder)
+        .values(moved | {"revision": revision})
+    )
+
+
+def write_spans(db: Connection, stamp: Values, changed: Iterable[Span]) -> None:
+    """A span is written again and again while it grows."""
+    for span in changed:
+        values = {_COLUMNS.get(name, name): value for name, value in asdict(span).items()}
+        db.execute(spans.delete().where(spans.c.id == span.id))
+        db.execute(spans.insert(), values | stamp)

@@ -1,0 +1,129 @@
+import json
+import signal
+
+import pytest
+
+from tests.harness.postgres import PASSWORD
+from tests.harness.waiting import until
+
+
+def alone(member):
+    member.url = member.cluster.pop("database_url")
+    return member.configure()
+
+
+def joined(member):
+    member.cluster["database_url"] = member.url
+    return member.configure()
+
+
+def join(member, status=0):
+    flags = "--config", member.config, "--state-dir", member.state
+    return member.gpud("join", *flags, status=status).stderr
+
+
+def serve(member):
+    return member.gpud(*member.serve_arguments(), status=1).stderr
+
+
+def used(member):
+    return sum(it["total_seconds"] for it in member.client.fairshare())
+
+
+def test_joining_carries_usage_once_and_leaves_the_old_file_whole_and_readable(boxes):
+    (colo,) = boxes.start("colo")
+    lab_job = colo.finished(colo.submit("echo lab"))
+    office = alone(boxes.add("office", "2xRTX3090")).start()
+    old = [office.finished(office.submit(f"sleep 0.1; echo old {n}")) for n in (1, 2)]
+    office.client.drain([1], note="fan")
+    total = used(office) + used(colo)
+    assert "database_url" in join(office, status=1)
+    office.stop()
+    before = (office.state / "gpud.db").read_bytes()
+
+    assert all("office is in the lab" in join(joined(office)) for _ in range(2))
+    office.start()
+    assert (used(office), used(colo)) == pytest.approx((total, total))
+    assert "fan" in office.card(1)["reason"]
+    assert office.submit() == 3
+    assert office.show(1)["finished_at"] == lab_job["finished_at"]
+    assert office.gpud("logs", "2").stdout == "old 2\n"
+    assert office.gpud("logs", "1", "--before-join").stdout == "old 1\n"
+    assert json.loads(office.gpud("queue", "--before-join", "--json").stdout) == old
+    assert office.client.report(before_join=True)["total"]["jobs"] == 2
+    office.stop()
+    assert (office.state / "gpud.db").read_bytes() == before
+
+
+def test_a_box_with_unfinished_jobs_can_neither_join_nor_leave_and_loses_none(boxes):
+    office = alone(boxes.add("office")).start()
+    job = office.hold("a")
+    assert "cannot join a lab with 1 unfinished job (1)" in join(joined(office), status=1)
+    office.stop()
+    assert "`gpud cancel` them" in serve(office)
+    alone(office).start().let_go("a")
+    assert office.finished(job)["state"] == "succeeded"
+    office.stop()
+    job = joined(office).start().hold("b")
+    office.stop()
+    assert "cannot leave its lab" in serve(alone(office))
+    joined(office).start().let_go("b")
+    office.finished(job)
+    office.stop()
+    assert alone(office).start().submit() == job + 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (PASSWORD, f"{PASSWORD}x", "password authentication failed"),
+        (PASSWORD, f"a@{PASSWORD}", "%40 for an @"),
+        (PASSWORD, f"a/{PASSWORD}", "%2F for a /"),
+        (PASSWORD, f"%zz{PASSWORD}", "%25 for a %"),
+        ("postgresql", "mysql", "expected postgresql://"),
+        ("/lab", "/nolab", "does not exist"),
+        ("?host", f"?{PASSWORD}=1&host", "invalid URI query parameter"),
+    ],
+)
+def test_a_url_that_cannot_work_is_refused_without_its_password(boxes, old, new, cause):
+    office = boxes.add("office")
+    office.cluster["database_url"] = office.cluster["database_url"].replace(old, new)
+    refusal = serve(office.configure())
+    assert cause in refusal
+    assert PASSWORD not in refusal
+
+
+def test_a_password_must_be_private_and_can_have_a_file_of_its_own(boxes):
+    office = boxes.add("office")
+    office.config.chmod(0o644)
+    assert "or use cluster.database_url_file" in serve(office)
+    (path := office.folder / "url").write_text(f"\ufeff{json.loads(alone(office).url)}\r\n")
+    path.chmod(0o600)
+    office.cluster["database_url_file"] = f'"{path}"'
+    assert office.configure().start().is_connected()
+
+
+def test_two_boxes_cannot_have_one_name_and_a_renamed_box_keeps_its_jobs(boxes):
+    office, colo = boxes.start("office", "colo")
+    twin = boxes.add("twin")
+    twin.cluster["host"] = '"office"'
+    assert "another box named office" in serve(twin.configure())
+    job = office.hold("a")
+    office.stop()
+    office.cluster["host"] = '"attic"'
+    office.configure().start()
+    assert colo.show(job)["host"] == "attic"
+    assert [it["host"] for it in colo.client.status()["other_hosts"]] == ["attic"]
+
+
+def test_a_forgotten_box_holds_nothing_until_it_comes_back_with_the_truth(boxes):
+    office, colo = boxes.start("office", "colo", limits={"max_gpus": 1})
+    far, near = office.hold("a"), colo.submit()
+    assert "is in contact" in colo.gpud("forget", "office", status=1).stderr
+    office.stop(signal.SIGKILL)
+    until(lambda: not colo.other("office")["in_contact"])
+    assert colo.show(near)["reason_code"] == "user_cap"
+    assert "1 job lost" in colo.gpud("forget", "office").stderr
+    assert (colo.finished(near)["state"], colo.state_of(far)) == ("succeeded", "lost")
+    office.start()
+    assert colo.state_of(far) == "running"

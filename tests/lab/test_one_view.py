@@ -1,0 +1,137 @@
+import json
+import re
+
+import pytest
+
+from gpud.model.errors import Refused
+from gpud.model.options import Options
+from tests.harness.waiting import until
+
+
+def test_every_box_shows_the_whole_lab_and_a_waiting_job_says_where_there_is_room(boxes):
+    office, colo = boxes.start("office", "colo")
+    running = office.hold("a")
+    queued = office.gpud("submit", "--name", "<script>", "true")
+    assert "There is room now on colo: ask there instead." in queued.stderr
+    waiting = int(queued.stdout)
+
+    assert [(j["id"], j["host"], j["remote"]) for j in colo.client.queue()] == [
+        (running, "office", True),
+        (waiting, "office", True),
+    ]
+    there, here = office.show(waiting), colo.show(waiting)
+    assert (here["reason"], bool(here["estimated_start"])) == (there["reason"], True)
+    assert re.search(rf"(?s)colo: 1.*free.*office: 1.*#{running}", colo.gpud("status").stdout)
+    assert re.search(rf"{waiting} .* office +\(1\)", colo.gpud("queue").stdout)
+    assert re.search(
+        rf"(?s)room now on colo.*job {running} ", colo.gpud("why", str(waiting)).stdout
+    )
+    assert re.search(rf"(?s)2 boxes: 1 of 2.*{waiting} .* office ", colo.gpud("top").stdout)
+    page = colo.get("/")
+    assert all(text in page for text in ("<h2>office</h2>", f"#{running} ", "&lt;script&gt;"))
+
+    colo.hold("b")
+    assert office.show(waiting)["room_on"] == []
+    office.let_go("a")
+    assert colo.finished(waiting)["state"] == "succeeded"
+    colo.let_go("b")
+    until(lambda: not office.client.queue())
+    report = json.loads(office.gpud("report", "--by", "host", "--json").stdout)
+    assert {row["name"]: row["jobs"] for row in report["rows"]} == {"office": 2, "colo": 1}
+    assert "The lab's 2 boxes" in office.gpud("report").stdout
+
+
+def test_use_on_one_box_costs_a_turn_on_another(people, boxes):
+    office, colo = boxes.start("office", "colo")
+    office.finished(office.send(people.a, "sleep", "0.5"))
+    colo.hold("a")
+    heavy, light = (colo.send(user, "true") for user in (people.a, people.b))
+    colo.let_go("a")
+    assert colo.finished(light)["started_at"] < colo.finished(heavy)["started_at"]
+    totals = [
+        {it["user"]: it["total_seconds"] for it in b.client.fairshare()} for b in (colo, office)
+    ]
+    assert totals[0] == pytest.approx(totals[1])
+
+
+def test_a_cap_holds_across_boxes_that_all_want_its_last_card_at_once(boxes):
+    members = boxes.start("a", "b", "c", cards="2xRTX3090", limits={"max_gpus": 1})
+    members[0].hold("first")
+    line = "mkdir alone && sleep 0.05 && rmdir alone"
+    jobs = [member.submit(line) for _ in range(4) for member in members[1:]]
+    assert members[0].show(jobs[0])["reason_code"] == "user_cap"
+    members[0].let_go("first")
+    assert {members[0].finished(job)["state"] for job in jobs} == {"succeeded"}
+
+
+def test_each_box_exports_only_its_own_so_sums_are_right(people, boxes):
+    a, b = boxes.start("a", "b", accepts=True)
+    first = a.send(people.a, "--host", "any", "--array", "0-4", "sleep", "600")
+    a.started(first + 1)
+
+    def total(state):
+        return sum(it.value for box in (a, b) for it in box.series("gpud_jobs", state=state))
+
+    until(lambda: (total("running"), total("pending")) == (2, 3))
+    assert [len(box.series("gpud_gpu_up")) for box in (a, b)] == [1, 1]
+    assert [it["waiting"] for it in b.client.fairshare()] == [3]
+
+
+def test_people_are_matched_by_name_and_never_by_uid(people, boxes):
+    office, colo = boxes.start("office", "colo")
+    job = office.finished(office.send(people.a, "echo", "private"))["id"]
+    boxes.sql("UPDATE jobs SET uid = %s", people.b.pw_uid)
+
+    def command(user):
+        return json.loads(colo.gpud("show", "--json", str(job), user=user).stdout)["command"]
+
+    assert (command(people.a), command(people.b)) == (["echo", "private"], None)
+
+
+@pytest.mark.parametrize(("then", "state"), [("exit 0", "succeeded"), ("exit 1", "cancelled")])
+def test_a_job_can_come_after_one_on_another_box_even_across_a_restart(boxes, then, state):
+    office, colo = boxes.start("office", "colo")
+    far, near = office.hold("far", then), colo.hold("near")
+    last = colo.submit(options=Options(after=((far, near),)))
+    colo.let_go("near")
+    colo.finished(near)
+    assert colo.show(last)["reason_code"] == "after"
+    colo.stop()
+    office.let_go("far")
+    office.finished(far)
+    assert colo.start().finished(last)["state"] == state
+
+
+def test_what_only_the_other_box_can_do_is_refused_with_the_way_there(boxes):
+    office, colo = boxes.start("office", "colo")
+    held, waiting, own = office.reserve(), office.submit(), colo.hold("a")
+    assert f"ssh office gpud cancel {held}" in colo.gpud("cancel", str(held), status=1).stderr
+    assert f"ssh office gpud hold {waiting}" in colo.gpud("hold", str(waiting), status=1).stderr
+    for ask in (colo.client.release, colo.client.env, lambda it: colo.submit(reservation=it)):
+        with pytest.raises(Refused, match="is on office"):
+            ask(held)
+    assert f"ssh office gpud cancel {held}-" in colo.gpud("cancel", "--all", status=1).stderr
+    assert (colo.finished(own)["state"], colo.state_of(held)) == ("cancelled", "running")
+
+
+def test_logs_reads_a_shared_disk_and_otherwise_gives_the_ssh_line(boxes):
+    office, colo = boxes.start("office", "colo")
+    shared = office.finished(office.submit("echo hello; exit 3"))
+    assert colo.gpud("logs", "-f", str(shared["id"]), status=3).stdout == "hello\n"
+    (office.work / shared["log"]).unlink()
+    # The same path on this box need not be the same file.
+    named = office.gpud("submit", "--output", "out", "true").stdout.strip()
+    colo.gpud("wait", named)
+    for job in (str(shared["id"]), named):
+        assert f"ssh office gpud logs -n 5 {job}" in colo.gpud("logs", "-n5", job, status=1).stderr
+
+
+def test_notify_carries_news_long_before_the_next_heartbeat(boxes):
+    office, colo = (boxes.add(name) for name in ("office", "colo"))
+    for member in (office, colo):
+        member.cluster["heartbeat"] = '"1h"'
+        member.configure(limits={"max_gpus": 1}).start()
+    office.hold("a")
+    colo.submit("touch ran")
+    office.let_go("a")
+    until((colo.work / "ran").exists)
