@@ -52,8 +52,8 @@ def database_url(value: object) -> str:
     """No error repeats it. libpq takes part of a password with an @ or / for the host."""
     user, place = r"([^@/?\s]*@)?", r"(\[[^\]@\s]+\]|[^@/?:,\s]*)(:[0-9]{1,5})?"
     form = rf"postgres(?:ql)?(?:\+psycopg2?)?(://{user}{place}(,{place})*([/?][^@\s]*)?)"
-    found = isinstance(value, str) and value.isprintable() and re.fullmatch(form, value.strip())
-    if not found or re.search("%(?![0-9A-Fa-f]{2})", found[1]):
+    found = isinstance(value, str) and re.fullmatch(form, value.strip())
+    if not found or not found[1].isprintable() or re.search("%(?![0-9A-Fa-f]{2})", found[1]):
         raise BadInput(
             "expected postgresql://USER:PASSWORD@HOST/DATABASE, "
             "with %40 for an @ in the password, %2F for a /, %3F for a ? and %25 for a %"

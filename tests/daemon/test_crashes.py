@@ -16,6 +16,7 @@ from tests.harness.waiting import until
 
 KILLS = int(os.environ.get("GPUD_CRASH_KILLS", "15"))
 SEED = os.environ.get("GPUD_CRASH_SEED", "1")
+USER = Path(__file__).with_name("crash_user.py")
 
 
 def marks(box, name):
@@ -24,7 +25,7 @@ def marks(box, name):
 
 
 def run_the_storm(box, people, python):
-    script = shutil.copy(Path(__file__).with_name("crash_user.py"), box.folder)
+    script = shutil.copy(USER, box.folder)
     chance, users = random.Random(SEED), []
     box.start()
     for number, user in enumerate((people.a, people.b, None)):
@@ -40,6 +41,9 @@ def run_the_storm(box, people, python):
     (box.work / "stop").touch()
     assert [user.wait(60) for user in users] == [0, 0, 0]
     until(lambda: not box.client.queue(), timeout=120)
+
+
+def what_was_told(box):
     return [
         json.loads(line)
         for path in box.folder.glob("told*")
@@ -70,11 +74,10 @@ def check_grants_never_overlapped(jobs):
         assert all(one[1] <= other[0] for one, other in itertools.pairwise(sorted(held)))
 
 
-@pytest.mark.timeout(180 + 10 * KILLS)
-def test_every_acknowledged_job_ends_once_and_truly(box, plug_in, people, public_gpud):
-    plug_in(*[geforce()] * 4)
-    told = run_the_storm(box, people, public_gpud.with_name("python"))
-    jobs = {job["id"]: job for job in box.client.queue(states=["all"], limit=100_000)}
+def check_the_books(box, client):
+    """Returns the jobs. `box` has the folders in which the users worked."""
+    told = what_was_told(box)
+    jobs = {job["id"]: job for job in client.queue(states=["all"], limit=100_000)}
     acknowledged = [entry for entry in told if "id" in entry]
     cancels = {entry["cancelled"]: entry["state"] for entry in told if "cancelled" in entry}
     started, completed = marks(box, "started"), marks(box, "completed")
@@ -84,10 +87,21 @@ def test_every_acknowledged_job_ends_once_and_truly(box, plug_in, people, public
         check_true_state(jobs[entry["id"]], entry, cancels, started, completed)
     assert not marks(box, "clashed")
     check_grants_never_overlapped(jobs)
+    states = Counter(job["state"] for job in jobs.values())
+    print(f"\n{KILLS} kills, {len(jobs)} acknowledged, {started.total()} ran: {dict(states)}")
+    assert min(states["succeeded"], states["failed"], states["cancelled"]) > 0
+    return jobs
+
+
+def check_nothing_is_left(box):
     until(lambda: not [*box.state.glob("spool/*"), *box.state.glob("attempts/*")])
     assert box.stop() == 0
     until(lambda: not box.processes())
 
-    states = Counter(job["state"] for job in jobs.values())
-    print(f"\n{KILLS} kills, {len(jobs)} acknowledged, {started.total()} ran: {dict(states)}")
-    assert min(states["succeeded"], states["failed"], states["cancelled"]) > 0
+
+@pytest.mark.timeout(180 + 10 * KILLS)
+def test_every_acknowledged_job_ends_once_and_truly(box, plug_in, people, public_gpud):
+    plug_in(*[geforce()] * 4)
+    run_the_storm(box, people, public_gpud.with_name("python"))
+    check_the_books(box, box.client)
+    check_nothing_is_left(box)

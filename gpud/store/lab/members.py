@@ -24,7 +24,9 @@ def enrol(db: Connection, me: Member, last_id: int) -> None:
     revisions.prepare(db)
     revision = revisions.begin_writing(db)
     counting.raise_to(db, counting.JOB_ID, last_id)
-    names = dict(db.execute(select(members.c.install_id, members.c.name)).tuples().all())
+    names = {
+        row.install_id: row.name for row in db.execute(select(members.c.install_id, members.c.name))
+    }
     was = names.pop(me.install_id, None)
     if me.name in names.values():
         raise StorageError(
