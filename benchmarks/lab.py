@@ -9,6 +9,7 @@ Run it as an ordinary user, with the test extra, as no box takes a remote job of
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,14 +39,19 @@ def box(name: str, url: str) -> Iterator[Client]:
     )
     serve = f"serve --config {config} --state-dir {name} --socket {name}.sock --listen 127.0.0.1:0"
     command = [GPUD, *serve.split(), "--simulate", "7xRTX3090,1xA100"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as daemon:
+    with open(f"{name}.log", "w") as log, subprocess.Popen(command, stderr=log) as daemon:
         try:
             await_daemon(client := Client(f"{name}.sock"))
             yield client
         finally:
+            daemon.send_signal(signal.SIGSTOP)
             for process in psutil.Process(daemon.pid).children(recursive=True):
-                process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             daemon.kill()
+            for line in Path(log.name).read_text().splitlines():
+                if " INFO " not in line:
+                    print(f"{name}: {line}", file=sys.stderr)
 
 
 def fill(clients: list[Client], waiting: int) -> None:

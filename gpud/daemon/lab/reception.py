@@ -100,7 +100,7 @@ class Reception:
         if submit.environment not in self._search_paths:
             names = list({it.environment for it in self._unvetted} - self._search_paths.keys())
             async with self._sync.using() as link:
-                found = await link.call(offers.search_paths, names)
+                found = await link.query(offers.search_paths, names)
             waiting = {it.environment for it in self._submits}
             self._search_paths |= {name: found.get(name, "") for name in names if name in waiting}
         self._unvetted.pop(submit, None)

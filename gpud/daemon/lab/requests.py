@@ -30,11 +30,11 @@ class Requests:
 
     async def take_ids(self, count: int) -> int:
         async with self._sync.using() as link:
-            return await link.call(offers.take_ids, count)
+            return await link.query(offers.take_ids, count)
 
     async def earlier_offer(self, user: User, key: str) -> Job | None:
         async with self._sync.using() as link:
-            return next(iter(await link.call(offers.by_key, self._sync.me, user.name, key)), None)
+            return next(iter(await link.query(offers.by_key, self._sync.me, user.name, key)), None)
 
     def admit(self, drafts: Sequence[Job]) -> None:
         """Each box puts an offer on its own terms later. This only refuses what none could run."""

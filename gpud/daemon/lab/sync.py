@@ -81,15 +81,15 @@ class Sync:
                 self._link.announced = 0
                 if returning := self.error is not None:
                     await self._link.call(members.enrol, self.me, self._books.last_id)
-                    await self._link.call(revisions.listen)
+                    await self._link.query(revisions.listen)
                     self._claims_to_release, self._beat_at, self._look_at = True, 0, 0
                 await self._publish()
                 if (now := time.monotonic()) >= self._beat_at:
                     self._beat_at = now + self.me.heartbeat
-                    await self._link.call(members.beat, self.me, self._portrait())
+                    await self._link.query(members.beat, self.me, self._portrait())
                 if now >= self._look_at:
                     self._looked_at, self._look_at = now, now + SILENT_BEATS * self.me.heartbeat
-                    self.mirror.portraits = await self._link.call(members.portraits, self.me)
+                    self.mirror.portraits = await self._link.query(members.portraits, self.me)
                 await self._read_news(whole=returning)
         self._served = asked
         self._pulse.fire()
@@ -193,7 +193,7 @@ class Sync:
             self._claims_to_release = True
 
     async def _read_news(self, *, whole: bool) -> None:
-        news = await self._link.call(feed.news, self.me, self.mirror.revision, whole=whole)
+        news = await self._link.query(feed.news, self.me, self.mirror.revision, whole=whole)
         if self._logged is not None:
             log.info("the lab's database answers again")
         self.error = self._logged = None

@@ -1,1 +1,1 @@
-"""A lab's PostgreSQL. Each function that takes a `db` is one transaction, run by a `Link`."""
+"""A lab's PostgreSQL. A `Link` runs the functions that take a `db`."""

@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import unquote
 
@@ -45,11 +46,12 @@ class Link:
         self._engine = create_engine(
             "postgresql+psycopg://", creator=self._connect, poolclass=NullPool, hide_parameters=True
         )
-        event.listen(self._engine, "before_cursor_execute", self._stir)
+        event.listen(self._engine, "before_cursor_execute", self._begin_waiting)
+        event.listen(self._engine, "after_cursor_execute", self._stop_waiting)
         self._db: Connection | None = None
         self._socket: socket.socket | None = None
         """A copy of the connection's, which stays valid whatever the thread does with that."""
-        self._stirred_at = 0.0
+        self._waiting_since: float | None = None
         self.announced = 0
         """The last revision of which a NOTIFY has been read."""
 
@@ -57,18 +59,14 @@ class Link:
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """If this raises StorageError, the transaction may or may not have been committed."""
-        began = time.monotonic()
-        done = asyncio.wrap_future(
-            self._thread.submit(self._run, lambda db: work(db, *args, **options))
-        )
-        try:
-            while (left := max(began, self._stirred_at) + self._patience - time.monotonic()) > 0:
-                if (await asyncio.wait([done], timeout=left))[0]:
-                    return done.result()
-        finally:
-            done.cancel()
-        self.sever()
-        raise StorageError(f"the lab's database has not answered for {self._patience:.0f}s")
+        return await self._await(partial(self._run, lambda db: work(db, *args, **options)))
+
+    async def query(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """With no transaction, which saves two round trips and can take as long as it likes."""
+        run = partial(self._run, lambda db: work(db, *args, **options), "AUTOCOMMIT")
+        return await self._await(run)
 
     async def read(self, question: Callable[[Archive], T]) -> T:
         return await self.call(lambda db: question(Archive(lambda: contextlib.nullcontext(db))))
@@ -105,17 +103,40 @@ class Link:
         self.sever()
         self._thread.shutdown(wait=False)
 
-    def _run(self, work: Callable[[Connection], T]) -> T:
+    async def _await(self, run: Callable[[], T]) -> T:
+        done = asyncio.wrap_future(self._thread.submit(run))
+        try:
+            while (left := self._patience - self._silence) > 0:
+                if (await asyncio.wait([done], timeout=left))[0]:
+                    return done.result()
+        finally:
+            done.cancel()
+        self.sever()
+        raise StorageError(f"the lab's database has not answered for {self._patience:.0f}s")
+
+    @property
+    def _silence(self) -> float:
+        """Time that this box spends on its own work is not the database's."""
+        since = self._waiting_since
+        return 0 if since is None else time.monotonic() - since
+
+    def _run(self, work: Callable[[Connection], T], isolation: str = "READ COMMITTED") -> T:
+        self._begin_waiting()
         try:
             if self._db is None or (self._redials and self._has_died()):
                 self._hang_up()
                 self._db = self._engine.connect()
-            with self._db.begin():
-                return work(self._db)
+            with self._db.execution_options(isolation_level=isolation).begin():
+                try:
+                    return work(self._db)
+                finally:
+                    self._begin_waiting()
         except (DBAPIError, self._driver.Error) as error:
             self._hang_up()
             # With no cause attached, as a traceback would show the driver's own words.
             raise StorageError(f"the lab's database failed: {self._words(error)}") from None
+        finally:
+            self._stop_waiting()
 
     def _has_died(self) -> bool:
         assert self._db is not None
@@ -156,8 +177,11 @@ class Link:
         if notice.channel == CHANNEL and re.fullmatch("[0-9]{1,18}", notice.payload):
             self.announced = int(notice.payload)
 
-    def _stir(self, *_: object) -> None:
-        self._stirred_at = time.monotonic()
+    def _begin_waiting(self, *_: object) -> None:
+        self._waiting_since = time.monotonic()
+
+    def _stop_waiting(self, *_: object) -> None:
+        self._waiting_since = None
 
     def _words(self, error: Exception) -> str:
         text = " ".join(str(getattr(error, "orig", error)).partition("\n")[0].split())
