@@ -90,7 +90,7 @@ class Meter:
             end = after.finished_at or (after.queued_at if after.restarts > job.restarts else now)
             for load in (held_load(job, grant) for grant in job.grants):
                 span = self._open.get((load.holder, load.device.card_uuid))
-                span = span or _begin(load, job.attempt.started_at)
+                span = span or begin_span(load, job.attempt.started_at)
                 found.append(replace(span, end=max(end, span.start)))
         return found
 
@@ -113,12 +113,12 @@ class Meter:
 
     def _continued(self, span: Span | None, load: Load, start: float, passed: float) -> Span:
         if span is None:
-            return _begin(load, start)
+            return begin_span(load, start)
         # Who else was on a card while nobody watched is not known.
         broken = not passed and span.tenure not in _HELD
         if broken or span.fraction != load.fraction or span.end - span.start >= _LONGEST_SPAN:
             self._closed[span.id] = span
-            return _begin(load, start if broken else span.end)
+            return begin_span(load, start if broken else span.end)
         return span
 
     def _add(self, span: Span, load: Load, now: float, passed: float, energy: float | None) -> None:
@@ -171,7 +171,7 @@ def _shifted(span: Span, step: float) -> Span:
     return replace(span, start=span.start + step, end=span.end + step)
 
 
-def _begin(load: Load, start: float) -> Span:
+def begin_span(load: Load, start: float) -> Span:
     who = load.tenure, load.holder, load.user, load.job_id
     where = load.device.card_uuid, load.device.index, load.device.model, load.fraction
     return Span(secrets.token_hex(8), *who, *where, start, start)

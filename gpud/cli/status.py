@@ -32,7 +32,9 @@ def _print(box: Json) -> None:
     title = f"{box['host']}: {cards}{driver}" + ", takes remote jobs" * box["accepts_remote_jobs"]
     print(console.paint(printable(title), "bold"), end="\n\n")
     if silence := words.silence(box):
-        print(console.paint(f"It is {silence}. This is how it last looked.", "red"), end="\n\n")
+        print(
+            console.paint(f"It has been {silence}. This is how it last looked.", "red"), end="\n\n"
+        )
     print_table(
         ("CARD", "MODEL", "UTIL", "MEMORY", "TEMP", "HELD BY"),
         [row for card in box["cards"] for row in _rows(card)],
@@ -96,6 +98,8 @@ def _notes(box: Json) -> Iterator[str]:
     total = count(sum(box["waiting"].values()), "job")
     nothing = "Nothing is waiting" + " there" * box["in_lab"]
     yield f"{total} waiting, next in turn first: {waiting}." if waiting else f"{nothing}."
+    if box["offered"]:
+        yield f"{box['offered']:,} of those were submitted here with --host, and have no box yet."
     for it in box["bookings"]:
         yield f"Booked by {it['user']}, #{it['id']}: {words.booking(it, firm=it['firm'])}."
     if any(it["firm"] for it in box["bookings"]):

@@ -58,7 +58,8 @@ async def last_day(daemon: Daemon) -> Json:
     window = Window((now := daemon.books.now()) - DAY, now)
     cut_off = daemon.lab is not None and daemon.lab.sync.error is not None
     read = daemon.books.read if cut_off else daemon.finder.archive()
-    return timeline(await daemon.recorder.spans(read, window), *window)
+    spans = await daemon.recorder.spans(read, window)
+    return timeline([*spans, *(daemon.lab.mirror.stays(now) if daemon.lab else ())], *window)
 
 
 def _fronts(backlog: Backlog) -> Iterator[tuple[Job, int]]:

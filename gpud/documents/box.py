@@ -37,6 +37,7 @@ def status(view: View) -> Json:
         "power_committed": view.committed_watts,
         "running": len(view.snapshot.active),
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
+        "offered": sum(n for (_, state), n in view.offers.items() if state is State.PENDING),
         "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
         "held": sum(n for (_, state), n in view.unstarted.items() if state is State.HELD),
         "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],

@@ -84,7 +84,7 @@ def test_the_example_explains_every_setting_and_shows_its_default(load):
         (name, field.name) for name, kind in sections.items() for field in fields(kind)
     }
 
-    loaded = load(re.sub(r"(?m)^#(?!token_file)(?=\S)", "", text))
+    loaded = load(re.sub(r"(?m)^#(?!token_file|database_url_file)(?=\S)", "", text))
     for name, kind in sections.items():
         found = getattr(loaded, name.removesuffix(".NAME"))
         found = found["NAME"] if kind is UserSettings else found

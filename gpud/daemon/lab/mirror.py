@@ -3,13 +3,16 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gpud.accounting.loads import held_load
+from gpud.accounting.meter import begin_span
 from gpud.accounting.usage import Usage
 from gpud.model.backlog import Backlog
 from gpud.model.history import History
 from gpud.model.job import Change, Job
 from gpud.model.lab import SILENT_BEATS, Contact, News, Portrait
+from gpud.model.span import Span
 from gpud.model.state import State
 from gpud.model.usage import decay
 
@@ -80,6 +83,15 @@ class Mirror:
     def holders(self, *, but: str | None = None) -> Iterator[Job]:
         for host, box in self.boxes.items():
             yield from () if host == but else (*box.active.values(), *box.claimed.values())
+
+    def stays(self, now: float) -> Iterator[Span]:
+        """Of the jobs that run on other boxes, whose own spans arrive only once a minute."""
+        for host, box in self.boxes.items():
+            end = self._vouched_until(host, now)
+            for job in box.active.values():
+                start = job.attempt.started_at if job.attempt else end
+                loads = (held_load(job, grant) for grant in job.grants)
+                yield from (replace(begin_span(it, start), end=end, host=host) for it in loads)
 
     def usage(self, now: float, half_life: float) -> Counter[str]:
         """Decayed, and with a 0 for anyone who only waits."""
