@@ -1,0 +1,90 @@
+"""What an exporter costs on eight cards of the stub NVML: a scrape, and CPU and memory at rest."""
+
+import contextlib
+import os
+import re
+import socket
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.queues import Gpud
+from benchmarks.timing import GPUD, daemon, family, run, timed, until
+from tests.harness.driver import Driver, compile_stub, geforce
+
+Figures = dict[str, list[float]]
+
+SCRAPES, AT_REST = 200, 30.0
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextlib.contextmanager
+def eight_cards() -> Iterator[contextlib.ExitStack]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+        driver = Driver(compile_stub(Path.cwd() / "lib"), Path.cwd() / "nvml", [geforce()] * 8)
+        os.environ |= driver.env
+        for name in driver.env:
+            stack.callback(os.environ.pop, name)
+        yield stack
+
+
+def scrape(url: str) -> bytes:
+    with _DIRECT.open(url) as answer:
+        return bytes(answer.read())
+
+
+def gpud_url() -> str:
+    return re.findall(r"metrics at (\S+)", Path("daemon.log").read_text())[0]
+
+
+def memory(root: psutil.Process, *, without: str = "") -> float:
+    """Proportional, so that a library which several of its processes share counts once."""
+    return sum(it.memory_full_info().pss for it in family(root) if it.name() != without)
+
+
+def _costs(root: psutil.Process, url: str) -> Figures:
+    def cpu() -> float:
+        threads = (Path(f"/proc/{it.pid}/task").iterdir() for it in family(root))
+        ticks = (int((path / "schedstat").read_text().split()[0]) for t in threads for path in t)
+        return sum(ticks) / 1e9
+
+    time.sleep(3)
+    before = cpu()
+    time.sleep(AT_REST)
+    return {
+        "idle CPU": [(cpu() - before) / AT_REST],
+        "scrape": [timed(lambda: scrape(url)) for _ in range(SCRAPES)],
+        "series": [len(re.findall(rb"(?m)^\w", scrape(url)))],
+        "idle memory": [memory(root)],
+        "idle memory, as summed RSS": [sum(it.memory_info().rss for it in family(root))],
+    }
+
+
+def of_gpud() -> Figures:
+    with eight_cards() as stack:
+        # The first start makes the database, with modules that later ones do without.
+        with contextlib.ExitStack() as first:
+            Gpud().serve(first)
+        found = _costs(root := Gpud().serve(stack), gpud_url())
+        before = set(family(root))
+        run(GPUD, "submit", "--output", "log", "--array", "1-8", "sleep", "inf")
+        time.sleep(3)
+        new = [it for it in set(family(root)) - before if it.name() != "sleep"]
+        found["memory for a job"] = [(memory(root, without="sleep") - found["idle memory"][0]) / 8]
+        found["memory for a job, as RSS"] = [max(it.memory_info().rss for it in new)]
+        return found
+
+
+def of_nvitop() -> Figures:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with eight_cards() as stack:
+        flags = f"--hostname box --bind-address 127.0.0.1 --port {port}"
+        root = stack.enter_context(daemon("nvitop-exporter", *flags.split()))
+        until(root.net_connections, 60)
+        return _costs(root, f"http://127.0.0.1:{port}/metrics")

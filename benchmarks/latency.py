@@ -1,0 +1,82 @@
+"""How long a queue makes people and cards wait. Each function gives seconds, by measure."""
+
+import contextlib
+import itertools
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.queues import SLOTS, Queue
+from benchmarks.timing import run, timed, until
+
+Times = dict[str, list[float]]
+
+ROUNDS, WAITING, BURST = 30, 10_000, 200
+_STAMP = "date +%s.%N >> stamps"
+# Long enough for a queue to be at rest again, as it is between real jobs.
+_REST = 0.25
+
+
+@contextlib.contextmanager
+def started(queue: Queue, waiting: int = 0) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+        Path("stamps").touch()
+        queue.start(stack, waiting)
+        yield
+
+
+def stamps(count: int) -> list[float]:
+    until(lambda: Path("stamps").read_text().count("\n") >= count)
+    return list(map(float, Path("stamps").read_text().split()))
+
+
+def behind_a_backlog(queue: Queue, waiting: int) -> Times:
+    """Three slots stay taken, and jobs follow one another through the fourth."""
+    label = f"{waiting:,} waiting" if waiting else "empty"
+    with started(queue, waiting):
+        chain = [f"{_STAMP}; sleep {_REST}; {_STAMP}"] * (ROUNDS + 1)
+        for line in (*["sleep inf"] * (SLOTS - 1), *chain, "sleep inf"):
+            run(*queue.submit(line))
+        queue.resume()
+        gaps = [b - a for a, b in itertools.pairwise(stamps(2 * len(chain)))][1::2]
+        submit, floor = queue.submit("true"), (sys.executable, "-c", "import typer")
+        # In turns, so that both see the same weather.
+        pairs = [(timed(lambda: run(*submit)), timed(lambda: run(*floor))) for _ in range(ROUNDS)]
+        found = {f"hand-over, {label}": gaps, f"submit, {label}": [it for it, _ in pairs]}
+        if queue.name == "gpud":
+            found[f"import typer, {label}"] = [it for _, it in pairs]
+        if waiting:
+            found[f"queue, {label}"] = [timed(lambda: run(*queue.listing)) for _ in range(10)]
+        return found
+
+
+def to_first_instruction(queue: Queue) -> Times:
+    with started(queue):
+        queue.resume()
+        times = []
+        for number in range(ROUNDS):
+            time.sleep(_REST + 0.013 * number)  # Out of step with any queue's own timer.
+            typed = time.time()
+            run(*queue.submit(_STAMP))
+            times.append(stamps(number + 1)[-1] - typed)
+        return {"submit to start": times}
+
+
+def burst(queue: Queue) -> Times:
+    """From the first job's start to the last one's."""
+    with started(queue):
+        for _ in range(BURST):
+            run(*queue.submit(_STAMP))
+        queue.resume()
+        found = stamps(BURST)
+        return {f"draining {BURST}": [max(found) - min(found)]}
+
+
+def measure(queue: Queue) -> Times:
+    found = behind_a_backlog(queue, 0) | to_first_instruction(queue) | burst(queue)
+    with contextlib.suppress(NotImplementedError):
+        found |= behind_a_backlog(queue, WAITING)
+    return found
