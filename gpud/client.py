@@ -22,7 +22,7 @@ from urllib.parse import urlencode
 
 from gpud.model import locations
 from gpud.model.code import Code
-from gpud.model.errors import BadInput, Forbidden, GpudError, Unreachable, error_for
+from gpud.model.errors import BadInput, Forbidden, GpudError, StorageError, Unreachable, error_for
 from gpud.model.options import HOST_NAME, Options
 from gpud.model.peer import Peer
 from gpud.model.quantities import LONGEST_DURATION
@@ -39,6 +39,7 @@ Env = Mapping[str, str] | Mapping[bytes, bytes]
 _ANSWER_PATIENCE = 120.0
 _RETRY_PATIENCE = 30.0
 _WAIT_PATIENCE = 600.0
+_RETRY_PAUSE = 0.1
 
 
 def new_key() -> str:
@@ -170,7 +171,14 @@ class Client:
         while True:
             left = min(max(deadline - time.monotonic(), 0), 30)
             path = f"/v1/jobs/{job_id}/wait?until={until}&timeout={left:.3f}"
-            job = dict(self._call("GET", path, patience=_WAIT_PATIENCE))
+            try:
+                job = dict(self._call("GET", path, patience=_WAIT_PATIENCE))
+            except StorageError:
+                # Another box's job, while this box is cut off from its lab.
+                if not self.cut_off or time.monotonic() >= deadline:
+                    raise
+                time.sleep(_RETRY_PAUSE)
+                continue
             started = until == "started" and job["state"] not in (State.PENDING, State.HELD)
             if started or is_final(job) or time.monotonic() >= deadline:
                 return job
@@ -284,7 +292,7 @@ class Client:
                         f"the daemon at {self.socket_path} stopped answering; running jobs go on\n"
                         "When it is back, `gpud queue --mine` shows where things stand"
                     ) from None
-                time.sleep(0.1)
+                time.sleep(_RETRY_PAUSE)
             except OSError as error:
                 cause = error.strerror or error
                 raise Unreachable(

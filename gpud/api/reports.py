@@ -48,7 +48,9 @@ def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef
         read = await archive(period)
         found = await daemon.recorder.report(read, window, period.by, past=period.before_join)
         lab = daemon.lab and not period.before_join and daemon.lab.mirror.contacts
-        return {"host": daemon.host, "hosts": sorted(lab or [daemon.host])} | asked | found
+        place = {"host": daemon.host, "hosts": sorted(lab or [daemon.host])}
+        more = daemon.finder.has_former and not period.before_join
+        return place | {"more_before_join": more} | asked | found
 
     async def trace(call: Call) -> list[Json]:
         period = call.options(_Period)

@@ -29,7 +29,7 @@ def reconnect() -> Client:
 
 def note_cut_off() -> None:
     if connect.cache_info().currsize and connect().cut_off:
-        say("(This box is cut off from its lab, so the others are as it last saw them.)")
+        say("(This box is cut off from its lab, so what it says of the others is old or missing.)")
 
 
 def deliver_notices() -> None:

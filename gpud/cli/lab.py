@@ -6,7 +6,7 @@ import typer
 from gpud.cli import console
 from gpud.model import locations
 from gpud.model.errors import Refused
-from gpud.model.quantities import HOUR, count
+from gpud.model.quantities import count, format_duration
 
 
 def join(
@@ -41,7 +41,7 @@ def join(
         joining.join(state, host := host_name(settings), url, settings.cluster.heartbeat)
     )
     totals = [account.total for account in former.accounts.values()] if former else []
-    carried = f"{sum(totals) / HOUR:,.1f} card-hours of {count(len(totals), 'user')}"
+    carried = f"{format_duration(sum(totals))} of card time for {count(len(totals), 'user')}"
     console.say(f"{host} is in the lab, with {carried if totals else 'no usage'} carried over.")
     console.say("A gpud that was started without database_url must now be restarted.")
 

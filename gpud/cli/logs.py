@@ -10,7 +10,7 @@ import typer
 from gpud.cli import console, options
 from gpud.client import Client, Json, is_final
 from gpud.documents import words
-from gpud.model.errors import Forbidden, Refused
+from gpud.model.errors import Forbidden, Refused, StorageError
 from gpud.model.naming import ssh_line
 from gpud.model.text import from_wire
 
@@ -47,7 +47,7 @@ def logs(
     if waiting := job["state"] in ("pending", "held"):
         console.say(words.progress(job))
     while (log := _open(job)) is None and _may_yet_appear(job, follow=follow):
-        job = client.wait(job["id"], timeout=_FOLLOW_POLL)
+        job = _a_moment_later(client, job)
     if log is None and _should_exist(job):
         flags = ["-f"] * follow + ([] if lines is None else ["-n", lines])
         raise Refused(
@@ -80,6 +80,15 @@ def tail_offset(log: BinaryIO, lines: int) -> int:
                     return position + ending
         following = chunk[:1]
     return position
+
+
+def _a_moment_later(client: Client, job: Json) -> Json:
+    try:
+        return client.wait(job["id"], timeout=_FOLLOW_POLL)
+    except StorageError:
+        if client.cut_off:
+            return job
+        raise
 
 
 def _may_yet_appear(job: Json, *, follow: bool) -> bool:
@@ -132,6 +141,6 @@ def _print(log: BinaryIO, client: Client, job: Json, lines: int | None, *, follo
         sys.stdout.buffer.flush()
         if not follow or is_final(job):
             return job
-        job = client.wait(job["id"], timeout=_FOLLOW_POLL)
+        job = _a_moment_later(client, job)
         if os.fstat(log.fileno()).st_size < log.tell():
             log.seek(0)

@@ -170,6 +170,8 @@ def _notes(found: Json) -> Iterator[str]:
     elif models := found["unpriced_models"]:
         names = ", ".join(map(card_words.model, models))
         yield f"To compare with renting, give [prices] rent_per_hour for: {names}."
+    if found["more_before_join"]:
+        yield "For this box's time before it joined the lab, add --before-join."
 
 
 def _figure(value: float | None) -> str:

@@ -22,6 +22,10 @@ def status(as_json: options.AsJson = False) -> None:
     for it in words.boxes(box):
         print(end="" if it is box else "\n")
         _print(it)
+    if box["offers"]:
+        print()
+    for offers in box["offers"]:
+        print(*wrap(_offers(offers)), sep="\n  ")
     if box["lab_error"]:
         print("", *wrap(f"Submits are refused: {box['lab_error']}.", indent=0), sep="\n")
 
@@ -93,13 +97,26 @@ def _holder(job: Json) -> str:
     return text + (" (preemptible)" if job["preemptible"] else "")
 
 
+def _offers(offers: Json) -> str:
+    target, total = offers["requested_host"], sum(offers["waiting"].values())
+    facts = [f"{count(total, 'job')} waiting ({_by_user(offers['waiting'])})"] if total else []
+    facts += [f"{offers['held']:,} held"] if offers["held"] else []
+    return f"Sent with --host {target}, and not yet taken: {', and '.join(facts)}."
+
+
+def _by_user(waiting: Json) -> str:
+    return ", ".join(f"{user} {number:,}" for user, number in waiting.items())
+
+
 def _notes(box: Json) -> Iterator[str]:
-    waiting = ", ".join(f"{user} {number:,}" for user, number in box["waiting"].items())
-    total = count(sum(box["waiting"].values()), "job")
-    nothing = "Nothing is waiting" + " there" * box["in_lab"]
-    yield f"{total} waiting, next in turn first: {waiting}." if waiting else f"{nothing}."
-    if box["offered"]:
-        yield f"{box['offered']:,} of those were submitted here with --host, and have no box yet."
+    if total := sum(box["waiting"].values()):
+        yield f"{count(total, 'job')} waiting, next in turn first: {_by_user(box['waiting'])}."
+    else:
+        yield (
+            f"Nothing is waiting in {box['host']}'s queue."
+            if box["in_lab"]
+            else "Nothing is waiting."
+        )
     for it in box["bookings"]:
         yield f"Booked by {it['user']}, #{it['id']}: {words.booking(it, firm=it['firm'])}."
     if any(it["firm"] for it in box["bookings"]):

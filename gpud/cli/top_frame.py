@@ -49,7 +49,7 @@ class Frame:
     def _title(self) -> Text:
         boxes = words.boxes(self.box)
         place = self.box["host"] if len(boxes) == 1 else f"{len(boxes)} boxes"
-        title = _line(f"{place}: {card_words.headline(*boxes)}", "bold")
+        title = _line(f"{place}: {card_words.headline(boxes, words.waiting(self.box))}", "bold")
         troubles = {
             "the daemon is not answering": self.stale,
             "nothing can start or end": self.box["storage_error"],

@@ -82,7 +82,10 @@ def _turn(rival: Json, owner: Json, gpus: int) -> str:
     if rival["user"] == owner["user"]:
         return "the same user's, which go by priority and then age, as they fit"
     if rival["score"] < owner["score"]:
-        return f"a lighter user, with {_use(rival)} against {_use(owner)}"
+        note = (
+            " (a card held counts as an hour)" if rival["cards_held"] < owner["cards_held"] else ""
+        )
+        return f"a lighter user, with {_use(rival)} against {_use(owner)}{note}"
     if rival["gpus"] < gpus:
         return "not a lighter user, but they need fewer cards, which are free sooner"
     return "they will have their turn by then, as users take turns"

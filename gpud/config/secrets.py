@@ -44,7 +44,7 @@ def _from_file(path: str | None, parse: Callable[[str], T]) -> T | None:
     try:
         return parse(text)
     except BadInput as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{path}{'' if text.strip() else ' is empty'}: {error}") from None
 
 
 def _targets(text: str) -> tuple[str, ...]:

@@ -56,7 +56,8 @@ def database_url(value: object) -> str:
     if not found or not found[1].isprintable() or re.search("%(?![0-9A-Fa-f]{2})", found[1]):
         raise BadInput(
             "expected postgresql://USER:PASSWORD@HOST/DATABASE, "
-            "with %40 for an @ in the password, %2F for a /, %3F for a ? and %25 for a %"
+            "with %40 for an @ in the password, %2F for a /, %3F for a ?, %25 for a % "
+            "and %20 for a space"
         )
     return f"postgresql{found[1]}"
 

@@ -42,8 +42,10 @@ class Desk:
             try:
                 await lab.requests.cancel(user, willing)
             except StorageError as error:
+                placed = next((job for job in willing if not job.offered), None)
+                way_out = f"\nUse: {_by_ssh(placed, 'cancel')}" if placed else ""
                 raise StorageError(
-                    f"only the jobs on this box are surely cancelled: {error}"
+                    f"only the jobs on this box are surely cancelled: {error}{way_out}"
                 ) from None
         return await self._after_planning([job.id for job in jobs])
 
@@ -110,9 +112,9 @@ class Desk:
                 ledger.put(change(job))
 
     async def _amend(self, jobs: Sequence[Job], change: Callable[[Job], Job], verb: str) -> None:
-        """A --host job that a box has claimed is as good as started, and is left as it is."""
+        """An offer that a box is just claiming is as good as started, and is left as it is."""
         changing = [job for job in jobs if job.away is not None and change(job) != job]
-        if other := next((job for job in changing if job.options.host is None), None):
+        if other := next((job for job in changing if job.away and not job.away.environment), None):
             raise _only_there(other, verb)
         await self._change([job for job in jobs if job.away is None], change)
         if changing and self._daemon.lab is not None:
@@ -155,5 +157,9 @@ def _only_there(job: Job, verb: str) -> Refused:
     host = job.away and job.away.host
     return Refused(
         f"{job.kind} {job.id} is on {host}, which will not {verb} it for another box\n"
-        f"Use: {ssh_line(host or '', verb, job.id)}"
+        f"Use: {_by_ssh(job, verb)}"
     )
+
+
+def _by_ssh(job: Job, verb: str) -> str:
+    return ssh_line((job.away and job.away.host) or "", verb, job.id)

@@ -34,6 +34,10 @@ class Finder:
         self._sync = sync
         self._former = former
 
+    @property
+    def has_former(self) -> bool:
+        return self._former is not None
+
     def archive(self, *, before_join: bool = False) -> Reader:
         """The widest there is."""
         if before_join:

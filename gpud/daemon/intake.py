@@ -47,6 +47,8 @@ class Intake:
 
     async def rehearse(self, user: User, ask: Submission) -> list[Job]:
         """The jobs that `submit` would queue. Nothing is stored."""
+        if self._daemon.lab is not None:
+            self._daemon.lab.sync.require_contact()
         drafts = await self._draft(user, self._aimed(ask), None)
         known = await self._find([*from_ranges(ask.options.after), *_parents(drafts)])
         admitted = self._admit(drafts, known, from_ranges(ask.options.after))
@@ -101,7 +103,8 @@ class Intake:
             collected.append(draft)
             if len(collected) % 200 == 0:
                 await asyncio.sleep(0)
-        if collected[0].options.host is not None:
+        first = collected[0]
+        if first.options.host or (self._daemon.lab and (first.booking or first.options.service)):
             await self._lab().sync.catch_up(portraits=True)
         return collected
 
@@ -164,10 +167,26 @@ class Intake:
         """`known` holds the reservations that they name, and the jobs that they come `after`."""
         now = self._books.now()
         if drafts[0].options.host is None:
-            drafts = admission.admit(self._daemon.snapshot(now), drafts, known, now)
+            with self._pointing_elsewhere(drafts[0]):
+                drafts = admission.admit(self._daemon.snapshot(now), drafts, known, now)
         else:
             self._lab().requests.admit(drafts)
         return chains.join(drafts, [known[job_id] for job_id in after], now)
+
+    @contextlib.contextmanager
+    def _pointing_elsewhere(self, draft: Job) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            lab = self._daemon.lab
+            if (
+                lab
+                and type(refusal) is Refused
+                and draft.parent is None
+                and (able := lab.sites.able(draft))
+            ):
+                raise Refused(f"{refusal}\nIt could be granted on {', '.join(able[:3])}") from None
+            raise
 
     def _logs_of(self, user: User, drafts: Sequence[Job], context: Context | None) -> str | None:
         if not any(job.kind is Kind.JOB and job.log is None for job in drafts):

@@ -202,7 +202,7 @@ class Daemon:
             version=__version__,
             reload_failed=self.settings.reload_failed,
             storage_error=self._storage_error,
-            offers=self.lab.mirror.sent[self.host] if self.lab else {},
+            offers=+self.lab.mirror.offered if self.lab else {},
             lab_error=self.lab.sync.error if self.lab else None,
             in_lab=self.lab is not None,
             accepts_remote_jobs=self.lab is not None and self.lab.reception.open,

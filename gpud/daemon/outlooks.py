@@ -56,6 +56,8 @@ async def rooms(daemon: Daemon, job: Job) -> list[Room]:
     if daemon.lab is None or job.state is not State.PENDING:
         return []
     await daemon.lab.sync.catch_up(portraits=True)
+    if job.offered and isinstance(_site(daemon, job), Reason):
+        return []  # It lacks something other than room.
     return await daemon.lab.sites.with_room(job)
 
 

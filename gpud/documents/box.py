@@ -18,6 +18,7 @@ def status(view: View) -> Json:
     occupancy = Occupancy(view.snapshot)
     used = {(load.job_id, load.device.uuid): load.memory for load in view.metered.loads}
     waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
+    counts = view.snapshot.backlog.counts.items()
     return {
         "host": view.host,
         "version": view.version,
@@ -37,9 +38,9 @@ def status(view: View) -> Json:
         "power_committed": view.committed_watts,
         "running": len(view.snapshot.active),
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
-        "offered": sum(n for (_, state), n in view.offers.items() if state is State.PENDING),
+        "offers": _offers(view),
         "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
-        "held": sum(n for (_, state), n in view.unstarted.items() if state is State.HELD),
+        "held": sum(n for (_, state), n in counts if state is State.HELD),
         "bookings": [_booking(it, view) for it in sorted(booked, key=_booked_start)],
     }
 
@@ -55,6 +56,8 @@ def overview(view: View) -> Json:
 def fairshare(views: Sequence[View], totals: Mapping[str, float]) -> list[Json]:
     """The first view's standings already allow for the other boxes."""
     view, waiting = views[0], sum(map(_waiting, views), Counter[str]())
+    for offers in _offers(view):
+        waiting.update(offers["waiting"])
     return [
         {
             "rank": rank,
@@ -71,9 +74,22 @@ def _waiting(view: View) -> Counter[str]:
     """By user, their pending jobs. A booking is not waiting: its time has not come."""
     backlog = view.snapshot.backlog
     pending = Counter(
-        {user: n for (user, state), n in view.unstarted.items() if state is State.PENDING}
+        {user: n for (user, state), n in backlog.counts.items() if state is State.PENDING}
     )
     return pending - Counter(it.user for it in backlog.bookings.values())
+
+
+def _offers(view: View) -> list[Json]:
+    """By the box that they ask for."""
+    found: dict[str, Json] = {}
+    for kind, number in sorted(view.offers.items()):
+        empty = {"requested_host": kind.target, "waiting": Counter(), "held": 0}
+        offers = found.setdefault(kind.target, empty)
+        if kind.state is State.HELD:
+            offers["held"] += number
+        else:
+            offers["waiting"][kind.user] += number
+    return [found[target] for target in sorted(found)]
 
 
 def _booked_start(it: Job) -> float:

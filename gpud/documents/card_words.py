@@ -67,12 +67,11 @@ def free(box: Json) -> int:
     )
 
 
-def headline(*boxes: Json) -> str:
+def headline(boxes: list[Json], waiting: int) -> str:
     simulated = any(box["simulated"] for box in boxes)
     cards = count(
         sum(len(box["cards"]) for box in boxes), "simulated card" if simulated else "card"
     )
-    waiting = sum(sum(box["waiting"].values()) for box in boxes)
     return f"{sum(map(free, boxes))} of {cards} free" + (
         f", {count(waiting, 'job')} waiting" if waiting else ""
     )

@@ -138,9 +138,10 @@ def room(job: Json) -> str | None:
         return None
     names = ", ".join(it["host"] for it in rooms[:3]) + (" and more" if rooms[3:] else "")
     sent = next((it["host"] for it in rooms if it["accepts_remote_jobs"]), None)
-    way = (
-        f"submit it with --host {sent}" if sent and job.get("kind", "job") == "job" else "ask there"
-    )
+    kind = job.get("kind", "job")
+    way = {"run": "run it there", "reservation": "reserve there"}.get(kind, "submit it there")
+    if sent and kind == "job":
+        way = f"submit it with --host {sent}"
     return f"There is room now on {names}: {way} instead."
 
 
@@ -187,9 +188,13 @@ def members(row: Json) -> str:
     return str(row["id"]) + (f" +{row['jobs'] - 1:,}" if row["jobs"] > 1 else "")
 
 
+def waiting(box: Json) -> int:
+    """In its whole lab."""
+    return sum(sum(it["waiting"].values()) for it in (*boxes(box), *box["offers"]))
+
+
 def unlisted(box: Json, rows: list[Json]) -> int:
-    waiting = sum(sum(it["waiting"].values()) for it in boxes(box))
-    return max(int(waiting - sum(row["jobs"] for row in rows)), 0)
+    return max(int(waiting(box) - sum(row["jobs"] for row in rows)), 0)
 
 
 def boxes(box: Json) -> list[Json]:

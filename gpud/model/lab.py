@@ -26,6 +26,8 @@ class Member:
     install_id: str
     """That of its own books. It outlasts a change of name."""
     heartbeat: float
+    seat: str
+    """The boot and the folder from which the books are kept, which a copy does not share."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,11 @@ class Contact:
     """Since its last heartbeat, by the database's clock."""
     heartbeat: float
 
+    @property
+    def left(self) -> float:
+        """Until it counts as out of contact."""
+        return SILENT_BEATS * self.heartbeat - self.silence if self.heartbeat else 0
+
 
 @dataclass(frozen=True, slots=True)
 class News:
@@ -75,4 +82,7 @@ class Predecessors:
     """How the jobs that one comes --after stand."""
 
     succeeded: bool
+    """All that are on record."""
     culprit: tuple[int, State] | None
+    complete: bool = True
+    """False if some were pruned, or have yet to be published."""

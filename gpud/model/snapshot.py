@@ -51,6 +51,8 @@ class Elsewhere:
     """Running jobs, by the first id of their sweep."""
     known: bool = True
     """False while the lab's database is out of reach, so that no claim can be made."""
+    lasting: Sequence[Job] = ()
+    """Bookings and services, whose limits are kept when they are asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,3 +81,7 @@ class Snapshot:
     shutting_down: bool = False
     elsewhere: Elsewhere | None = None
     """None for a box on its own."""
+
+    @property
+    def lasting_elsewhere(self) -> Sequence[Job]:
+        return () if self.elsewhere is None else self.elsewhere.lasting

@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from gpud.model.job import Job
+from gpud.model.options import ANY_HOST
 from gpud.model.readings import Xid
 from gpud.model.snapshot import Snapshot
 from gpud.model.span import Load, Tally
@@ -32,6 +35,20 @@ class Metered:
     history: Mapping[str, Sequence[float | None]]
 
 
+class Offered(NamedTuple):
+    """What offers are counted by."""
+
+    origin: str
+    target: str
+    user: str
+    state: State
+
+    @classmethod
+    def of(cls, job: Job) -> "Offered":
+        assert job.away is not None
+        return cls(job.away.origin, job.options.host or ANY_HOST, job.user, job.state)
+
+
 @dataclass(frozen=True, slots=True)
 class View:
     snapshot: Snapshot
@@ -56,8 +73,8 @@ class View:
     storage_error: str | None = None
 
     # Nor has a box on its own these.
-    offers: Mapping[tuple[str, State], int] = field(default_factory=dict)
-    """By user and state, those that were submitted here. No other box counts them."""
+    offers: Mapping[Offered, int] = field(default_factory=dict)
+    """The whole lab's. A view of another box has none."""
     in_lab: bool = False
     lab_error: str | None = None
     accepts_remote_jobs: bool = False
@@ -66,7 +83,12 @@ class View:
 
     @property
     def unstarted(self) -> Counter[tuple[str, State]]:
-        return self.snapshot.backlog.counts + Counter(self.offers)
+        """With the offers that were submitted here, so that one box alone counts each."""
+        counts = self.snapshot.backlog.counts.copy()
+        for kind, number in self.offers.items():
+            if kind.origin == self.host:
+                counts[kind.user, kind.state] += number
+        return counts
 
     def shares(self, standing: Standing) -> tuple[float, float]:
         """What a user's weight entitles them to, and their part of recent card time."""

@@ -33,7 +33,7 @@ def admit(
     check_backlog(snapshot, drafts[0].user, len(drafts))
     admitted = on_terms(snapshot, drafts, parents, now)
     _check_variety(snapshot, admitted)
-    _check_services(snapshot, admitted)
+    check_services(snapshot, admitted)
     return admitted
 
 
@@ -78,6 +78,20 @@ def check_commands(size: int) -> None:
             f"your unfinished jobs' commands would pass {format_size(MOST_COMMAND_BYTES)}, "
             "which is the limit: pass long lists in a file"
         )
+
+
+def check_services(snapshot: Snapshot, drafts: Sequence[Job]) -> None:
+    if new := sum(job.options.service for job in drafts):
+        live = (
+            *snapshot.active.values(),
+            *snapshot.backlog.jobs.values(),
+            *snapshot.lasting_elsewhere,
+        )
+        own = {job.id for job in live if job.options.service and job.user == drafts[0].user}
+        if new + len(own) > (most := snapshot.policy.services):
+            raise OverLimit(
+                f"you may have {count(most, 'service')}: an admin can raise [limits] services"
+            )
 
 
 def check_time(quota: Quota, time_limit: float | None) -> None:
@@ -139,29 +153,19 @@ def _check_variety(snapshot: Snapshot, jobs: Sequence[Job]) -> None:
         )
 
 
-def _check_services(snapshot: Snapshot, jobs: Sequence[Job]) -> None:
-    if any(job.options.service for job in jobs):
-        everyone = (*jobs, *snapshot.active.values(), *snapshot.backlog.jobs.values())
-        own = sum(job.options.service and job.user == jobs[0].user for job in everyone)
-        if own > (most := snapshot.policy.services):
-            raise OverLimit(
-                f"you may have {count(most, 'service')}: an admin can raise [limits] services"
-            )
-
-
 def _check_box(box: Box, request: Request) -> None:
     if request.cpus and request.cpus > box.cpus:
-        raise Refused(f"--cpus {request.cpus} can never be met: this box has {box.cpus}")
+        raise Refused(f"--cpus {request.cpus} can never be met: the box has {box.cpus}")
     if request.mem and request.mem > box.memory:
         asked, there = format_size(request.mem), format_size(box.memory)
-        raise Refused(f"--mem {asked} can never be met: this box has {there}")
+        raise Refused(f"--mem {asked} can never be met: the box has {there}")
 
 
 def _check_cards(snapshot: Snapshot, request: Request) -> list[list[Device]]:
     cards = snapshot.cards
     indices = sorted(card.index for card in cards)
     if unknown := [index for index in request.cards if index not in indices]:
-        raise Refused(f"there is no card {unknown[0]}: this box has {', '.join(map(str, indices))}")
+        raise Refused(f"there is no card {unknown[0]}: the box has {', '.join(map(str, indices))}")
     devices = all_devices(planned := as_planned(snapshot))
     if (groups := candidates(devices, request)) or request.gpus == 0:
         return groups
@@ -174,13 +178,13 @@ def _check_cards(snapshot: Snapshot, request: Request) -> list[list[Device]]:
     if not request.shared and (sliced := in_mig_mode(planned, request)):
         raise Refused(
             f"{request.describe()} cannot be granted while card {sliced} is in MIG mode\n"
-            f"This box has {_offer(devices)}"
+            f"The box has {_offer(devices)}"
         )
     mixed = sum(suits(device, request) for device in devices) >= request.gpus
     raise Refused(
-        f"{request.describe()} can never be granted here"
+        f"{request.describe()} can never be granted"
         + (", as the cards of one job are of one model" if mixed else "")
-        + f"\nThis box has {_offer(devices)}"
+        + f"\nThe box has {_offer(devices)}"
     )
 
 

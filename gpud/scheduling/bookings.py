@@ -121,7 +121,8 @@ def _harmed(before: Calendar, after: Calendar) -> Sequence[Slot]:
 
 def _check_limits(snapshot: Snapshot, draft: Job, start: float, now: float) -> None:
     limits = snapshot.policy.bookings
-    own = [job for job in snapshot.backlog.bookings.values() if job.user == draft.user]
+    ahead = (*snapshot.backlog.bookings.values(), *snapshot.lasting_elsewhere)
+    own = [job for job in ahead if job.user == draft.user and job.booking and job.state.waiting]
     if limits.per_user == 0:
         raise Refused("this box takes no bookings: leave out --start to wait in the queue")
     if start < now - _LATE:
@@ -150,7 +151,11 @@ def _check_size(snapshot: Snapshot, booking: Job) -> None:
             "an admin can raise [bookings] max_time"
         )
     quota = policy.quota(booking.user)
-    booked = (*snapshot.backlog.bookings.values(), *snapshot.active.values())
+    booked = (
+        *snapshot.backlog.bookings.values(),
+        *snapshot.active.values(),
+        *snapshot.lasting_elsewhere,
+    )
     others = [job for job in booked if job.booking is not None and job.id != booking.id]
     own = [job for job in others if job.user == booking.user]
     caps = [(cap, "you", own) for cap in (limits.max_gpus, quota.max_gpus) if cap]

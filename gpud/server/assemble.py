@@ -25,7 +25,6 @@ from gpud.gpus.simulated import SimulatedBackend
 from gpud.model import locations
 from gpud.model.errors import GpudError
 from gpud.model.grant import Grant
-from gpud.model.lab import Member
 from gpud.runner import processes, systemd
 from gpud.runner.launcher import Launcher
 from gpud.runner.plain import PlainLauncher
@@ -85,9 +84,8 @@ async def running(config: Config, options: Options) -> AsyncIterator[Server]:
         runner = Runner(state, _launcher(config), check_logins=serve_all)
         daemon = Daemon(host, settings, books, runner, backend)
         if url is not None:
-            daemon.lab = Membership(
-                daemon, url, Member(host, books.install_id, config.cluster.heartbeat)
-            )
+            me = joining.member(state, host, books.install_id, config.cluster.heartbeat)
+            daemon.lab = Membership(daemon, url, me)
             daemon.finder = Finder(books, daemon.lab.sync, former)
         stack.push_async_callback(daemon.close)
         intake, desk = Intake(daemon, options.log_folder), Desk(daemon)

@@ -16,6 +16,8 @@ from gpud.model.peer import Peer
 
 log = logging.getLogger(__name__)
 
+_LAST_ANSWERS = 0.2
+
 
 Protocol = Callable[[], asyncio.Protocol]
 Admit = Callable[[socket.socket], bool]
@@ -53,17 +55,19 @@ def newest(limit: Callable[[], int]) -> Admit:
 @contextlib.asynccontextmanager
 async def protocol_of(application: web.Application) -> AsyncIterator[Protocol]:
     runner = web.AppRunner(
-        application,
-        access_log=None,
-        handler_cancellation=True,
-        keepalive_timeout=120,
-        shutdown_timeout=0.2,
+        application, access_log=None, handler_cancellation=True, keepalive_timeout=120
     )
     await runner.setup()
     assert runner.server is not None
     try:
         yield runner.server
     finally:
+        # aiohttp's own shutdown_timeout fails on a handler that ends just as the time does.
+        if runner.server.connections:
+            await asyncio.sleep(_LAST_ANSWERS)
+        for connection in runner.server.connections:
+            if connection.transport is not None:
+                connection.transport.abort()
         await runner.cleanup()
 
 

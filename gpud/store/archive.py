@@ -38,11 +38,12 @@ class Archive:
         among = or_(*(jobs.c.id.between(first, last) for first, last in after))
         tally = select(jobs.c.state, func.count(), func.min(jobs.c.id)).where(among)
         with self._transaction() as db:
-            found = {State(it): (n, first) for it, n, first in db.execute(tally.group_by("state"))}
-        succeeded, _ = found.pop(State.SUCCEEDED, (0, 0))
-        culprits = ((first, state) for state, (_, first) in found.items() if state.final)
+            found = db.execute(tally.group_by("state")).all()
+        firsts = {state: first for state, _, first in found if state != State.SUCCEEDED}
+        culprits = ((firsts[state], state) for state in State if state.final and state in firsts)
         size = sum(last - first + 1 for first, last in after)
-        return Predecessors(succeeded == size, min(culprits, default=None))
+        complete = sum(number for _, number, _ in found) == size
+        return Predecessors(not firsts, min(culprits, default=None), complete)
 
     def spans_between(self, since: float, until: float) -> Iterator[Span]:
         with self._transaction() as db:
@@ -81,6 +82,7 @@ class Archive:
                 yield Started(number, Kind(kind), user, name, State(state), request, *rest)
 
     def states_of(self, first: int, last: int) -> Counter[State]:
-        counted = select(jobs.c.state, func.count()).where(jobs.c.id.between(first, last))
+        known = jobs.c.id.between(first, last), jobs.c.state.in_(list(State))
+        counted = select(jobs.c.state, func.count()).where(*known)
         with self._transaction() as db:
             return Counter({State(it): n for it, n in db.execute(counted.group_by(jobs.c.state))})

@@ -1,7 +1,7 @@
 """Jobs to rows and back."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import Row
@@ -17,6 +17,7 @@ from gpud.model.state import State
 from gpud.model.sweep import Sweep, Task
 from gpud.model.text import from_wire, to_text
 
+T = TypeVar("T")
 Values = dict[str, Any]
 
 
@@ -101,6 +102,8 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
     attempt = ending = away = None
     if shared:
         away = Away(row.host, row.origin, row.environment, row.claim, row.cancelled_by)
+        if row.started_at is None and (row.attempt_token is not None or State(row.state).active):
+            raise ValueError("it has started, and has no attempt")
     if row.attempt_token is not None:
         held = tuple(map(_grant_from, grants))
         attempt = Attempt(row.attempt_token, row.boot_id, row.started_at, held, row.port)
@@ -123,11 +126,11 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         private_log=row.private_log,
         spool=row.spool,
         parent=row.parent_id,
-        caller=row.caller and ProcessId.parse(row.caller),
+        caller=None if row.caller is None else ProcessId.parse(row.caller),
         options=msgspec.convert(row.options, Options),
-        sweep=row.sweep and msgspec.convert(row.sweep, Sweep),
-        task=row.task and msgspec.convert(row.task, Task),
-        booking=row.booking and msgspec.convert(row.booking, Booking),
+        sweep=_optional(row.sweep, Sweep),
+        task=_optional(row.task, Task),
+        booking=_optional(row.booking, Booking),
         follows_away=row.follows_away,
         away=away,
         state=State(row.state),
@@ -138,7 +141,7 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         retries_used=row.retries_used,
         not_before=row.not_before,
         code_changed=row.code_changed,
-        setback=row.setback and msgspec.convert(row.setback, Reason),
+        setback=_optional(row.setback, Reason),
         attempt=attempt,
         ending=ending,
         finished_at=row.finished_at,
@@ -146,6 +149,10 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         signal=row.signal,
         cards_used=row.cards_used,
     )
+
+
+def _optional(value: object, kind: type[T]) -> T | None:
+    return None if value is None else msgspec.convert(value, kind)
 
 
 def _grant_from(row: Row[Any]) -> Grant:

@@ -1,9 +1,11 @@
 """One box's own books, in SQLite. Every call blocks, and a write is on disk when it returns."""
 
+import itertools
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
@@ -23,6 +25,8 @@ from gpud.store.jobs import BATCH, batches, read_jobs
 from gpud.store.migrate import open_database
 from gpud.store.spans import read_spans, shift_spans, write_spans
 from gpud.store.tables import accounts, attempts, cards, grants, hosts, jobs, notices, spans, usage
+
+T = TypeVar("T")
 
 _RECENT_JOBS = 200
 _ADVANCE = jobs.update().where(jobs.c.id == bindparam("job"), jobs.c.state == bindparam("was"))
@@ -91,7 +95,7 @@ class Store:
 
     def add(self, count: int, make: Callable[[int], list[Job]]) -> list[Job]:
         """Take `count` consecutive ids, and store the jobs that `make` builds from the first."""
-        with self._writing() as (db, stamp):
+        with self._writing(count) as (db, stamp):
             made = make(counting.add(db, counting.JOB_ID, count) - count + 1)
             self._insert(db, stamp, made)
         self.last_id = made[-1].id
@@ -99,7 +103,7 @@ class Store:
 
     def insert(self, numbered: Sequence[Job]) -> None:
         """Store jobs whose ids the lab gave out."""
-        with self._writing() as (db, stamp):
+        with self._writing(len(numbered)) as (db, stamp):
             self._insert(db, stamp, numbered)
             counting.raise_to(db, counting.JOB_ID, last := max(job.id for job in numbered))
         self.last_id = max(self.last_id, last)
@@ -110,9 +114,9 @@ class Store:
         self.last_id = max(self.last_id, through)
 
     def commit(self, entry: Entry) -> None:
-        with self._writing() as (db, stamp):
-            if entry.changes:
-                _advance(db, entry.changes, stamp["revision"])
+        with self._writing(len(entry.changes)) as (db, stamp):
+            for changes, revision in _in_batches(entry.changes, stamp):
+                _advance(db, changes, revision)
             self._charge(db, stamp, entry)
             write_spans(db, stamp, entry.spans)
             if entry.boot is not None:
@@ -148,17 +152,18 @@ class Store:
             return next(iter(read_jobs(db, *same)), None)
 
     @contextmanager
-    def _writing(self) -> Iterator[tuple[Connection, rows.Values]]:
+    def _writing(self, job_count: int) -> Iterator[tuple[Connection, rows.Values]]:
         """With the columns that every row written must have."""
         with self.transaction() as db:
-            revision = counting.add(db, counting.REVISION, 1)
+            revision = counting.add(db, counting.REVISION, 1 + job_count // BATCH)
             yield db, {"host": self._host, "revision": revision}
         self.revision = revision
 
     def _insert(self, db: Connection, stamp: rows.Values, new: Sequence[Job]) -> None:
-        for batch in batches(new):
+        for batch, revision in _in_batches(new, stamp):
+            own = stamp | {"revision": revision}
             values = [
-                rows.job_row(job) | stamp | {"origin": job.away.origin if job.away else self._host}
+                rows.job_row(job) | own | {"origin": job.away.origin if job.away else self._host}
                 for job in batch
             ]
             db.execute(jobs.insert(), values)
@@ -199,6 +204,11 @@ def _explained() -> Iterator[None]:
         yield
     except DBAPIError as error:
         raise StorageError(f"gpud's database failed: {error.orig}") from error
+
+
+def _in_batches(items: Sequence[T], stamp: rows.Values) -> Iterator[tuple[Sequence[T], int]]:
+    """Each has a revision of its own, so that a lab can be told of a large write in portions."""
+    return zip(batches(items), itertools.count(stamp["revision"] - len(items) // BATCH))
 
 
 def _advance(db: Connection, changes: Sequence[Change], revision: int) -> None:

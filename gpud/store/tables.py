@@ -213,6 +213,8 @@ members = Table(
     Column("name", Text, nullable=False, unique=True),
     # The revision of the box's own books up to which this database has them.
     Column("published", BigInteger, nullable=False),
+    Column("seat", Text, nullable=False),
+    # 0 while its gpud is known not to run.
     Column("heartbeat", Double, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("portrait", Text),

@@ -106,7 +106,7 @@ def test_bad_input_names_the_cause_and_queues_nothing(lab):
     (lab.work / "crlf").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
     (lab.work / "crlf").chmod(0o755)
     for arguments, status, cause in [
-        (["--gpus", "5", "true"], 1, "5 cards can never be granted here\nThis box has 2 x"),
+        (["--gpus", "5", "true"], 1, "5 cards can never be granted\nThe box has 2 x"),
         (["--gpus", "2", "--mig", "1g.5gb", "true"], 2, "one slice"),
         (["--gpus", "two", "true"], 2, "--gpus"),
         (["--gpu", "1", "true"], 2, "No such option"),

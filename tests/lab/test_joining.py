@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import pytest
@@ -51,6 +52,7 @@ def test_joining_carries_usage_once_and_leaves_the_old_file_whole_and_readable(b
     assert office.gpud("logs", "1", "--before-join").stdout == "old 1\n"
     assert json.loads(office.gpud("queue", "--before-join", "--json").stdout) == old
     assert office.client.report(before_join=True)["total"]["jobs"] == 2
+    assert "add --before-join" in office.gpud("report").stdout
     office.stop()
     assert (office.state / "gpud.db").read_bytes() == before
 
@@ -80,6 +82,7 @@ def test_a_box_with_unfinished_jobs_can_neither_join_nor_leave_and_loses_none(bo
         (PASSWORD, f"a@{PASSWORD}", "%40 for an @"),
         (PASSWORD, f"a/{PASSWORD}", "%2F for a /"),
         (PASSWORD, f"%zz{PASSWORD}", "%25 for a %"),
+        (PASSWORD, f"a {PASSWORD}", "%20 for a space"),
         ("postgresql", "mysql", "expected postgresql://"),
         ("/lab", "/nolab", "does not exist"),
         ("?host", f"?{PASSWORD}=1&host", "invalid URI query parameter"),
@@ -127,3 +130,36 @@ def test_a_forgotten_box_holds_nothing_until_it_comes_back_with_the_truth(boxes)
     assert (colo.finished(near)["state"], colo.state_of(far)) == ("succeeded", "lost")
     office.start()
     assert colo.state_of(far) == "running"
+
+
+def test_a_copy_of_a_live_boxs_disk_does_not_start_and_so_runs_nothing_twice(boxes):
+    (office,) = boxes.start("office")
+    office.client.drain()
+    job = office.submit("echo ran >> ran")
+    office.stop()
+    copy = boxes.add("copy")
+    shutil.copytree(office.state, copy.state)
+    office.start()
+    assert "delete lab.db*" in serve(copy)
+    for path in copy.state.glob("lab.db*"):
+        path.unlink()
+    copy.start()
+    office.client.undrain()
+    assert copy.finished(job)["host"] == "office"
+    assert (office.work / "ran").read_text() == "ran\n"
+
+
+def test_a_box_that_was_forgotten_can_come_back_under_another_name(boxes):
+    office, colo = boxes.start("office", "colo")
+    job = office.hold("a")
+    office.stop()
+    colo.gpud("forget", "office")
+    office.cluster["host"] = '"attic"'
+    office.configure().start()
+    assert (colo.show(job)["host"], colo.state_of(job)) == ("attic", "running")
+
+
+def test_a_password_that_is_also_the_users_name_is_not_given_away_by_hiding_it(boxes):
+    office = boxes.add("office")
+    office.cluster["database_url"] = office.cluster["database_url"].replace(PASSWORD, "gpud")
+    assert 'failed for user "gpud"' in serve(office.configure())

@@ -1,9 +1,11 @@
 import json
 import re
+import subprocess
+import time
 
 import pytest
 
-from gpud.model.errors import Refused
+from gpud.model.errors import OverLimit, Refused
 from gpud.model.options import Options
 from tests.harness.waiting import until
 
@@ -12,7 +14,7 @@ def test_every_box_shows_the_whole_lab_and_a_waiting_job_says_where_there_is_roo
     office, colo = boxes.start("office", "colo")
     running = office.hold("a")
     queued = office.gpud("submit", "--name", "<script>", "true")
-    assert "There is room now on colo: ask there instead." in queued.stderr
+    assert "There is room now on colo: submit it there instead." in queued.stderr
     waiting = int(queued.stdout)
 
     assert [(j["id"], j["host"], j["remote"]) for j in colo.client.queue()] == [
@@ -75,6 +77,10 @@ def test_each_box_exports_only_its_own_so_sums_are_right(people, boxes):
     until(lambda: (total("running"), total("pending")) == (2, 3))
     assert [len(box.series("gpud_gpu_up")) for box in (a, b)] == [1, 1]
     assert [it["waiting"] for it in b.client.fairshare()] == [3]
+    assert f"--host any, and not yet taken: 3 jobs waiting ({people.a.pw_name} 3)" in " ".join(
+        b.gpud("status").stdout.split()
+    )
+    assert "3 jobs waiting" in b.gpud("top").stdout
 
 
 def test_people_are_matched_by_name_and_never_by_uid(people, boxes):
@@ -135,3 +141,31 @@ def test_notify_carries_news_long_before_the_next_heartbeat(boxes):
     colo.submit("touch ran")
     office.let_go("a")
     until((colo.work / "ran").exists)
+
+
+def test_bookings_and_services_count_for_their_limits_on_every_box(boxes):
+    limits = {"limits": {"services": 1}, "bookings": {"max_gpus": 1, "per_user": 2}}
+    office, colo = boxes.start("office", "colo", **limits)
+    noon = time.time() + 86400
+    office.reserve(start=noon)
+    with pytest.raises(OverLimit, match="1 card booked at a time"):
+        colo.reserve(start=noon + 60)
+    colo.reserve(start=noon + 7200)
+    with pytest.raises(OverLimit, match="2 bookings ahead"):
+        office.reserve(start=noon + 14400)
+    office.submit("sleep 600", gpus=0, options=Options(service=True))
+    with pytest.raises(OverLimit, match="1 service"):
+        colo.submit("sleep 600", gpus=0, options=Options(service=True))
+
+
+def test_a_groups_cap_counts_a_member_whom_this_box_has_never_seen(people, boxes):
+    subprocess.run(["usermod", "-aG", people.group, people.b.pw_name], check=True)
+    office, colo = boxes.start("office", "colo", **{f"groups.{people.group}": {"max_gpus": 1}})
+    office.started(office.send(people.a, "sleep", "600"))
+    assert colo.show(colo.send(people.b, "true"))["reason_code"] == "group_cap"
+
+
+def test_a_refusal_names_the_box_that_could_run_the_job(boxes):
+    (office,), _ = boxes.start("office"), boxes.start("colo", cards="2xRTX3090")
+    with pytest.raises(Refused, match=r"(?s)can never be granted.*could be granted on colo"):
+        office.submit(gpus=2)

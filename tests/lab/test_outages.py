@@ -1,3 +1,6 @@
+import subprocess
+
+import psutil
 import pytest
 
 from gpud.model.errors import StorageError
@@ -16,6 +19,7 @@ def test_without_the_database_a_box_keeps_its_jobs_and_tells_the_lab_later(boxes
         boxes.postgres.stop()
     refusal = office.gpud("submit", "true", status=1).stderr
     assert refusal.startswith("gpud: nothing was queued: the lab's database ")
+    assert "the lab's database" in office.gpud("submit", "--dry-run", "true", status=1).stderr
 
     office.kill()
     office.start().let_go("a")
@@ -111,3 +115,19 @@ def test_a_database_that_is_restored_from_a_backup_is_brought_up_to_date_by_the_
     until(lambda: boxes.sql("SELECT id, state FROM jobs ORDER BY id") == ended)
     until(office.is_connected)
     assert office.submit() == later[-1] + 1
+
+
+def test_waiting_for_another_boxs_job_outlasts_an_outage_and_a_restart(boxes):
+    office, colo = boxes.start("office", "colo")
+    job = office.hold("a", "echo later; exit 3")
+    office.started(job)
+    follow = colo.spawn(*colo.command, "logs", "-f", str(job), stdout=subprocess.PIPE)
+    until(lambda: any(it.path.endswith(".log") for it in psutil.Process(follow.pid).open_files()))
+    boxes.postgres.stop()
+    colo.stop()
+    colo.start()
+    with pytest.raises(StorageError):
+        colo.client.wait(job, timeout=0.5)
+    boxes.postgres.start()
+    office.let_go("a")
+    assert (follow.communicate(timeout=60)[0], follow.returncode) == (b"later\n", 3)

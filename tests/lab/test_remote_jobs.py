@@ -69,7 +69,7 @@ def test_only_a_remote_jobs_environment_is_in_the_database_and_only_until_its_cl
         ("cwd = '/no/such/place'", "colo lacks its directory"),
         ("cwd = '/root'", "colo lacks its directory"),
         (r"command = 'no-such-program\000'", "colo lacks its program"),
-        ("""request = '{"gpus": 4}'""", "4 cards can never be granted here"),
+        ("""request = '{"gpus": 4}'""", "4 cards can never be granted"),
     ],
 )
 def test_a_box_declines_what_it_cannot_run_and_the_job_waits_with_that_reason(
@@ -161,3 +161,26 @@ def test_a_box_that_has_not_opted_in_runs_and_stops_nothing_on_the_databases_wor
     assert [closed.finished(job)["state"] for job in (running, waiting, again)] == ["succeeded"] * 3
     assert (closed.work / "ran").read_text() == "own\n" * 3
     assert json.loads(closed.gpud("show", "--json", str(offer)).stdout)["started_at"] is None
+
+
+def test_a_box_that_has_not_opted_in_leaves_offers_alone_beside_a_free_card(people, boxes):
+    (closed,), (other,) = boxes.start("closed"), boxes.start("other", accepts=True)
+    other.hold("a")
+    offers = [other.send(people.a, "--host", "any", "true") for _ in range(2)]
+    closed.stop()
+    aimed = """UPDATE jobs SET options = replace(options::text, '"any"', '"closed"')::json"""
+    boxes.sql(f"{aimed} WHERE id = %s", offers[1])
+    closed.start()
+    assert closed.show(offers[1])["requested_host"] == "closed"
+    for _ in range(3):
+        closed.finished(closed.submit())
+    assert boxes.sql("SELECT id FROM jobs WHERE host IS NULL ORDER BY id") == [(i,) for i in offers]
+
+
+def test_a_claimed_job_is_held_only_on_its_own_box(people, boxes):
+    office, colo = boxes.start("office", "colo", accepts=True)
+    job = office.send(people.a, "--host", "colo", "--preemptible", "sleep", "600")
+    office.started(job)
+    colo.hold("a")
+    until(lambda: office.state_of(job) == "pending")
+    assert f"ssh colo gpud hold {job}" in office.gpud("hold", str(job), status=1).stderr

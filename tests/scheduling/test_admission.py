@@ -24,15 +24,15 @@ def admit(box, user, request, parent, **fields):
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        ({"gpus": 5}, r"5 cards can never be granted here\nThis box has 2 x .*3090 \(24G\), 1 x"),
+        ({"gpus": 5}, r"5 cards can never be granted\nThe box has 2 x .*3090 \(24G\), 1 x"),
         ({"gpus": 3}, "of one model"),
         ({"mig": "2g.10gb"}, r"2g.10gb slice can never.*\n.*1 x --mig 1g.5gb"),
         ({"gpu_mem": 49 * GIB}, "with 49G can never"),
         ({"model": "H100"}, "of model H100 can never"),
-        ({"cards": (7,)}, "no card 7: this box has 0, 1, 2, 3"),
+        ({"cards": (7,)}, "no card 7: the box has 0, 1, 2, 3"),
         ({"cards": (3,)}, "at index 3 cannot be granted while card 3 is in MIG mode"),
-        ({"cpus": 17}, "this box has 16"),
-        ({"mem": 65 * GIB}, "this box has 64G"),
+        ({"cpus": 17}, "the box has 16"),
+        ({"mem": 65 * GIB}, "the box has 64G"),
     ],
 )
 def test_what_could_never_start_is_refused_with_what_the_box_has(request_, message):

@@ -41,7 +41,10 @@ def ask(request, store):
     if request.param == "sqlite":
         yield lambda question: question(store.archive)
         return
-    postgres, me = request.getfixturevalue("postgres").start(), Member("box", store.install_id, 1)
+    postgres, me = (
+        request.getfixturevalue("postgres").start(),
+        Member("box", store.install_id, 1, "seat"),
+    )
     link = Link(postgres.url(postgres.new_database()), patience=60)
 
     async def by_way_of_the_lab(question):
@@ -144,6 +147,20 @@ def test_more_than_one_transaction_takes_arrives_whole(store, ask):
     assert ask(lambda it: it.states_of(1, 3300)) == {State.PENDING: 3300}
 
 
+def test_a_large_sweep_is_published_in_portions(store, postgres):
+    store.add(5000, lambda first: [build.job(first + i) for i in range(5000)])
+    me = Member("box", store.install_id, 1, "seat")
+    link = Link(postgres.start().url(postgres.new_database()), patience=60)
+
+    async def first_portion():
+        await link.call(members.enrol, me, 0)
+        await link.call(publish.publish, me, store, ())
+        return await link.read(lambda it: it.states_of(1, 5000).total())
+
+    assert asyncio.run(first_portion()) == 2500
+    link.close()
+
+
 def test_how_the_jobs_before_one_stand(store, ask):
     good, bad, live = run_to_end(store, 1, code=0).id, run_to_end(store, 2).id, add(store).id
     assert [
@@ -152,7 +169,7 @@ def test_how_the_jobs_before_one_stand(store, ask):
     ] == [
         Predecessors(True, None),
         Predecessors(False, None),
-        Predecessors(False, None),
+        Predecessors(True, None, complete=False),
         Predecessors(False, (bad, State.FAILED)),
     ]
 

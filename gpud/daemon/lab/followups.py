@@ -1,6 +1,6 @@
 """What this box does about the lab's news: cancels from other boxes, and --after across them."""
 
-import contextlib
+import logging
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -18,9 +18,12 @@ from gpud.model.text import printable
 from gpud.scheduling import chains
 from gpud.store.archive import Archive
 from gpud.store.lab import offers
+from gpud.store.lab.link import unusable
 
 if TYPE_CHECKING:
     from gpud.daemon.loop import Daemon
+
+log = logging.getLogger(__name__)
 
 
 class Followups:
@@ -40,9 +43,13 @@ class Followups:
         while True:
             await self._pulse.until(lambda: self._due)
             self._due = False
-            with contextlib.suppress(StorageError):  # The next news brings another try.
+            try:
                 await self._cancel()
                 await self._follow_chains()
+            except StorageError:
+                pass  # The next news brings another try.
+            except (ValueError, TypeError, LookupError) as error:
+                log.warning("%s", unusable(error))
 
     async def _cancel(self) -> None:
         if not any(self._cancelled()):
@@ -73,16 +80,17 @@ class Followups:
             live = chains.any_in(mirror.jobs, after) or chains.any_in(self._ledger.jobs, after)
             if not live or now - self._checked_at[after] > SILENT_BEATS * self._sync.me.heartbeat:
                 self._checked_at[after] = now
-                await self._follow(after)
+                await self._follow(after, live=live)
 
-    async def _follow(self, after: Ranges) -> None:
+    async def _follow(self, after: Ranges, *, live: bool) -> None:
         before = await self._sync.read(partial(Archive.predecessors, after=after))
-        if not before.succeeded and before.culprit is None:
+        # One that is gone was pruned after it succeeded: a failure would have ended the wait.
+        accounted_for = before.complete or (not live and self._sync.has_heard_all)
+        if before.culprit is None and not (before.succeeded and accounted_for):
             return
         resolve = partial(chains.resolve, before=before, now=self._daemon.books.now())
-        if ids := list(self._sync.mirror.offers.blocked.get(after, ())):
-            async with self._sync.using() as link:
-                await link.call(offers.amend, ids, resolve)
+        ids = list(self._sync.mirror.offers.blocked.get(after, ()))
+        await self._sync.in_portions(ids, partial(offers.amend, change=resolve))
         async with self._daemon.books.transaction() as ledger:
             for job in [
                 it for it in ledger.backlog.blocked.get(after, {}).values() if it.follows_away

@@ -10,7 +10,7 @@ from gpud.model.books import Saved
 from gpud.model.errors import Refused
 from gpud.model.lab import Member
 from gpud.model.quantities import count, format_ids
-from gpud.runner.processes import current_boot
+from gpud.runner.processes import boot_id, current_boot
 from gpud.store.archive import Archive
 from gpud.store.lab import members
 from gpud.store.lab.link import Link
@@ -34,7 +34,7 @@ async def open_books(
         books.store.skip_ids(saved.last_id if saved else 0)
         if url is not None and not books.card_records:
             # Its first start in the lab. Later ones go ahead whether or not the database answers.
-            await _enrol(books.store, Member(host, books.install_id, heartbeat), url, None)
+            await _enrol(books.store, member(state, host, books.install_id, heartbeat), url, None)
             books.card_records = saved.cards if saved else ()
             books.store.save_cards(books.card_records)
         yield books, other.archive if other and url else None
@@ -52,8 +52,12 @@ async def join(state: Path, host: str, url: str, heartbeat: float) -> Saved | No
     with contextlib.closing(Store(state / _JOINED, host, upgrade=False)) as joined:
         saved = joined.peek() or joined.load(current_boot())
         joined.last_id = max(joined.last_id, former.last_id if former else 0)
-        await _enrol(joined, Member(host, saved.install_id, heartbeat), url, former)
+        await _enrol(joined, member(state, host, saved.install_id, heartbeat), url, former)
     return former
+
+
+def member(state: Path, host: str, install_id: str, heartbeat: float) -> Member:
+    return Member(host, install_id, heartbeat, seat=f"{boot_id()}/{state.stat().st_ino}")
 
 
 async def _enrol(joined: Store, me: Member, url: str, former: Saved | None) -> None:

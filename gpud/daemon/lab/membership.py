@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -13,16 +13,18 @@ from gpud.daemon.lab.followups import Followups
 from gpud.daemon.lab.reception import Reception
 from gpud.daemon.lab.requests import Requests
 from gpud.daemon.lab.sites import Sites
+from gpud.daemon.lab.strikes import Strikes
 from gpud.daemon.lab.sync import Sync
 from gpud.model.action import Plan
 from gpud.model.errors import StorageError
 from gpud.model.job import Change, Job
-from gpud.model.lab import Member, Portrait
+from gpud.model.lab import SILENT_BEATS, Member, Portrait
 from gpud.model.snapshot import Elsewhere, Snapshot
 from gpud.model.submission import Context
 from gpud.scheduling import lab
 from gpud.scheduling.allowances import has_lab_wide_limit
 from gpud.store.lab import publish
+from gpud.store.lab.offers import ClaimLost
 
 if TYPE_CHECKING:
     from gpud.daemon.loop import Daemon
@@ -45,18 +47,20 @@ class Membership:
         self._elsewhere = Elsewhere(known=False)
         self._usage: Counter[str] = Counter()
         self._usage_until = 0.0
+        self._strikes = Strikes(SILENT_BEATS * me.heartbeat, daemon.wake)
         self._met: set[str] = set()
+        self._strangers: set[str] = set()
+        """Those who hold cards elsewhere, and whose groups are still being looked up."""
 
     async def start(self) -> None:
-        await self.sync.exchange()
+        await self.sync.start()
         for part in (self.sync, self.reception, self._followups):
             self._daemon.tasks.spawn(part.run())
 
     async def close(self) -> None:
         """The last spans go to the lab now, if it answers, and otherwise at the next start."""
         with contextlib.suppress(TimeoutError):
-            if self.sync.error is None:
-                await asyncio.wait_for(self.sync.flush(), _FAREWELL)
+            await asyncio.wait_for(self.sync.sign_off(), _FAREWELL)
         self.sync.close()
 
     def reload(self) -> None:
@@ -70,7 +74,8 @@ class Membership:
             self._usage_until = time.monotonic() + _USAGE_LIFE
         usage = self._usage.copy()
         usage.update(snapshot.usage)
-        return replace(snapshot, usage=usage, elsewhere=self._elsewhere)
+        stalled = {**self._strikes.stalled, **snapshot.stalled}
+        return replace(snapshot, usage=usage, stalled=stalled, elsewhere=self._elsewhere)
 
     async def secure(self, plan: Plan, snapshot: Snapshot) -> bool:
         """Make the plan's claims, and take its offers into the books. If not, plan again."""
@@ -85,16 +90,10 @@ class Membership:
         jobs = [snapshot.backlog.jobs[job_id] for job_id in plan.claims]
         limited = {job.user for job in jobs if has_lab_wide_limit(policy, job)}
         in_groups = any(policy.quota(user).group_caps for user in limited)
-        try:
-            contexts = await self.sync.claim(plan.claims, None if in_groups else limited)
-        except StorageError:
+        if in_groups and self._strangers:
+            await self._meet()
             return False
-        try:
-            await self._adopt([job for job in jobs if job.offered and contexts], contexts or {})
-        except StorageError as error:
-            self.sync.fail(error)
-            return False
-        return contexts is not None and all(job.id in books.ledger.jobs for job in jobs)
+        return await self._claim(jobs, plan.claims, None if in_groups else limited)
 
     async def prune(self, before: float) -> None:
         """A job stays in this box's books until the lab has heard how it ended."""
@@ -103,6 +102,30 @@ class Membership:
         while deleted and self.sync.error is None:
             async with self.sync.using() as link:
                 deleted = await link.call(publish.prune, self.sync.me, before)
+
+    async def _claim(
+        self, jobs: Sequence[Job], cards: Mapping[int, float], rivals: Collection[str] | None
+    ) -> bool:
+        try:
+            contexts = await self.sync.claim(cards, rivals)
+        except ClaimLost as lost:
+            self._strikes.note(lost.ids)
+            return False
+        except StorageError:
+            return False
+        offers = [job for job in jobs if job.offered]
+        try:
+            await self._adopt(offers, contexts)
+        except StorageError as error:
+            self._strikes.stall([job.id for job in offers], str(error))
+            return False
+        self._strikes.note(missing := cards.keys() - self._daemon.books.ledger.jobs.keys())
+        return not missing
+
+    async def _meet(self) -> None:
+        """Their cards count for the caps of their groups."""
+        await self._daemon.settings.look_up_groups(strangers := set(self._strangers))
+        self._strangers -= strangers
 
     async def _adopt(self, offers: Sequence[Job], contexts: Mapping[str, Context]) -> None:
         spool, spooled = self._daemon.runner.spool, {}
@@ -122,11 +145,12 @@ class Membership:
     def _hear(self, jobs: Sequence[Job], changes: Sequence[Change], whole: bool) -> None:
         daemon, before = self._daemon, self._elsewhere
         if jobs or whole or before.known != (self.sync.error is None):
-            self._elsewhere = lab.elsewhere(self.mirror.holders(), known=self.sync.error is None)
+            held = lab.elsewhere(self.mirror.holders(), known=self.sync.error is None)
+            self._elsewhere = replace(held, lasting=tuple(self.mirror.lasting.values()))
         if strangers := self._elsewhere.cards.keys() - self._met:
-            # Their cards count for the caps of their groups.
             self._met |= strangers
-            daemon.tasks.spawn(daemon.settings.look_up_groups(strangers))
+            self._strangers |= strangers
+            daemon.tasks.spawn(self._meet())
         if whole or any(job.state.final or job.user not in self._usage for job in jobs):
             self._usage_until = 0
         self.sites.expire()

@@ -11,10 +11,10 @@ from gpud.accounting.usage import Usage
 from gpud.model.backlog import Backlog
 from gpud.model.history import History
 from gpud.model.job import Change, Job
-from gpud.model.lab import SILENT_BEATS, Contact, News, Portrait
+from gpud.model.lab import Contact, News, Portrait
 from gpud.model.span import Span
-from gpud.model.state import State
 from gpud.model.usage import decay
+from gpud.model.view import Offered
 
 
 @dataclass
@@ -33,14 +33,15 @@ class Mirror:
         self.revision: int | None = None
         self.contacts: dict[str, Contact] = {}
         self.portraits: dict[str, Portrait] = {}
+        self.last_id = 0
         self._heard_at = 0.0
-        self._clear()
+        self.clear()
 
     def take(self, news: News) -> list[Change]:
         """Returns what became of the jobs that it knew."""
         known = self.jobs
         if news.whole:
-            self._clear()
+            self.clear()
         self.revision, self.contacts = news.revision, dict(news.contacts)
         self._heard_at = time.monotonic()
         for (install, user), account in news.accounts.items():
@@ -54,14 +55,17 @@ class Mirror:
     def put(self, job: Job) -> None:
         before = self._remove(job.id)
         assert job.away is not None
+        self.last_id = max(self.last_id, job.id)
         if job.away.host not in (None, self._host):
             self._learn(self.boxes[job.away.host or ""].history, before, job)
         if job.state.final:
             return
         self.jobs[job.id] = job
+        if (job.booking is not None or job.options.service) and job.away.host != self._host:
+            self.lasting[job.id] = job
         if job.away.host is None:
             self.offers.add(job)
-            self.sent[job.away.origin][job.user, job.state] += 1
+            self.offered[Offered.of(job)] += 1
             self.command_bytes[job.user] += job.text_size
         elif job.away.host == self._host:
             self.here[job.id] = job
@@ -78,7 +82,7 @@ class Mirror:
 
     def in_contact(self, host: str) -> bool:
         contact = self.contacts.get(host)
-        return contact is not None and self.silence(host) < SILENT_BEATS * contact.heartbeat
+        return contact is not None and contact.left > self._age
 
     def holders(self, *, but: str | None = None) -> Iterator[Job]:
         for host, box in self.boxes.items():
@@ -122,14 +126,15 @@ class Mirror:
         """Nobody is charged for a box's silence until it says that their job ran on."""
         return now if self.in_contact(host) else max(now - self.silence(host), 0)
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self.jobs: dict[int, Job] = {}
         """The unfinished ones."""
         self.here: dict[int, Job] = {}
         """Those of this box that were sent with --host, or that someone wants cancelled."""
         self.offers = Backlog()
-        self.sent: defaultdict[str, Counter[tuple[str, State]]] = defaultdict(Counter)
-        """Offers by the box that they were submitted on, and then by user and state."""
+        self.offered: Counter[Offered] = Counter()
+        self.lasting: dict[int, Job] = {}
+        """The bookings and services that are not this box's."""
         self.command_bytes: Counter[str] = Counter()
         self.boxes: defaultdict[str, Jobs] = defaultdict(Jobs)
         self._usage: defaultdict[str, Usage] = defaultdict(lambda: Usage({}))
@@ -144,9 +149,10 @@ class Mirror:
         if (job := self.jobs.pop(job_id, None)) is None:
             return None
         assert job.away is not None
+        self.lasting.pop(job_id, None)
         if job.away.host is None:
             self.offers.remove(job_id)
-            self.sent[job.away.origin][job.user, job.state] -= 1
+            self.offered[Offered.of(job)] -= 1
             self.command_bytes[job.user] -= job.text_size
         elif job.away.host == self._host:
             del self.here[job_id]

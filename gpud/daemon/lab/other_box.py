@@ -88,7 +88,6 @@ class OtherBox:
             firm_bookings=clearance.firm_bookings(snapshot, now),
             committed_watts=power.committed(snapshot),
             storage_error=portrait.storage_error,
-            offers=self._mirror.sent[self.host],
             in_lab=True,
             accepts_remote_jobs=portrait.accepts_remote_jobs,
             in_contact=self.silence is None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gpud.daemon.lab.sites import Sites
@@ -41,6 +42,7 @@ class Requests:
         user, now = drafts[0].user, self._daemon.books.now()
         size = self._mirror.command_bytes[user] + sum(job.text_size for job in drafts)
         admission.check_commands(size)
+        admission.check_services(self._daemon.snapshot(now), drafts)
         snapshot = self._sites.admitting(drafts).snapshot(now)
         admission.admit(replace(snapshot, backlog=self._mirror.offers), drafts, {}, now)
 
@@ -73,13 +75,11 @@ class Requests:
         return self._sites.box(site).portrait.accepts_remote_jobs and not is_system_account(job.uid)
 
     async def cancel(self, user: User, jobs: Sequence[Job]) -> None:
-        async with self._sync.using() as link:
-            await link.call(offers.cancel, [job.id for job in jobs], user.name)
+        await self._sync.in_portions([it.id for it in jobs], partial(offers.cancel, by=user.name))
         await self._echo(jobs, lambda job: job.ending is not None)
 
     async def amend(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:
-        async with self._sync.using() as link:
-            await link.call(offers.amend, [job.id for job in jobs], change)
+        await self._sync.in_portions([it.id for it in jobs], partial(offers.amend, change=change))
 
     async def forget(self, user: User, host: str) -> int:
         if not user.admin:

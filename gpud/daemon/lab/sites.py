@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from gpud.daemon.lab.other_box import OtherBox
 from gpud.daemon.lab.reception import Reception
 from gpud.daemon.lab.sync import Sync
+from gpud.daemon.lab.vetting import is_system_account
 from gpud.model.errors import GpudError, Refused
 from gpud.model.job import Job
 from gpud.model.lab import Portrait
@@ -86,7 +87,7 @@ class Sites:
                 and not (accepts and own == ANY_HOST)
                 and self._starts_now(site, job)
             ):
-                found.append(Room(site.host, accepts))
+                found.append(Room(site.host, accepts and not is_system_account(job.uid)))
             await asyncio.sleep(0)
         return found
 
@@ -110,6 +111,15 @@ class Sites:
             else:
                 return site
         raise refusals[0]
+
+    def able(self, draft: Job) -> list[str]:
+        """The other boxes that would not refuse it."""
+        now, found = self._daemon.books.now(), []
+        for box in (box for box in self.others if box.silence is None):
+            with contextlib.suppress(GpudError):
+                admission.on_terms(box.snapshot(now), [draft], {}, now)
+                found.append(box.host)
+        return found
 
     def _accepts(self, site: Site) -> bool:
         return (

@@ -15,14 +15,15 @@ from gpud.model.lab import SILENT_BEATS, Member, Portrait
 from gpud.model.submission import Context
 from gpud.store.archive import Archive
 from gpud.store.lab import feed, members, offers, publish, revisions
-from gpud.store.lab.link import Link
+from gpud.store.lab.link import Link, unusable
+from gpud.store.lab.seats import SeatTaken
 from gpud.store.store import Store
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_LEAST_PATIENCE, _READING_PATIENCE = 4.0, 120.0
+_LEAST_PATIENCE, _MOST_PATIENCE, _READING_PATIENCE = 4.0, 10.0, 120.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.05, 1.0
 # How long a person's command waits for news, before it answers from what is known.
 _VIEWING_PATIENCE = 2.0
@@ -33,7 +34,7 @@ Heard = Callable[[Sequence[Job], Sequence[Change], bool], None]
 
 
 def patience(me: Member) -> float:
-    return max(3 * me.heartbeat, _LEAST_PATIENCE)
+    return min(max(3 * me.heartbeat, _LEAST_PATIENCE), _MOST_PATIENCE)
 
 
 class Sync:
@@ -45,6 +46,7 @@ class Sync:
         self.error: str | None = "the lab's database has yet to answer"
         self.published = 0
         """The revision of this box's books that the lab is known to have."""
+        self._joined_at = 0.0
         self._books = books
         self._portrait = portrait
         self._heard = heard
@@ -59,6 +61,27 @@ class Sync:
         self._claims_to_release = False
         self._logged: str | None = None
 
+    @property
+    def has_heard_all(self) -> bool:
+        """Whether every box has had time to publish, even to a database that was just replaced."""
+        settled = time.monotonic() - self._joined_at > SILENT_BEATS * self.me.heartbeat
+        return settled and all(map(self.mirror.in_contact, self.mirror.contacts))
+
+    async def start(self) -> None:
+        """A daemon starts without the database, but not on a copy of a live box's books."""
+        try:
+            await self._exchange()
+        except SeatTaken:
+            raise
+        except StorageError:
+            pass
+
+    async def sign_off(self) -> None:
+        with contextlib.suppress(StorageError):
+            async with self.using() as link:
+                await self._publish()
+                await link.query(members.sign_off, self.me)
+
     def close(self) -> None:
         self._link.close()
         self._reader.close()
@@ -72,27 +95,8 @@ class Sync:
             else:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_RETRY)
-            await self.exchange()
-
-    async def exchange(self) -> None:
-        asked = self._asked
-        with contextlib.suppress(StorageError):
-            async with self._alone():
-                self._link.announced = 0
-                if returning := self.error is not None:
-                    await self._link.call(members.enrol, self.me, self._books.last_id)
-                    await self._link.query(revisions.listen)
-                    self._claims_to_release, self._beat_at, self._look_at = True, 0, 0
-                await self._publish()
-                if (now := time.monotonic()) >= self._beat_at:
-                    self._beat_at = now + self.me.heartbeat
-                    await self._link.query(members.beat, self.me, self._portrait())
-                if now >= self._look_at:
-                    self._looked_at, self._look_at = now, now + SILENT_BEATS * self.me.heartbeat
-                    self.mirror.portraits = await self._link.query(members.portraits, self.me)
-                await self._read_news(whole=returning)
-        self._served = asked
-        self._pulse.fire()
+            with contextlib.suppress(StorageError):
+                await self._exchange()
 
     async def catch_up(self, *, portraits: bool = False) -> None:
         """Publish what is new here, and hear what is new elsewhere."""
@@ -101,11 +105,6 @@ class Sync:
             self._look_at = min(self._look_at, self._looked_at + life)
         asked = self._ask()
         await self._pulse.until(lambda: self.error or self._served >= asked, _VIEWING_PATIENCE)
-
-    async def flush(self) -> None:
-        with contextlib.suppress(StorageError):
-            async with self.using():
-                await self._publish()
 
     def beat_now(self) -> None:
         self._beat_at = 0
@@ -120,8 +119,8 @@ class Sync:
 
     async def claim(
         self, cards: Mapping[int, float], rivals: Collection[str] | None
-    ) -> dict[str, Context] | None:
-        """For a plan that was made just now. None if it was too late, and the news is then in."""
+    ) -> dict[str, Context]:
+        """For a plan that was made just now. If it raises ClaimLost, the news is in."""
         seen = self.mirror.revision or 0
         async with self.using() as link:
             await self._publish()
@@ -130,25 +129,57 @@ class Sync:
                 return await link.call(offers.claim, self.me, cards, seen, rivals)
             except offers.ClaimLost:
                 self._claiming = ()
-            await self._read_news(whole=False)
-            # No news explains it, so rows were changed by hand.
-            if self.mirror.revision == seen:
-                await self._read_news(whole=True)
-        return None
+                await self._read_news(whole=False)
+                # No news explains it, so rows were changed by hand.
+                if self.mirror.revision == seen:
+                    await self._read_news(whole=True)
+                raise
+
+    async def in_portions(self, ids: Sequence[int], write: offers.Amendment) -> None:
+        for first in range(0, len(ids), revisions.PORTION):
+            async with self.using() as link:
+                await link.call(write, ids[first : first + revisions.PORTION])
 
     @contextlib.asynccontextmanager
     async def using(self) -> AsyncIterator[Link]:
         """The link, with no news arriving meanwhile."""
-        self._require_contact()
+        self.require_contact()
         async with self._alone():
-            self._require_contact()
+            self.require_contact()
             yield self._link
 
     async def read(self, question: Callable[[Archive], T]) -> T:
-        self._require_contact()
+        self.require_contact()
         return await self._reader.read(question)
 
-    def fail(self, error: StorageError) -> None:
+    def require_contact(self) -> None:
+        if self.error is not None:
+            raise StorageError(self.error)
+
+    async def _exchange(self) -> None:
+        asked = self._asked
+        async with self._alone():
+            self._link.announced = 0
+            if returning := self.error is not None:
+                await self._join()
+            await self._publish()
+            if (now := time.monotonic()) >= self._beat_at:
+                self._beat_at = now + self.me.heartbeat
+                await self._link.query(members.beat, self.me, self._portrait())
+            if now >= self._look_at:
+                self._looked_at, self._look_at = now, now + SILENT_BEATS * self.me.heartbeat
+                self.mirror.portraits = await self._link.query(members.portraits, self.me)
+            await self._read_news(whole=returning)
+            self._served = asked
+
+    async def _join(self) -> None:
+        last_id = max(self._books.last_id, self.mirror.last_id)
+        await self._link.call(members.enrol, self.me, last_id)
+        await self._link.query(revisions.listen)
+        self._claims_to_release, self._beat_at, self._look_at = True, 0, 0
+        self._joined_at = time.monotonic()
+
+    def _fail(self, error: StorageError) -> None:
         """Join again from the start, and until then make no claim."""
         self.error = str(error)
         self._reader.sever()
@@ -164,14 +195,10 @@ class Sync:
             async with self._turn:
                 yield
         except StorageError as error:
-            self.fail(error)
+            self._fail(error)
             raise
         finally:
             self._pulse.fire()
-
-    def _require_contact(self) -> None:
-        if self.error is not None:
-            raise StorageError(self.error)
 
     def _ask(self) -> int:
         self._asked += 1
@@ -194,10 +221,15 @@ class Sync:
 
     async def _read_news(self, *, whole: bool) -> None:
         news = await self._link.query(feed.news, self.me, self.mirror.revision, whole=whole)
+        self.error = None
+        try:
+            self._heard(news.jobs, self.mirror.take(news), news.whole)
+        except Exception as error:
+            self.mirror.clear()
+            raise unusable(error) from None
         if self._logged is not None:
             log.info("the lab's database answers again")
-        self.error = self._logged = None
-        self._heard(news.jobs, self.mirror.take(news), news.whole)
+        self._logged = None
 
     async def _until_due(self) -> None:
         """NOTIFY is only a short cut: there is an exchange at every heartbeat anyway."""

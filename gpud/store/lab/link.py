@@ -28,6 +28,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def unusable(error: Exception) -> StorageError:
+    """Others write to the database, so what is wrong in it must not stop this box's daemon."""
+    return StorageError(
+        f"the lab's database holds something unusable: {printable(repr(error)[:200])}"
+    )
+
+
 class Link:
     def __init__(self, url: str, patience: float, *, redials: bool = False) -> None:
         """`patience` is for one statement, so that a large job is not taken for a dead line.
@@ -135,6 +142,10 @@ class Link:
             self._hang_up()
             # With no cause attached, as a traceback would show the driver's own words.
             raise StorageError(f"the lab's database failed: {self._words(error)}") from None
+        except GpudError:
+            raise
+        except (ValueError, TypeError, LookupError) as error:
+            raise unusable(error) from None
         finally:
             self._stop_waiting()
 
@@ -158,6 +169,7 @@ class Link:
         # A box that is cut off in the middle of a write must not keep the others locked out.
         raw.execute(
             f"SET idle_in_transaction_session_timeout = {self._patience * 500:.0f};"
+            f"SET lock_timeout = {self._patience * 1000:.0f};"
             f"SET tcp_user_timeout = {seconds * 500};"
             "SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1;"
             "SET synchronous_commit = on"
@@ -185,7 +197,11 @@ class Link:
 
     def _words(self, error: Exception) -> str:
         text = " ".join(str(getattr(error, "orig", error)).partition("\n")[0].split())
+        users = re.findall("://([^:/@]+):[^/@]*@", self._url)
         for found in re.findall("://[^/@:]*:([^/@]+)@|password=([^&]+)", self._url):
             for secret in filter(None, (*found, *map(unquote, found))):
-                text = text.replace(secret, "***")
+                # To hide a password that is also the user's name would give it away.
+                text = text if secret in users else text.replace(secret, "***")
+        if "permission denied for schema" in text:
+            text += ": make gpud's role the owner, as `createdb --owner` does"
         return printable(text.removeprefix("connection failed: ")[:300])

@@ -1,18 +1,21 @@
 """The boxes of a lab: joining, heartbeats and portraits, and being forgotten."""
 
 import json
+import math
 
 import msgspec
 from sqlalchemy import Connection, Double, cast, extract, func, select
 
 from gpud.model.books import Saved
 from gpud.model.errors import NotFound, Refused, StorageError
-from gpud.model.lab import SILENT_BEATS, Contact, Member, Portrait
+from gpud.model.lab import Contact, Member, Portrait
+from gpud.model.quantities import format_duration
 from gpud.model.state import State
 from gpud.store import counting
 from gpud.store.lab import revisions
 from gpud.store.lab.offers import drop_unused_environments
 from gpud.store.lab.publish import upsert
+from gpud.store.lab.seats import UNSEATED, SeatTaken, seat_of
 from gpud.store.tables import accounts, jobs, members, spans, usage
 
 _NOW = cast(extract("epoch", func.clock_timestamp()), Double)
@@ -24,25 +27,30 @@ def enrol(db: Connection, me: Member, last_id: int) -> None:
     revisions.prepare(db)
     revision = revisions.begin_writing(db)
     counting.raise_to(db, counting.JOB_ID, last_id)
-    names = {
-        row.install_id: row.name for row in db.execute(select(members.c.install_id, members.c.name))
-    }
-    was = names.pop(me.install_id, None)
-    if me.name in names.values():
+    everyone = db.execute(select(members.c.install_id, members.c.name, members.c.seat))
+    others = {row.install_id: row for row in everyone}
+    was = others.pop(me.install_id, None)
+    if was is not None and was.seat != me.seat and (left := contacts(db)[was.name].left) > 0:
+        raise SeatTaken(
+            f"{was.name} is in the lab with these same books, and was heard from just now\n"
+            "If this box is a copy of it, delete lab.db* from this one's state folder. "
+            f"If it is that box after a crash, start gpud again in {_roughly(left)}"
+        )
+    if me.name in (row.name for row in others.values()):
         raise StorageError(
             f"the lab has another box named {me.name}: set [cluster] host or, "
-            f"if this one replaces it, run `sudo gpud forget {me.name}` on a third"
+            f"if this one replaces it, run `sudo gpud forget {me.name}` on another"
         )
-    row = {"name": me.name, "heartbeat": me.heartbeat}
+    row = {"name": me.name, "seat": me.seat}
     if was is None:
-        new = {"install_id": me.install_id, "published": 0, "seen_at": _NOW}
+        new = {"install_id": me.install_id, "published": 0, "heartbeat": 0, "seen_at": _NOW}
         db.execute(members.insert().values(row | new))
         return
     db.execute(members.update().filter_by(install_id=me.install_id).values(row))
-    if was != me.name:
-        db.execute(jobs.update().filter_by(origin=was).values(origin=me.name, revision=revision))
+    if (old := was.name) != me.name:
+        db.execute(jobs.update().filter_by(origin=old).values(origin=me.name, revision=revision))
         for table in (jobs, usage, accounts, spans):
-            db.execute(table.update().filter_by(host=was).values(host=me.name, revision=revision))
+            db.execute(table.update().filter_by(host=old).values(host=me.name, revision=revision))
 
 
 def carry_over(db: Connection, me: Member, former: Saved) -> None:
@@ -56,10 +64,17 @@ def carry_over(db: Connection, me: Member, former: Saved) -> None:
 
 
 def beat(db: Connection, me: Member, portrait: Portrait) -> None:
-    own = members.update().filter_by(install_id=me.install_id, name=me.name)
+    own = members.update().where(seat_of(me), members.c.name == me.name)
     described = json.dumps(msgspec.to_builtins(portrait))
-    if not db.execute(own.values(seen_at=_NOW, portrait=described)).rowcount:
-        raise StorageError("the lab's database has forgotten this box, which joins it again")
+    if not db.execute(
+        own.values(seen_at=_NOW, heartbeat=me.heartbeat, portrait=described)
+    ).rowcount:
+        raise StorageError(UNSEATED)
+
+
+def sign_off(db: Connection, me: Member) -> None:
+    """The others need not wait ten heartbeats to learn that it has stopped."""
+    db.execute(members.update().where(seat_of(me)).values(seen_at=_NOW, heartbeat=0))
 
 
 def contacts(db: Connection) -> dict[str, Contact]:
@@ -82,8 +97,11 @@ def forget(db: Connection, name: str, by: str, now: float) -> int:
     revision = revisions.begin_writing(db)
     if (contact := contacts(db).get(name)) is None:
         raise NotFound(f"the lab has no box named {name}: see `gpud status`")
-    if contact.silence < SILENT_BEATS * contact.heartbeat:
-        raise Refused(f"{name} is in contact: stop its gpud first")
+    if contact.left > 0:
+        raise Refused(
+            f"{name} is in contact: stop its gpud first or, if it has just died, "
+            f"try again in {_roughly(contact.left)}"
+        )
     db.execute(members.delete().filter_by(name=name))
     lost = {
         **dict.fromkeys(("state", "end_state"), State.LOST),
@@ -96,3 +114,7 @@ def forget(db: Connection, name: str, by: str, now: float) -> int:
     count = db.execute(jobs.update().filter_by(host=name, finished_at=None).values(lost)).rowcount
     drop_unused_environments(db)
     return count
+
+
+def _roughly(seconds: float) -> str:
+    return format_duration(math.ceil(seconds))

@@ -1,5 +1,6 @@
 """Jobs that wait in the lab's database for a box, and the claims by which boxes take them."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -8,10 +9,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 
 import msgspec
-from sqlalchemy import Connection, bindparam, case, exists, select
+from sqlalchemy import Connection, bindparam, case, exists, func, select
 
 from gpud.model import lifecycle
-from gpud.model.errors import StorageError
 from gpud.model.job import Away, Job
 from gpud.model.lab import Member
 from gpud.model.state import State
@@ -20,7 +20,10 @@ from gpud.model.text import from_wire, to_text
 from gpud.store import counting, rows
 from gpud.store.jobs import batches, read_jobs
 from gpud.store.lab import revisions
+from gpud.store.lab.seats import seat_of
 from gpud.store.tables import environments, jobs
+
+Amendment = Callable[[Connection, Sequence[int]], None]
 
 _AMEND = jobs.update().where(jobs.c.id == bindparam("job"))
 _DROP_UNUSED = environments.delete().where(
@@ -30,6 +33,10 @@ _DROP_UNUSED = environments.delete().where(
 
 class ClaimLost(Exception):
     """Something has changed since the plan was made. Nothing was claimed."""
+
+    def __init__(self, ids: Collection[int] = ()) -> None:
+        self.ids = ids
+        """Those that could not be had. None of them, if the plan as a whole is out of date."""
 
 
 def take_ids(db: Connection, count: int) -> int:
@@ -45,7 +52,9 @@ def by_key(db: Connection, me: Member, user: str, key: str) -> list[Job]:
 
 def offer(db: Connection, me: Member, numbered: Sequence[Job], context: Context) -> list[Job]:
     """If the same submit got through before, it returns that one's first job instead."""
-    stamp = {"revision": revisions.begin_writing(db), "host": None, "origin": me.name}
+    # The rows go in before the lab's lock is taken, so that a large sweep keeps nobody waiting.
+    db.execute(select(func.pg_advisory_xact_lock(func.hashtext(numbered[0].key))))
+    stamp = {"revision": 0, "host": None, "origin": me.name}
     if earlier := by_key(db, me, numbered[0].user, numbered[0].key):
         return earlier
     name = None if numbered[0].state.final else secrets.token_hex(12)
@@ -57,6 +66,8 @@ def offer(db: Connection, me: Member, numbered: Sequence[Job], context: Context)
         db.execute(
             jobs.insert(), [rows.job_row(it) | stamp | {"environment": name} for it in batch]
         )
+    new = jobs.update().where(jobs.c.id.between(numbered[0].id, numbered[-1].id))
+    db.execute(new.values(revision=revisions.begin_writing(db)))
     away = Away(None, me.name, name)
     return [replace(job, away=away) for job in numbered]
 
@@ -103,23 +114,17 @@ def claim(
     if (rivals is None or rivals) and db.scalar(select(started)):
         raise ClaimLost
     on_offer = jobs.c.host.is_(None) & (jobs.c.revision <= seen) & (jobs.c.state == State.PENDING)
-    won = db.scalars(
+    won = db.execute(
         jobs.update()
         .where(jobs.c.id.in_(list(cards)), on_offer | (jobs.c.host == me.name))
+        .where(exists().where(seat_of(me)))
         .values(host=me.name, revision=revision, claim=case(dict(cards), value=jobs.c.id))
-        .returning(jobs.c.environment)
+        .returning(jobs.c.id, jobs.c.environment)
     ).all()
-    if len(won) < len(cards):
-        raise ClaimLost
-    if not any(won):
-        return {}
-    wanted = environments.select().where(environments.c.name.in_(won))
-    try:
-        return {
-            it.name: msgspec.convert(json.loads(it.context), Context) for it in db.execute(wanted)
-        }
-    except ValueError:
-        raise StorageError("an environment in the lab's database cannot be read") from None
+    contexts = _contexts(db, {name for _, name in won} - {None})
+    if lost := cards.keys() - {job_id for job_id, name in won if name is None or name in contexts}:
+        raise ClaimLost(lost)
+    return contexts
 
 
 def release(db: Connection, me: Member, keep: Collection[int], revision: int) -> None:
@@ -140,6 +145,15 @@ def release(db: Connection, me: Member, keep: Collection[int], revision: int) ->
 
 def drop_unused_environments(db: Connection) -> None:
     db.execute(_DROP_UNUSED)
+
+
+def _contexts(db: Connection, names: Collection[str]) -> dict[str, Context]:
+    """One that cannot be read is left out."""
+    found, wanted = {}, environments.select().where(environments.c.name.in_(names))
+    for row in db.execute(wanted) if names else ():
+        with contextlib.suppress(ValueError, RecursionError):
+            found[row.name] = msgspec.convert(json.loads(row.context), Context)
+    return found
 
 
 def _cancel_offers(db: Connection, ids: Sequence[int], by: str, revision: int) -> None:

@@ -15,12 +15,11 @@ from gpud.model.sweep import FAIL_FAST, Sweep
 from gpud.store import counting
 from gpud.store.jobs import BATCH, batches
 from gpud.store.lab import offers, revisions
+from gpud.store.lab.seats import UNSEATED, seat_of
 from gpud.store.rows import Values
 from gpud.store.store import Store, count_failures
 from gpud.store.tables import accounts, attempts, grants, jobs, members, spans, usage
 
-# About as many rows of a table as one transaction takes, since the other boxes wait through it.
-_PORTION = 2000
 _LEFT_TO_THE_LAB = ("claim", "cancelled_by")
 
 
@@ -47,9 +46,9 @@ def publish(db: Connection, me: Member, books: Store, claiming: Collection[int])
     all but those of the jobs that it is `claiming` at this moment.
     """
     revision = revisions.begin_writing(db)
-    own = members.c.install_id == me.install_id
+    own = seat_of(me)
     if (published := db.scalar(select(members.c.published).where(own))) is None:
-        raise StorageError("the lab's database has forgotten this box, which joins it again")
+        raise StorageError(UNSEATED)
     with books.transaction() as local:
         through, last, rows = _read(local, published)
     _copy_jobs(db, me, rows, revision)
@@ -83,7 +82,9 @@ def _read(local: Connection, published: int) -> _Portion:
     # Books that are behind their own copy were restored from a backup.
     since = published if published <= newest else 0
     for column in (jobs.c.revision, spans.c.revision, usage.c.revision):
-        beyond = select(column).where(column > since).order_by(column).offset(_PORTION).limit(1)
+        beyond = (
+            select(column).where(column > since).order_by(column).offset(revisions.PORTION).limit(1)
+        )
         through = min(through, local.scalar(beyond) or newest)
 
     span = {"since": since, "through": through}
@@ -94,11 +95,13 @@ def _read(local: Connection, published: int) -> _Portion:
 def _copy_jobs(db: Connection, me: Member, rows: dict[Table, list[Values]], revision: int) -> None:
     new = {row["id"]: row for row in rows[jobs]}
     failures: Counter[Sweep] = Counter()
+    # A row under a name that is no member's is this box's own, from before it was forgotten.
+    another_has_it = jobs.c.host.in_(select(members.c.name).where(members.c.name != me.name))
     for ids in batches(list(new)):
-        there = select(jobs.c.id, jobs.c.host, jobs.c.submit_key, jobs.c.state)
-        for job_id, host, key, state in db.execute(there.where(jobs.c.id.in_(ids))).all():
+        there = select(jobs.c.id, another_has_it, jobs.c.submit_key, jobs.c.state)
+        for job_id, taken, key, state in db.execute(there.where(jobs.c.id.in_(ids))).all():
             row = new[job_id]
-            if host not in (me.name, None) or key != row["submit_key"]:
+            if taken or key != row["submit_key"]:
                 # A database that was restored has given this id out again.
                 del new[job_id]
             elif (

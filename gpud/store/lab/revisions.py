@@ -10,6 +10,8 @@ from gpud.model.errors import StorageError
 from gpud.store import migrate
 
 CHANNEL = "gpud"
+PORTION = 2000
+"""About as many rows of a table as one writer takes, since the other boxes wait through it."""
 _MIGRATION_LOCK = int.from_bytes(b"gpud")
 _SCHEMA = "(SELECT version_num FROM alembic_version)"
 _CURRENT = text(f"SELECT value, {_SCHEMA} FROM counters WHERE name = 'revision'")

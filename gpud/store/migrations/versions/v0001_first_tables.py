@@ -199,6 +199,7 @@ def _lab() -> None:
         sa.Column("install_id", sa.Text, primary_key=True),
         sa.Column("name", sa.Text, nullable=False, unique=True),
         sa.Column("published", sa.BigInteger, nullable=False),
+        sa.Column("seat", sa.Text, nullable=False),
         sa.Column("heartbeat", sa.Double, nullable=False),
         sa.Column("seen_at", sa.Double, nullable=False),
         sa.Column("portrait", sa.Text),

@@ -1,0 +1,60 @@
+"""Others write to the lab's database. What is wrong in it costs one job, and never a box."""
+
+import pytest
+
+from gpud.model.options import Options
+from tests.harness.waiting import until
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM environments",
+        "UPDATE environments SET context = '{'",
+        """UPDATE environments SET context = '{"env": 1}'""",
+    ],
+)
+def test_an_offer_that_cannot_be_claimed_holds_up_no_other_job(people, boxes, damage):
+    office, colo = boxes.start("office", "colo", accepts=True)
+    colo.hold("a")
+    broken = office.send(people.a, "--host", "colo", "/bin/true")
+    until(lambda: colo.show(broken)["reason_code"] == "cards_busy")
+    boxes.sql(damage)
+    behind = colo.submit()
+    colo.let_go("a")
+    assert colo.finished(behind)["state"] == "succeeded"
+    until(lambda: "is damaged" in (colo.show(broken)["reason"] or ""))
+    assert colo.is_connected()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sweep = '0'",
+        "booking = '[]'",
+        "task = 'false'",
+        "attempt_token = 'none such'",
+        "attempt_token = NULL",
+        "state = 'dozing'",
+    ],
+)
+def test_a_row_that_makes_no_sense_is_left_out(boxes, change):
+    office, colo = boxes.start("office", "colo")
+    far = office.hold("a")
+    office.started(far)
+    after = colo.submit(options=Options(after=((far, far),)))
+    office.stop()
+    colo.stop()
+    boxes.sql(f"UPDATE jobs SET {change} WHERE id = %s", far)
+    colo.start()
+    assert colo.finished(colo.submit())["state"] == "succeeded"
+    assert [(job["id"], job["reason_code"]) for job in colo.client.queue()] == [(after, "after")]
+
+
+def test_a_job_starts_although_one_that_it_came_after_has_been_pruned(boxes):
+    office, colo = boxes.start("office", "colo")
+    first, second = office.finished(office.submit())["id"], office.hold("a")
+    last = colo.submit(options=Options(after=((first, second),)))
+    boxes.sql("DELETE FROM jobs WHERE id = %s", first)
+    office.let_go("a")
+    assert colo.finished(last)["state"] == "succeeded"
