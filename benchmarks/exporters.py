@@ -18,7 +18,8 @@ from tests.harness.driver import Driver, compile_stub, geforce
 
 Figures = dict[str, list[float]]
 
-SCRAPES, AT_REST = 200, 30.0
+# gpud tries the driver from a fresh process once a minute, so this takes in two of those.
+SCRAPES, AT_REST = 200, 120.0
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -49,9 +50,8 @@ def memory(root: psutil.Process, *, without: str = "") -> float:
 
 def _costs(root: psutil.Process, url: str) -> Figures:
     def cpu() -> float:
-        threads = (Path(f"/proc/{it.pid}/task").iterdir() for it in family(root))
-        ticks = (int((path / "schedstat").read_text().split()[0]) for t in threads for path in t)
-        return sum(ticks) / 1e9
+        """Of its processes, and of those that have come and gone."""
+        return sum(sum(it.cpu_times()[:4]) for it in family(root))
 
     time.sleep(3)
     before = cpu()

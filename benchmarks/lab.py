@@ -9,8 +9,6 @@ Run it as an ordinary user, with the test extra, as no box takes a remote job of
 
 import contextlib
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,14 +17,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.handover import GPUD, ROUNDS, await_daemon, report
+from benchmarks.timing import GPUD, daemon, report, timed, until
 from gpud.client import Client
 from gpud.model.options import Options
 from gpud.model.request import Request
 from gpud.model.sweep import Spread
 from tests.harness.postgres import Postgres
 
-# For the news of one round to reach every box, and for a new supervisor to be ready.
+ROUNDS = 50
+# For the news of one round to reach every box.
 PAUSE = 0.5
 
 
@@ -39,19 +38,12 @@ def box(name: str, url: str) -> Iterator[Client]:
     )
     serve = f"serve --config {config} --state-dir {name} --socket {name}.sock --listen 127.0.0.1:0"
     command = [GPUD, *serve.split(), "--simulate", "7xRTX3090,1xA100"]
-    with open(f"{name}.log", "w") as log, subprocess.Popen(command, stderr=log) as daemon:
-        try:
-            await_daemon(client := Client(f"{name}.sock"))
-            yield client
-        finally:
-            daemon.send_signal(signal.SIGSTOP)
-            for process in psutil.Process(daemon.pid).children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            daemon.kill()
-            for line in Path(log.name).read_text().splitlines():
-                if " INFO " not in line:
-                    print(f"{name}: {line}", file=sys.stderr)
+    with open(f"{name}.log", "w") as log, daemon(*command, stderr=log):
+        until(lambda: "metrics at" in Path(log.name).read_text(), 60)
+        yield Client(f"{name}.sock")
+        for line in Path(log.name).read_text().splitlines():
+            if " INFO " not in line:
+                print(f"{name}: {line}", file=sys.stderr)
 
 
 def fill(clients: list[Client], waiting: int) -> None:
@@ -81,9 +73,7 @@ def start_times(client: Client, host: str | None) -> Iterator[float]:
 
 def answer_times(ask: Callable[[], object]) -> Iterator[float]:
     for _ in range(10):
-        began = time.perf_counter()
-        ask()
-        yield time.perf_counter() - began
+        yield timed(ask)
         time.sleep(PAUSE)
 
 

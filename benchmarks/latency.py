@@ -15,8 +15,11 @@ Times = dict[str, list[float]]
 
 ROUNDS, WAITING, BURST = 30, 10_000, 200
 _STAMP = "date +%s.%N >> stamps"
-# Long enough for a queue to be at rest again, as it is between real jobs.
-_REST = 0.25
+
+
+def _rest(number: int) -> float:
+    """Long enough for a queue to be at rest again, and out of step with any timer of its own."""
+    return 0.25 + 0.0337 * number
 
 
 @contextlib.contextmanager
@@ -37,7 +40,7 @@ def behind_a_backlog(queue: Queue, waiting: int) -> Times:
     """Three slots stay taken, and jobs follow one another through the fourth."""
     label = f"{waiting:,} waiting" if waiting else "empty"
     with started(queue, waiting):
-        chain = [f"{_STAMP}; sleep {_REST}; {_STAMP}"] * (ROUNDS + 1)
+        chain = [f"{_STAMP}; sleep {_rest(n):.3f}; {_STAMP}" for n in range(ROUNDS + 1)]
         for line in (*["sleep inf"] * (SLOTS - 1), *chain, "sleep inf"):
             run(*queue.submit(line))
         queue.resume()
@@ -58,7 +61,7 @@ def to_first_instruction(queue: Queue) -> Times:
         queue.resume()
         times = []
         for number in range(ROUNDS):
-            time.sleep(_REST + 0.013 * number)  # Out of step with any queue's own timer.
+            time.sleep(_rest(number))
             typed = time.time()
             run(*queue.submit(_STAMP))
             times.append(stamps(number + 1)[-1] - typed)

@@ -1,6 +1,6 @@
 """The time of a planning pass, and of a forecast, with 10,000 jobs waiting from 30 users.
 
-    python benchmarks/planning.py
+    python -m benchmarks.planning
 
 Eight cards, one of them free. Each user has a history, and jobs of 1, 2, 4 and 8 cards, with and
 without a time limit. Some have waited long enough to be protected, and five bookings lie ahead.
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from benchmarks.timing import report, timed
 from gpud.config import Config
 from gpud.config.policy import policy_of
 from gpud.model import lifecycle
@@ -61,24 +62,17 @@ def crowded_box(bookings: int) -> Snapshot:
     return Snapshot(policy_of(Config()), Box(64, GIB), CARDS, active, backlog, history, usage)
 
 
-def report(label: str, work: Callable[[], object], rounds: int) -> None:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return (time.perf_counter() - start) * 1000
-
-    times = [once() for _ in range(rounds)]
-    median, p95 = statistics.median(times), statistics.quantiles(times, n=20)[-1]
-    print(f"{label:<32} median {median:6.1f} ms   p95 {p95:6.1f} ms")
+def measure(label: str, work: Callable[[], object], rounds: int) -> None:
+    report(label, [timed(work) for _ in range(rounds)])
 
 
 def main() -> None:
     box, unbooked = crowded_box(5), crowded_box(0)
     jobs = list(box.backlog.jobs.values())
-    report("a pass", lambda: plan(box, NOW), 200)
-    report("a pass, with no bookings", lambda: plan(unbooked, NOW), 200)
-    report("the last job's estimate", lambda: Forecast(box, NOW).start_of(jobs[-1]), 20)
-    report("every job's estimate", lambda: list(map(Forecast(box, NOW).start_of, jobs)), 20)
+    measure("a pass", lambda: plan(box, NOW), 200)
+    measure("a pass, with no bookings", lambda: plan(unbooked, NOW), 200)
+    measure("the last job's estimate", lambda: Forecast(box, NOW).start_of(jobs[-1]), 20)
+    measure("every job's estimate", lambda: list(map(Forecast(box, NOW).start_of, jobs)), 20)
 
 
 if __name__ == "__main__":

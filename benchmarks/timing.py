@@ -13,7 +13,6 @@ from typing import Any
 import psutil
 
 GPUD = str(Path(sys.executable).with_name("gpud"))
-ROUNDS = 50
 
 
 def until(condition: Callable[[], object], patience: float = 600) -> None:

@@ -1,5 +1,6 @@
 """The table of verbs, and the one place where an error becomes words and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -118,6 +119,7 @@ def main() -> NoReturn:
     else:
         console.note_cut_off()
     console.deliver_notices()
+    gc.freeze()  # Python's last collections would add a tenth to the time of a submit.
     sys.exit(status or 0)
 
 

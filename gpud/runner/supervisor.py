@@ -1,7 +1,7 @@
 """Runs one attempt, from its claim to its exit record, whether or not the daemon is alive.
 
-Started as `python -I -S supervisor.py [FOLDER]`. With no folder it waits for one on stdin, which
-lets it be started ahead of need. It imports nothing of gpud's and nothing late, because an upgrade
+Started as `python -I -S supervisor.py [FOLDER]`. With no folder it forks a supervisor for each
+one that is named on stdin, which saves Python's start. It imports nothing of gpud's and nothing late, because an upgrade
 replaces the code under it. docs/architecture.md describes the files in the folder.
 
 SIGUSR1 is the daemon asking for a stop, and SIGUSR2 for a spare-time job to make way. SIGTERM is
@@ -31,6 +31,7 @@ ATTACH_PATIENCE = 30.0
 CHECK_PATIENCE, CODE_CHANGED = 20, 3
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL, SYS_PIDFD_OPEN = 424, 434
+SIGNALS = signal.valid_signals()
 
 # Python's own pidfd functions are missing from conda's and uv's builds.
 libc = ctypes.CDLL(None, use_errno=True)
@@ -235,7 +236,7 @@ def run_child(
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
-            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            for number in SIGNALS - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             context = json.loads(read(order["spool"]))
@@ -312,7 +313,7 @@ class Supervisor:
         """Returns a pipe that closes at the job's exec, or else says what went wrong."""
         report, child_end = os.pipe()
         # Until the child has dropped our handlers, a signal meant for it would be lost in them.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         self.leader = os.fork()
         if self.leader == 0:
             run_child(self.folder, self.order, streams, cgroup, child_end)
@@ -374,7 +375,7 @@ class Supervisor:
         assert self.caller is not None
         try:
             message = self.caller.recv(1)
-            if message and self.status is None and message[0] in signal.valid_signals():
+            if message and self.status is None and message[0] in SIGNALS:
                 os.killpg(self.leader, message[0])
         except ProcessLookupError:
             return True
@@ -435,11 +436,8 @@ class Supervisor:
         self.tell(data)
 
 
-def main() -> None:
+def supervise(folder: str) -> None:
     signals, wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-    folder = sys.argv[1] if len(sys.argv) > 1 else os.fsdecode(sys.stdin.buffer.readline()[:-1])
-    if not folder:
-        return
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for name in ("SIGCHLD", "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
         signal.signal(getattr(signal, name), lambda *_: None)
@@ -452,6 +450,22 @@ def main() -> None:
     supervisor.record(supervisor.run())
 
 
+def fork_for_next_folder() -> str | None:
+    """Returns in each child, with its folder, and in the parent once the daemon has gone."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin.buffer:
+        folder = os.fsdecode(line[:-1])
+        try:
+            if os.fork() == 0:
+                os.setsid()
+                os.dup2(1, 0)
+                return folder
+        except OSError:
+            os.symlink("withdrawn", f"{folder}/claim")
+    return None
+
+
 if __name__ == "__main__":
-    main()
+    if attempt := sys.argv[1] if len(sys.argv) > 1 else fork_for_next_folder():
+        supervise(attempt)
     os._exit(0)  # The next job is waiting for this exit, and there is nothing to tear down.
