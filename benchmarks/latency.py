@@ -36,19 +36,27 @@ def stamps(count: int) -> list[float]:
     return list(map(float, Path("stamps").read_text().split()))
 
 
-def behind_a_backlog(queue: Queue, waiting: int) -> Times:
+def chain() -> list[str]:
     """Three slots stay taken, and jobs follow one another through the fourth."""
+    links = (f"{_STAMP}; sleep {_rest(number):.3f}; {_STAMP}" for number in range(ROUNDS + 1))
+    return [*["sleep inf"] * (SLOTS - 1), *links, "sleep inf"]
+
+
+def gaps() -> list[float]:
+    return [b - a for a, b in itertools.pairwise(stamps(2 * (ROUNDS + 1)))][1::2]
+
+
+def behind_a_backlog(queue: Queue, waiting: int) -> Times:
     label = f"{waiting:,} waiting" if waiting else "empty"
     with started(queue, waiting):
-        chain = [f"{_STAMP}; sleep {_rest(n):.3f}; {_STAMP}" for n in range(ROUNDS + 1)]
-        for line in (*["sleep inf"] * (SLOTS - 1), *chain, "sleep inf"):
+        for line in chain():
             run(*queue.submit(line))
         queue.resume()
-        gaps = [b - a for a, b in itertools.pairwise(stamps(2 * len(chain)))][1::2]
+        found = {f"hand-over, {label}": gaps()}
         submit, floor = queue.submit("true"), (sys.executable, "-c", "import typer")
         # In turns, so that both see the same weather.
         pairs = [(timed(lambda: run(*submit)), timed(lambda: run(*floor))) for _ in range(ROUNDS)]
-        found = {f"hand-over, {label}": gaps, f"submit, {label}": [it for it, _ in pairs]}
+        found[f"submit, {label}"] = [it for it, _ in pairs]
         if queue.name == "gpud":
             found[f"import typer, {label}"] = [it for _, it in pairs]
         if waiting:

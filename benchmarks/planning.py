@@ -7,8 +7,6 @@ without a time limit. Some have waited long enough to be protected, and five boo
 """
 
 import random
-import statistics
-import time
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -51,7 +51,7 @@ class Gpud:
         flags = ["serve", "--config", "config", "--state-dir", "state", "--listen", "127.0.0.1:0"]
         log = stack.enter_context(Path("daemon.log").open("w"))  # noqa: SIM115
         process = stack.enter_context(daemon(GPUD, *flags, *cards, stderr=log))
-        until(lambda: "metrics at" in Path("daemon.log").read_text())
+        until(lambda: "metrics at" in Path("daemon.log").read_text(), 60)
         return process
 
     def start(self, stack: contextlib.ExitStack, waiting: int) -> None:

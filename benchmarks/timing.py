@@ -15,7 +15,7 @@ import psutil
 GPUD = str(Path(sys.executable).with_name("gpud"))
 
 
-def until(condition: Callable[[], object], patience: float = 600) -> None:
+def until(condition: Callable[[], object], patience: float = 300) -> None:
     deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:

@@ -153,9 +153,19 @@ class Client:
         mine: bool = False,
         limit: int | None = None,
         before_join: bool = False,
+        fold: bool = False,
     ) -> list[Json]:
-        """Unfinished jobs, or those in `states`, which may be `["all"]`."""
-        query = {"state": ",".join(states), "user": user, "mine": mine and "true", "limit": limit}
+        """Unfinished jobs, or those in `states`, which may be `["all"]`.
+
+        With `fold`, one job stands for the waiting ones like it, and `alike` lists them in brief.
+        """
+        query = {
+            "state": ",".join(states),
+            "user": user,
+            "mine": mine,
+            "limit": limit,
+            "fold": fold,
+        }
         given = {name: printable(str(value)) for name, value in query.items() if value}
         return list(self._call("GET", f"/v1/jobs?{_query(**given, before_join=before_join)}"))
 

@@ -1,8 +1,6 @@
 """The routes. docs/api.md lists them."""
 
-import asyncio
 import contextlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -10,7 +8,7 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta
 
-from gpud.api import reports, targets
+from gpud.api import listings, reports, targets
 from gpud.api.calls import LARGEST_REQUEST, Call, Switchboard
 from gpud.config.fit import misfits
 from gpud.daemon import outlooks, overview
@@ -32,7 +30,6 @@ from gpud.runner import processes
 from gpud.scheduling.admission import stand_in
 
 _Ids = Annotated[list[Annotated[int, Meta(ge=0, le=LARGEST_ID)]], Meta(max_length=MOST_IDS)]
-_CHUNK = 200
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,7 @@ class _Filter(_Era):
     user: str | None = None
     mine: bool = False
     limit: Annotated[int, Meta(ge=1, le=MOST_IDS)] = 1000
+    fold: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,12 +113,14 @@ class _Routes:
         explanation = await outlooks.explain(self._daemon, job)
         return {"job": await self._job(call, job)} | documents.explanation(explanation)
 
-    async def queue(self, call: Call) -> bytes:
+    async def queue(self, call: Call) -> bytes | list[Json]:
         wanted = call.options(_Filter)
         user = call.user.name if wanted.mine else wanted.user and printable(wanted.user)
         states, limit, before_join = _states(wanted), wanted.limit, wanted.before_join
         jobs = await self._finder.listing(user, states, limit, before_join=before_join)
-        return await self._jobs(call, jobs)
+        return await (listings.folded if wanted.fold else listings.in_full)(
+            self._daemon, call.user, jobs
+        )
 
     async def show(self, call: Call) -> Json:
         (job,) = await self._finder.find([call.job_id], before_join=call.options(_Era).before_join)
@@ -192,30 +192,12 @@ class _Routes:
         return {"slice_for_card": profile} if profile else {}
 
     async def _job(self, call: Call, job: Job) -> Json:
-        daemon, reason = self._daemon, outlooks.reason(self._daemon, job)
-        start, rooms = (
-            (await outlooks.starts(daemon, [job])).get(job.id),
-            await outlooks.rooms(daemon, job),
-        )
-        described = documents.job(
-            daemon.runner.as_it_runs(job), call.user, daemon.host, reason, start
-        )
-        return described | documents.rooms(rooms)
+        start = (await outlooks.starts(self._daemon, [job])).get(job.id)
+        described = listings.describe(self._daemon, call.user, job, start)
+        return described | documents.rooms(await outlooks.rooms(self._daemon, job))
 
     async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
-        """A chunk at a time, so that a long listing holds up no hand-over."""
-        daemon, chunks = self._daemon, []
-        starts = await outlooks.starts(daemon, jobs)
-        for first in range(0, len(jobs), _CHUNK):
-            described = [
-                documents.job(
-                    job, call.user, daemon.host, outlooks.reason(daemon, job), starts.get(job.id)
-                )
-                for job in map(daemon.runner.as_it_runs, jobs[first : first + _CHUNK])
-            ]
-            chunks.append(json.dumps(described))
-            await asyncio.sleep(0)
-        return f"[{', '.join(chunk[1:-1] for chunk in chunks)}]".encode()
+        return await listings.in_full(self._daemon, call.user, jobs)
 
 
 def _states(wanted: _Filter) -> set[State]:

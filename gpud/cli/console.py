@@ -63,8 +63,9 @@ def error(message: str) -> None:
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
-    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    if colour is None or not wanted or not (stream or sys.stdout).isatty():
+    if colour is None or not (stream or sys.stdout).isatty():
+        return text
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return typer.style(text, bold=True) if colour == "bold" else typer.style(text, fg=colour)
 

@@ -90,6 +90,8 @@ def build(verbs: Iterable[str] = VERBS) -> typer.Typer:
 
 
 def main() -> NoReturn:
+    """Python's collections are a tenth of a submit, so what is known to stay is frozen."""
+    gc.freeze()
     _open_standard_streams()
     arguments = sys.argv[1:]
     verb = arguments[0] if arguments and arguments[0] in VERBS | _HIDDEN else None
@@ -119,7 +121,7 @@ def main() -> NoReturn:
     else:
         console.note_cut_off()
     console.deliver_notices()
-    gc.freeze()  # Python's last collections would add a tenth to the time of a submit.
+    gc.freeze()
     sys.exit(status or 0)
 
 

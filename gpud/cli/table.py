@@ -21,20 +21,32 @@ def print_table(
     *,
     right: Collection[str] = (),
     shrink: Collection[str] = (),
+    omit: Collection[str] = (),
 ) -> None:
     """The columns in `right` are right-aligned. Those in `shrink` give way, the widest first."""
-    table = [[*map(_cell, row)] for row in ([(header, "bold") for header in headers], *rows)]
-    widths = [max(cell_len(row[column][0]) for row in table) for column in range(len(headers))]
-    room = _columns() - len(_GAP) * (len(headers) - 1)
-    flexible = [column for column, header in enumerate(headers) if header in shrink]
-    widths = [min(width, max(room, _NARROWEST)) for width in widths]
-    while sum(widths) > room and flexible:
+    everything = zip(
+        headers, zip([(it, "bold") for it in headers], *rows, strict=True), strict=True
+    )
+    columns = {header: cells for header, cells in everything if header not in omit}
+    # A long table has few different cells, and each is measured and padded once.
+    shown = {header: {it: _cell(it) for it in set(cells)} for header, cells in columns.items()}
+    room = _columns() - len(_GAP) * (len(columns) - 1)
+    widths = {
+        header: min(max(_width(text) for text, _ in cells.values()), max(room, _NARROWEST))
+        for header, cells in shown.items()
+    }
+    flexible = [header for header in columns if header in shrink]
+    while sum(widths.values()) > room and flexible:
         if widths[widest := max(flexible, key=widths.__getitem__)] <= _NARROWEST:
             break
         widths[widest] -= 1
-    for row in table:
-        cells = zip(row, widths, headers, strict=True)
-        print(_GAP.join(_fit(*cell, width, name in right) for cell, width, name in cells).rstrip())
+    fitted = []
+    for header, cells in columns.items():
+        fit = {
+            cell: _fit(*it, widths[header], header in right) for cell, it in shown[header].items()
+        }
+        fitted.append(map(fit.__getitem__, cells))
+    print("\n".join(_GAP.join(row).rstrip() for row in zip(*fitted, strict=True)))
 
 
 def wrap(text: str, indent: int = 2) -> list[str]:
@@ -58,8 +70,12 @@ def _cell(cell: Cell) -> tuple[str, str | None]:
     return printable(text), colour
 
 
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
 def _fit(text: str, colour: str | None, width: int, right: bool) -> str:
-    if cell_len(text) > width:
+    if _width(text) > width:
         text = set_cell_size(text, width - 1) + "…"
-    padding = " " * (width - cell_len(text))
+    padding = " " * (width - _width(text))
     return padding + paint(text, colour) if right else paint(text, colour) + padding

@@ -64,7 +64,8 @@ class Forecasts:
 async def _starts(forecast: Forecast, jobs: Sequence[Job]) -> dict[int, Estimate | None]:
     found = {}
     for number, job in enumerate(jobs, start=1):
-        await _in_steps(forecast.work(job))
+        if not forecast.knows(job):
+            await _in_steps(forecast.work(job))
         found[job.id] = forecast.start_of(job)
         if number % _CHUNK == 0:
             await asyncio.sleep(0)

@@ -62,6 +62,12 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
     }
 
 
+def in_brief(it: Job, start: Estimate | None) -> tuple[int, str, float, float | None, bool]:
+    """What sets it apart from jobs that are alike. A list, as there can be thousands."""
+    at = None if start is None else round(start.at)
+    return it.id, it.name, it.submitted_at, at, start is not None and start.guessed
+
+
 def dry_run(
     jobs: Sequence[Job], reason: Reason | None, starts: Mapping[int, Estimate | None]
 ) -> Json:

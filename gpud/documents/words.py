@@ -179,8 +179,11 @@ def tenure(holder: Json) -> str:
 def starts_in(job: Json) -> str:
     if job["estimated_start"] is None:
         return ""
-    left = rough(moment(job["estimated_start"]) - time.time())
-    return f"~{left}" if job["estimate_is_guess"] else left
+    return time_left(moment(job["estimated_start"]) - time.time(), guess=job["estimate_is_guess"])
+
+
+def time_left(seconds: float, *, guess: bool) -> str:
+    return f"~{rough(seconds)}" if guess else rough(seconds)
 
 
 def members(row: Json) -> str:

@@ -28,6 +28,7 @@ _TRAFFIC = {
 }
 # The driver wants two samples further apart than this.
 _LEAST_APART = 0.1
+_LONGEST_KEPT = 10.0
 
 
 class Details:
@@ -38,6 +39,7 @@ class Details:
         support = _ask(nv.nvmlGpmQueryDeviceSupport, handle)
         self._has_gpm = bool(support and support.isSupportedDevice)
         self._samples: dict[int | None, tuple[Any, float]] = {}
+        self._sensors: Json = {}
         self._traffic: Json = {}
         self._read_at = 0.0
         self.card: Json = {}
@@ -45,20 +47,27 @@ class Details:
         self.engines: dict[int, Json] = {}
         """By GPU instance."""
 
-    def read(self, instances: Collection[int] | None, *, with_traffic: bool) -> None:
+    def read(
+        self, instances: Collection[int] | None, *, with_sensors: bool, with_traffic: bool
+    ) -> None:
         """`instances` is None unless the card is in MIG mode."""
-        found, now = _plain(self._handle) | _fields(self._handle), time.monotonic()
+        if with_sensors or not self._sensors or time.monotonic() - self._read_at >= _LONGEST_KEPT:
+            self._read_sensors()
         whole = self._gpm(None) if instances is None else {}
         self.engines = {it: _only(self._gpm(it), _ENGINES) for it in instances or ()}
         for gone in self._samples.keys() - ({None} if instances is None else set(instances)):
             _ask(nv.nvmlGpmSampleFree, self._samples.pop(gone)[0])
         if with_traffic and "pcie_sending" not in whole:
             self._traffic = _traffic(self._handle)
-        before, after = _nvlink_bytes(self.card), _nvlink_bytes(found)
+        engines = {"engines": _only(whole, _ENGINES)}
+        self.card = self._sensors | self._traffic | _only(whole, _TRAFFIC) | engines
+
+    def _read_sensors(self) -> None:
+        found, now = _plain(self._handle) | _fields(self._handle), time.monotonic()
+        before, after = _nvlink_bytes(self._sensors), _nvlink_bytes(found)
         if before is not None and after is not None and after >= before:
             found["nvlink_rate"] = (after - before) / (now - self._read_at)
-        engines = {"engines": _only(whole, _ENGINES)}
-        self.card, self._read_at = found | self._traffic | _only(whole, _TRAFFIC) | engines, now
+        self._sensors, self._read_at = found, now
 
     def _gpm(self, instance: int | None) -> Json:
         """Activity since the last call."""

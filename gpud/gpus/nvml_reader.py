@@ -15,6 +15,7 @@ _HARDWARE_THERMAL_SLOWDOWN = 0x40
 _MOST_EVENTS = 256
 _RECUT_TRIES = 3
 _MOST_CPUS = 4096
+_SENSORS_EVERY = 5
 _NVLINK = -1  # As in `model.card`, which is too slow to import here.
 
 
@@ -33,9 +34,11 @@ class Reader:
         self._handles: dict[str, Any] = {}
         self._kinds: dict[tuple[str, bool], list[nvml_mig.Kind]] = {}
         self._read_at: dict[str, int] = {}
+        self._count = 1
 
     def count(self) -> int:
-        return int(nv.nvmlDeviceGetCount())
+        self._count = int(nv.nvmlDeviceGetCount())
+        return self._count
 
     def card(self, index: int, poll: int | None) -> Json:
         """The fields of `model.card.Card`. Between polls a job waits, so details are reused."""
@@ -53,8 +56,9 @@ class Reader:
         details, slices = self._details[uuid], contents.get("slices", [])
         if poll is not None:
             instances = {piece["gpu_instance"] for piece in slices} if mig_mode else None
-            # Reading the PCIe traffic takes 40 ms, so the cards take turns.
-            details.read(instances, with_traffic=poll % self.count() == index)
+            # The sensors are half of all calls, and the PCIe traffic takes 40 ms: cards take turns.
+            sensors, traffic = (poll - index) % _SENSORS_EVERY == 0, poll % self._count == index
+            details.read(instances, with_sensors=sensors, with_traffic=traffic)
         readings["details"] |= details.card
         for piece in slices:
             piece["engines"] = details.engines.get(piece["gpu_instance"], {})

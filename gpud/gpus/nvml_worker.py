@@ -30,7 +30,8 @@ _DRIVER_FAULTS = {
 
 
 def _send(**message: Any) -> None:
-    print(json.dumps(message), flush=True)
+    # A card goes out with the line after it, which halves how often the daemon is woken.
+    print(json.dumps(message), flush="card" not in message)
 
 
 def _driver_fault(error: Any) -> dict[str, str]:
@@ -84,6 +85,7 @@ def _serve(reader: Reader) -> None:
                 _send(card=reader.card(index, poll))
             except nv.NVMLError as error:
                 _send(card_fault=_card_fault(error))
+        sys.stdout.flush()
         present = _inode(library)
         _send(xids=reader.xids(), library_replaced=present != loaded)
         loaded = present

@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import generate_latest
 from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
 
 from gpud.metrics import cards, dcgm, holders, itself, jobs, queue, slices, users
 from gpud.metrics.events import Events
+from gpud.metrics.exposition import render
 from gpud.model.view import View
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass
-class Scrape(Collector):
+class Scrape:
     view: View
     events: Events | None
     """None where there is no queue."""
@@ -32,4 +29,4 @@ class Scrape(Collector):
         yield from dcgm.collect(self.view) if self.dcgm_names else ()
 
     def text(self) -> bytes:
-        return generate_latest(self)
+        return render(self.collect())

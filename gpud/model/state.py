@@ -15,11 +15,11 @@ class State(StrEnum):
     @property
     def active(self) -> bool:
         """Whether a job in this state holds its grants."""
-        return self in (State.RUNNING, State.STOPPING)
+        return self in _ACTIVE
 
     @property
     def waiting(self) -> bool:
-        return self in (State.PENDING, State.HELD)
+        return self in _WAITING
 
     @property
     def failure(self) -> bool:
@@ -33,4 +33,8 @@ class State(StrEnum):
 
     @property
     def final(self) -> bool:
-        return self not in (State.PENDING, State.HELD, State.RUNNING, State.STOPPING)
+        return self not in _LIVE
+
+
+_WAITING, _ACTIVE = {State.PENDING, State.HELD}, {State.RUNNING, State.STOPPING}
+_LIVE = _WAITING | _ACTIVE

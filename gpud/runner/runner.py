@@ -125,7 +125,7 @@ class Runner:
     async def _discard(self, folder: Folder) -> None:
         try:
             await self.launcher.clean_up(folder.path)
-            folder.remove()
+            await asyncio.to_thread(folder.remove)
         except (LaunchError, OSError) as error:
             log.warning("leaving %s for the next start: %s", folder.path, error)
 

@@ -1,8 +1,9 @@
 """Runs one attempt, from its claim to its exit record, whether or not the daemon is alive.
 
 Started as `python -I -S supervisor.py [FOLDER]`. With no folder it forks a supervisor for each
-one that is named on stdin, which saves Python's start. It imports nothing of gpud's and nothing late, because an upgrade
-replaces the code under it. docs/architecture.md describes the files in the folder.
+one that is named on stdin, which saves Python's start. It imports nothing of gpud's and nothing
+late, because an upgrade replaces the code under it. docs/architecture.md describes the files in
+the folder.
 
 SIGUSR1 is the daemon asking for a stop, and SIGUSR2 for a spare-time job to make way. SIGTERM is
 anyone else, such as a shutdown.

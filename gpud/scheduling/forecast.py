@@ -38,14 +38,17 @@ class Forecast:
 
     def work(self, job: Job) -> Generator[None, None, None]:
         """Look ahead until that job starts, or as far as is affordable. Yields after each pass."""
-        while not self._over and self._projection is None and job.id not in self._estimates:
+        while not self.knows(job):
             self._step()
             yield
 
+    def knows(self, job: Job) -> bool:
+        return self._over or self._projection is not None or job.id in self._estimates
+
     def start_of(self, job: Job) -> Estimate | None:
         """None for a job that waits for a person: to unhold it, say, or to mend a card."""
-        for _ in self.work(job):
-            pass
+        while not self.knows(job):
+            self._step()
         if job.booking is not None and job.id in self._firm:
             return Estimate(job.booking.start, guessed=False)
         if job.id in self._estimates or self._projection is None:

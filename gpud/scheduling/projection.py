@@ -1,7 +1,7 @@
 """Rough start times for jobs beyond a forecast's reach, by treating card time as a liquid."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import accumulate
 
 from gpud.model.backlog import Line
@@ -47,7 +47,7 @@ class Projection:
         self._running: defaultdict[Hashable, float] = defaultdict(float)
         for job in (job for job in snapshot.active.values() if not job.options.service):
             self._running[self._market(job)] += self._size(job) * (self._end(job) - now)
-        self._rivals: dict[Hashable, list[tuple[float, float, float]]] = {}
+        self._starts: dict[int, float | None] = {}
         self._ahead: dict[Hashable, Mapping[int, float]] = {}
         self._chain_ends: dict[Hashable, float | None] = {}
 
@@ -59,13 +59,23 @@ class Projection:
             return max(job.booking.start, self._now)
         if job.blocked:
             return self._after(job)
+        if job_id not in self._starts:
+            self._starts |= self._starts_of(job, self._snapshot.backlog.lines[Line.of(job)])
+        return self._starts[job_id]
+
+    def _starts_of(self, job: Job, line: Iterable[int]) -> dict[int, float | None]:
+        """Its whole line at once, as they differ only in how much of their owner's goes first."""
         if (cards := self._cards(job)) is None:
-            return None
-        own = self._own_ahead(job)
-        shared = (own + self._others_ahead(job, own) + self._running[self._market(job)]) / cards
+            return dict.fromkeys(line)
+        own, others = self._own_ahead(job), self._others_ahead(job)
+        running, most = self._running[self._market(job)], self._most_held(job, cards)
         parent = self._snapshot.backlog.bookings.get(job.parent or 0)
         opens = max(self._now, parent.booking.start) if parent and parent.booking else self._now
-        return opens + max(shared, own / self._most_held(job, cards))
+        return {
+            job_id: opens + max((work + others(work) + running) / cards, work / most)
+            for job_id in line
+            for work in [own[job_id]]
+        }
 
     def _likely_grants(self, job: Job) -> Sequence[Grant]:
         if job.grants or job.request.gpus == 0 or job.parent is not None:
@@ -110,37 +120,40 @@ class Projection:
         cap = None if job.preemptible else self._snapshot.policy.quota(job.user).max_gpus
         return min(cards, cap or cards, at_once * self._size(job) if at_once else cards)
 
-    def _own_ahead(self, job: Job) -> float:
+    def _own_ahead(self, job: Job) -> Mapping[int, float]:
+        """For each job of its owner's in the same market."""
         key = self._market(job), job.preemptible
         if (key, job.user) not in self._ahead:
             lines = self._snapshot.backlog.lines
             queue = sorted(
-                (-line.priority, job_id, self._work[line])
+                (-line.priority, job_id, work)
                 for line in self._lines[key][job.user]
+                for work in [self._work[line]]
                 for job_id in lines[line]
             )
-            sums = accumulate((work for *_, work in queue), initial=0.0)
+            sums = accumulate((work for _, _, work in queue), initial=0.0)
             self._ahead[key, job.user] = dict(zip((it[1] for it in queue), sums, strict=False))
-        return self._ahead[key, job.user][job.id]
+        return self._ahead[key, job.user]
 
-    def _others_ahead(self, job: Job, own: float) -> float:
-        usage, quota = self._snapshot.usage, self._snapshot.policy.quota
-        if (key := (self._market(job), job.preemptible, job.user)) not in self._rivals:
-            demands = self._demand[self._market(job), job.preemptible].items()
-            self._rivals[key] = [
-                (quota(user).weight, usage.get(user, 0.0), demand)
-                for user, demand in demands
-                if user != job.user
-            ]
-        level = (usage.get(job.user, 0.0) + own) / quota(job.user).weight
-        rivals = sum(
-            demand if due > demand else due
-            for weight, used, demand in self._rivals[key]
-            if (due := level * weight - used) > 0
-        )
-        return rivals + (
-            sum(self._demand[self._market(job), False].values()) if job.preemptible else 0
-        )
+    def _others_ahead(self, job: Job) -> Callable[[float], float]:
+        """How much of the others' work is done by the time that so much of its owner's is."""
+        usage, quota, market = self._snapshot.usage, self._snapshot.policy.quota, self._market(job)
+        rivals = [
+            (quota(user).weight, usage.get(user, 0.0), demand)
+            for user, demand in self._demand[market, job.preemptible].items()
+            if user != job.user
+        ]
+        first = sum(self._demand[market, False].values()) if job.preemptible else 0
+        own_use, own_weight = usage.get(job.user, 0.0), quota(job.user).weight
+
+        def ahead(own: float) -> float:
+            level, total = (own_use + own) / own_weight, first
+            for weight, used, demand in rivals:
+                if (due := level * weight - used) > 0:
+                    total += demand if due > demand else due
+            return total
+
+        return ahead
 
     def _end(self, job: Job) -> float:
         return max(self._end_of(job), self._now)

@@ -11,7 +11,8 @@ from gpud.daemon.settings import Settings
 from gpud.daemon.tasks import to_the_end
 from gpud.documents import Json
 from gpud.metrics.events import Events
-from gpud.metrics.scrape import CONTENT_TYPE, Scrape
+from gpud.metrics.exposition import CONTENT_TYPE
+from gpud.metrics.scrape import Scrape
 from gpud.model.errors import StorageError
 from gpud.model.view import View
 from gpud.web import page, token

@@ -1,0 +1,48 @@
+"""Answers about many jobs. They are made a chunk at a time, so that none holds up a hand-over."""
+
+import asyncio
+import json
+from collections.abc import Hashable, Sequence
+
+from gpud.daemon import outlooks
+from gpud.daemon.loop import Daemon
+from gpud.documents import Json
+from gpud.documents import jobs as documents
+from gpud.model.job import Job, User
+from gpud.model.outlook import Estimate
+
+_CHUNK = 200
+
+
+def describe(daemon: Daemon, reader: User, job: Job, start: Estimate | None) -> Json:
+    reason = outlooks.reason(daemon, job)
+    return documents.job(daemon.runner.as_it_runs(job), reader, daemon.host, reason, start)
+
+
+async def in_full(daemon: Daemon, reader: User, jobs: Sequence[Job]) -> bytes:
+    starts, chunks = await outlooks.starts(daemon, jobs), []
+    for first in range(0, len(jobs), _CHUNK):
+        chunk = jobs[first : first + _CHUNK]
+        chunks.append(json.dumps([describe(daemon, reader, it, starts.get(it.id)) for it in chunk]))
+        await asyncio.sleep(0)
+    return f"[{', '.join(chunk[1:-1] for chunk in chunks)}]".encode()
+
+
+async def folded(daemon: Daemon, reader: User, jobs: Sequence[Job]) -> list[Json]:
+    """Of waiting jobs that are alike, only the first is given in full."""
+    starts = await outlooks.starts(daemon, jobs)
+    firsts: dict[Hashable, Json] = {}
+    for number, job in enumerate(jobs, start=1):
+        if (first := firsts.get(kind := _kind(daemon, job))) is None:
+            first = firsts[kind] = describe(daemon, reader, job, starts.get(job.id)) | {"alike": []}
+        first["alike"].append(documents.in_brief(job, starts.get(job.id)))
+        if number % _CHUNK == 0:
+            await asyncio.sleep(0)
+    return list(firsts.values())
+
+
+def _kind(daemon: Daemon, job: Job) -> Hashable:
+    if not job.state.waiting or job.booking is not None:
+        return job.id
+    place = job.away and job.away.host, job.options.host, job.sweep and job.sweep.first
+    return job.user, job.kind, job.state, job.request, place, outlooks.reason(daemon, job)
