@@ -47,7 +47,8 @@ def copy_the_first_job(total: int) -> None:
         },
         "user_name": "'user' || (n % 30)",
     }
-    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers LIMIT {total - 1})"
+    following = f"SELECT 2 UNION ALL SELECT n + 1 FROM numbers LIMIT {total - 1}"
+    numbers = f"WITH RECURSIVE numbers(n) AS ({following})"
     with contextlib.closing(sqlite3.connect("state/gpud.db")) as db, db:
         for table, order in _TABLES.items():
             columns = (name for _, name, *_ in db.execute(f"PRAGMA table_info({table})"))
@@ -55,8 +56,8 @@ def copy_the_first_job(total: int) -> None:
             first = f"SELECT * FROM {table} ORDER BY {order} LIMIT 1"
             db.execute(f"{numbers} INSERT INTO {table} SELECT {values} FROM ({first}), numbers")
         db.execute(
-            "INSERT INTO accounts SELECT install_id, 'user' || value, revision, host, total, decayed, as_of"
-            " FROM accounts, json_each(?)",
+            "INSERT INTO accounts SELECT install_id, 'user' || value, revision, host, total, "
+            "decayed, as_of FROM accounts, json_each(?)",
             [str(list(range(30)))],
         )
         db.execute("UPDATE counters SET value = ? WHERE name = 'job_id'", [total])

@@ -102,7 +102,7 @@ async def _wind_down(server: assemble.Server, people: list[asyncio.Task[None]]) 
     for person in people:
         person.cancel()
     books, admin = server.daemon.books, User("the demo", os.geteuid(), admin=True)
-    await server.daemon.plan_now()
+    await server.daemon.loop.plan_now()
     while ids := list(books.ledger.jobs):
         await server.desk.cancel(admin, ids)
         await server.daemon.finder.wait(ids[0], lambda state: state.final, timeout=1)

@@ -5,24 +5,27 @@ import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
 from gpud.api.identity import user_of
-from gpud.daemon.loop import Daemon
+from gpud.daemon.daemon import Daemon
 from gpud.daemon.tasks import to_the_end
 from gpud.model.errors import BadInput, Forbidden, GpudError, NotFound, OverLimit, StorageError
 from gpud.model.job import User
 from gpud.model.peer import Peer
-from gpud.model.quantities import MIB, format_size
+from gpud.model.quantities import LARGEST_ID, MIB, MOST_IDS, format_size
 
 LARGEST_REQUEST = 4 * MIB
 _BODY_PATIENCE = 30.0
 _STATUS = {BadInput: 400, Forbidden: 403, NotFound: 404, OverLimit: 429, StorageError: 507}
 
 T = TypeVar("T")
+Ids = Annotated[
+    list[Annotated[int, msgspec.Meta(ge=0, le=LARGEST_ID)]], msgspec.Meta(max_length=MOST_IDS)
+]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Hashable, Sequence
 
 from gpud.daemon import outlooks
-from gpud.daemon.loop import Daemon
+from gpud.daemon.daemon import Daemon
 from gpud.documents import Json
 from gpud.documents import jobs as documents
 from gpud.model.job import Job, User

@@ -1,4 +1,4 @@
-"""The routes that look at the whole box, now or over time."""
+"""The routes that look at the box over time."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,9 +10,8 @@ from msgspec import Meta
 
 from gpud.accounting.report import Window
 from gpud.api.calls import Call, Handler, Route
+from gpud.daemon.daemon import Daemon
 from gpud.daemon.finder import Reader
-from gpud.daemon.loop import Daemon
-from gpud.daemon.overview import overview
 from gpud.daemon.tasks import to_the_end
 from gpud.documents import Json
 from gpud.documents.parts import stamp
@@ -38,9 +37,6 @@ class _Period:
 
 
 def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef]:
-    async def at_a_glance(call: Call) -> Json:
-        return await overview(daemon) | {"you": call.user.name}
-
     async def report(call: Call) -> Json:
         period = call.options(_Period)
         window = period.window(daemon.books.now())
@@ -73,7 +69,6 @@ def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef
         return handler(alone, waits=True)
 
     return [
-        web.get("/v1/overview", handler(at_a_glance)),
         web.get("/v1/report", slow(report)),
         web.get("/v1/trace", slow(trace)),
     ]

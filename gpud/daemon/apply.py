@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from gpud.daemon.ledger import Ledger
 from gpud.model import lifecycle
-from gpud.model.action import Action, Close, Rebind, Start, Stop
+from gpud.model.action import Action, Close, Plan, Rebind, Start, Stop
 from gpud.model.job import Attempt, Job, Kind
 from gpud.model.outcome import Outcome
+from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
 from gpud.model.sweep import FAIL_FAST
 from gpud.runner.environment import pick_ports
-from gpud.scheduling import chains
+from gpud.scheduling import chains, outside
 
 
 def outcomes(
@@ -52,6 +53,14 @@ def consequences(ledger: Ledger, now: float) -> None:
         else:
             ledger.put(lifecycle.unblock(job, now))
     ledger.take_ended()
+
+
+def plan(ledger: Ledger, made: Plan, snapshot: Snapshot, now: float) -> None:
+    half_life = snapshot.policy.half_life
+    for planned in made.actions:
+        action(ledger, planned, now, half_life)
+    for interval in ledger.usage.meter_outside(outside.outside_cards(snapshot), now):
+        ledger.charge(interval, half_life)
 
 
 def action(ledger: Ledger, planned: Action, now: float, half_life: float) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpud.daemon.loop import Daemon
+from gpud.daemon.daemon import Daemon
 from gpud.model import lifecycle
 from gpud.model.card import Drain
 from gpud.model.errors import Forbidden, Refused, StorageError
@@ -38,7 +38,7 @@ class Desk:
             if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in here):
                 raise
         if lab is not None and willing:
-            await self._daemon.plan_now()
+            await self._daemon.loop.plan_now()
             try:
                 await lab.requests.cancel(user, willing)
             except StorageError as error:
@@ -71,7 +71,7 @@ class Desk:
         job = await self._reservation(user, job_id, "`gpud cancel` ends it")
         state = State.SUCCEEDED if job.state.active else State.CANCELLED
         await self._stop([job], Ending(state, Reason("released", f"released by {user.name}")))
-        await self._daemon.plan_now()
+        await self._daemon.loop.plan_now()
         return await self._daemon.finder.wait(job_id, lambda state: state.final, timeout=1)
 
     async def set_time(self, user: User, job_id: int, time_limit: float) -> Job:
@@ -100,7 +100,7 @@ class Desk:
         if not user.admin:
             raise Forbidden("only an admin can drain or undrain cards: use sudo")
         changed = await self._daemon.telemetry.set_drain(indices, drain)
-        await self._daemon.plan_now()
+        await self._daemon.loop.plan_now()
         return changed
 
     async def _stop(self, jobs: Sequence[Job], ending: Ending) -> None:
@@ -149,7 +149,7 @@ class Desk:
         return job
 
     async def _after_planning(self, ids: Sequence[int]) -> list[Job]:
-        await self._daemon.plan_now()
+        await self._daemon.loop.plan_now()
         return await self._daemon.finder.find(ids)
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpud.daemon.daemon import Daemon
 from gpud.daemon.herald import NO_TARGET
-from gpud.daemon.loop import Daemon
 from gpud.model import drafts as drafting
 from gpud.model import locations
 from gpud.model.errors import BadInput, Forbidden, GpudError, Refused, StorageError
@@ -137,7 +137,7 @@ class Intake:
         if jobs[0].state.final:
             spool.remove(*filter(None, [spooled]))
         self._daemon.actors.callers.follow(jobs[0])
-        await self._daemon.plan_now()
+        await self._daemon.loop.plan_now()
         if lab is not None:
             await lab.sync.catch_up()
         return (await self._finder.find([jobs[0].id]))[0]

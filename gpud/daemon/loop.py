@@ -1,157 +1,71 @@
-"""The daemon: snapshot, plan, commit, act."""
+"""The daemon's loop: snapshot, plan, commit, reconcile."""
 
-import asyncio
 import logging
-import os
 import time
-from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-import psutil
-
-from gpud import __version__
 from gpud.daemon import apply
-from gpud.daemon.actors import Actors
-from gpud.daemon.books import Books
-from gpud.daemon.finder import Finder
-from gpud.daemon.forecasts import Forecasts
+from gpud.daemon.ledger import Ledger
 from gpud.daemon.pulse import Pulse
-from gpud.daemon.recorder import Recorder
-from gpud.daemon.settings import Settings
-from gpud.daemon.tasks import Tasks
-from gpud.daemon.telemetry import Hooks, Telemetry
-from gpud.gpus.backend import Backend
 from gpud.model.action import Plan
 from gpud.model.errors import StorageError
-from gpud.model.grant import Grant
-from gpud.model.job import Job, Kind
-from gpud.model.reason import Reason
-from gpud.model.snapshot import Box, Snapshot
-from gpud.model.view import View
-from gpud.runner.runner import HEARTBEAT, Runner
-from gpud.scheduling import clearance, outside, planner, power, ranking
+from gpud.scheduling import planner
 
 if TYPE_CHECKING:
-    from gpud.daemon.lab.membership import Membership
+    from gpud.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 
 _STORAGE_RETRY = 1.0
-_ORPHANED = Reason("supervisor_died", "its supervisor died: it runs on, but will end as lost")
 
 
-class Daemon:
-    def __init__(
-        self,
-        host: str,
-        settings: Settings,
-        books: Books,
-        runner: Runner,
-        backend: Callable[[Callable[[], Collection[Grant]]], Backend],
-    ) -> None:
-        self.host = host
-        self.settings = settings
-        self.books = books
-        self.runner = runner
-        self.tasks = Tasks()
-        self.recorder = Recorder(books, settings, self.snapshot)
-        hooks = Hooks(
-            job_of=runner.job_of,
-            attempts=lambda: {
-                j.attempt.token: j.id for j in books.ledger.active.values() if j.attempt
-            },
-            save=books.save_cards,
-            read=self.wake,
-            polled=self._note_poll,
-            health_changed=lambda cards: self.actors.herald.report_health(cards),
-        )
-        self.telemetry = Telemetry(
-            backend(self._grants_at_work), settings, hooks, books.card_records
-        )
-        self.actors: Actors = Actors(books, runner, self.telemetry, settings, self.tasks, self.wake)
-        self.forecasts = Forecasts(self.snapshot, books.now)
-        self.lab: Membership | None = None
-        self.finder = Finder(books)
-        self.ready = False
-        self.box = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
+class Loop:
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
         self.plan = Plan()
-        self._storage_error: str | None = None
+        self.storage_error: str | None = None
         self._up_since = time.time()
         self._wakes = self._wakes_served = 0
         self._pulse = Pulse()
-        books.on_commit = self.actors.reconcile
 
-    async def _run(self) -> None:
+    async def _turn(self) -> bool:
+        """False if another box of the lab was first, so that the plan must be made again."""
+        daemon = self._daemon
+        async with daemon.books.transaction() as ledger:
+            self._take_in_endings(ledger, now := daemon.books.now())
+            snapshot = daemon.snapshot(now)
+            plan = planner.plan(snapshot, now)
+            if daemon.lab is not None and not await daemon.lab.secure(plan, snapshot):
+                return False
+            apply.plan(ledger, plan, snapshot, now)
+        # That block's end was the commit, and `Actors.reconcile` has been given the changed rows.
+        self.plan = plan
+        daemon.actors.carry_out(plan, now)
+        return True
+
+    async def run(self) -> None:
         while True:
-            deadline = self.plan.next_deadline
-            timeout = None if deadline is None else max(deadline - self.books.now(), 0.001)
-            if self._storage_error is not None:
-                timeout = _STORAGE_RETRY
-            await self._pulse.until(lambda: self._wakes > self._wakes_served, timeout)
-            with self.actors.events.turns.time():
-                await self._turn()
+            await self._pulse.until(lambda: self._wakes > self._wakes_served, self._time_to_rest())
+            with self._daemon.actors.events.turns.time():
+                await self.serve_wakes()
 
-    async def _turn(self) -> None:
-        wakes, actors = self._wakes, self.actors
-        half_life, used = self.settings.policy.half_life, self.recorder.sightings.cards_used
+    async def serve_wakes(self) -> None:
+        """A disk that fails serves them too, so that nobody waits for it."""
+        wakes, served = self._wakes, True
         try:
-            async with self.books.transaction() as ledger:
-                now = self.books.now()
-                apply.outcomes(
-                    ledger, actors.attempts.outcomes, self._up_since, now, half_life, used
-                )
-                apply.departures(ledger, actors.callers.gone, now)
-                apply.consequences(ledger, now)
-                snapshot = self.snapshot(now)
-                plan = planner.plan(snapshot, now)
-                stands = self.lab is None or await self.lab.secure(plan, snapshot)
-                for action in plan.actions if stands else ():
-                    apply.action(ledger, action, now, half_life)
-                for interval in ledger.usage.meter_outside(outside.outside_cards(snapshot), now):
-                    ledger.charge(interval, half_life)
+            served = await self._turn()
+            self._note_storage(None)
         except StorageError as error:
             self._note_storage(str(error))
-        else:
-            self._note_storage(None)
-            if not stands:
-                self.wake()
-                return
-            self.plan = plan
-            actors.carry_out(plan, now)
         finally:
-            self.forecasts.expire()
-            if self.lab is not None:
-                self.lab.sync.end_turn()
-        self._wakes_served = wakes
-        self._pulse.fire()
-
-    async def start(self) -> None:
-        ledger = self.books.ledger
-        await self.runner.keep_only(list(ledger.jobs.values()))
-        for job in ledger.active.values():
-            if job.kind is not Kind.RESERVATION:
-                self.runner.adopt(job)
-        await self.telemetry.start()
-        self.tasks.spawn(self.telemetry.run())
-        await self.actors.resume(list(ledger.jobs.values()))
-        if self.lab is not None:
-            await self.lab.start()
-        await self.refresh_groups()
-        await self._turn()
-        self.tasks.spawn(self._run())
-        self.tasks.spawn(self._keep_house())
-        self.ready = True
-        self._note_poll(0)
-
-    async def close(self) -> None:
-        """Running jobs go on, and the next daemon takes them up."""
-        self.ready = False
-        await self.tasks.cancel()
-        await self.recorder.save()
-        if self.lab is not None:
-            await self.lab.close()
-        await self.telemetry.backend.close()
-        await self.runner.launcher.close()
+            self._daemon.forecasts.expire()
+            if self._daemon.lab is not None:
+                self._daemon.lab.sync.end_turn()
+        if served:
+            self._wakes_served = wakes
+            self._pulse.fire()
+        else:
+            self.wake()
 
     def wake(self) -> None:
         self._wakes += 1
@@ -162,93 +76,22 @@ class Daemon:
         asked = self._wakes
         await self._pulse.until(lambda: self._wakes_served >= asked)
 
-    def snapshot(self, now: float) -> Snapshot:
-        policy, ledger, cards = self.settings.policy, self.books.ledger, self.telemetry.cards
-        own = Snapshot(
-            policy=policy,
-            box=self.box,
-            cards=cards,
-            active=ledger.active,
-            backlog=ledger.backlog,
-            history=ledger.history,
-            usage=ledger.usage.decayed(ledger.active.values(), now, policy.half_life),
-            uses=outside.classify(cards, ledger.active, policy.outside),
-            unconfirmed=self.telemetry.unconfirmed,
-            stalled=self.actors.attempts.stalled,
-            idle=self.telemetry.idle,
-            warned=self.actors.messenger.warned,
-            cutting=self.actors.cuts.under_way,
-            failed_cuts=self.actors.cuts.failed,
-            shutting_down=self.actors.attempts.shutting_down,
-        )
-        return own if self.lab is None else self.lab.widen(own, now)
+    def _take_in_endings(self, ledger: Ledger, now: float) -> None:
+        daemon, actors = self._daemon, self._daemon.actors
+        half_life, used = daemon.settings.policy.half_life, daemon.recorder.sightings.cards_used
+        apply.outcomes(ledger, actors.attempts.outcomes, self._up_since, now, half_life, used)
+        apply.departures(ledger, actors.callers.gone, now)
+        apply.consequences(ledger, now)
 
-    def view(self) -> View:
-        now = self.books.now()
-        snapshot = self.snapshot(now)
-        return View(
-            snapshot=snapshot,
-            now=now,
-            host=self.host,
-            driver=self.telemetry.driver,
-            sample_age=self.telemetry.age,
-            fenced=self.runner.launcher.fenced,
-            standings=ranking.standings(snapshot),
-            firm_bookings=clearance.firm_bookings(snapshot, now),
-            card_seconds=self.books.ledger.usage.totals(snapshot.active.values(), now),
-            committed_watts=power.committed(snapshot),
-            xids=self.telemetry.xids,
-            metered=self.books.meter.reading(),
-            version=__version__,
-            reload_failed=self.settings.reload_failed,
-            storage_error=self._storage_error,
-            offers=+self.lab.mirror.offered if self.lab else {},
-            lab_error=self.lab.sync.error if self.lab else None,
-            in_lab=self.lab is not None,
-            accepts_remote_jobs=self.lab is not None and self.lab.reception.open,
-        )
-
-    def reason(self, job: Job) -> Reason | None:
-        """Why it waits, or why it ended."""
-        if job.ending is not None:
-            return job.ending.reason
-        if job.state.active:
-            return _ORPHANED if self.runner.is_orphaned(job) else None
-        if self._storage_error is not None:
-            return Reason("storage", self._storage_error)
-        return self.plan.reason(job)
-
-    async def refresh_groups(self) -> None:
-        standings = ranking.standings(self.snapshot(self.books.now()))
-        await self.settings.look_up_groups([it.user for it in standings])
-        self.wake()
-
-    async def _keep_house(self) -> None:
-        while True:
-            self.runner.beat()
-            keep_for = self.settings.current.jobs.keep_for
-            try:
-                await (self.lab or self.books).prune(self.books.ago(keep_for))
-            except StorageError as error:
-                log.warning("old jobs were not pruned: %s", error)
-            await asyncio.sleep(min(HEARTBEAT, keep_for))
-            await self.recorder.save()
-            await self.refresh_groups()
-
-    def _note_poll(self, longest_gap: float) -> None:
-        # Until then, the ledger may hold jobs that ended long ago.
-        if self.ready:
-            self.recorder.note_poll(longest_gap, self.actors.attempts.outcomes)
-
-    def _grants_at_work(self) -> list[Grant]:
-        jobs = (
-            job for job in self.books.ledger.active.values() if job.kind is not Kind.RESERVATION
-        )
-        return [grant for job in jobs for grant in job.grants]
+    def _time_to_rest(self) -> float | None:
+        if self.storage_error is not None:
+            return _STORAGE_RETRY
+        deadline = self.plan.next_deadline
+        return None if deadline is None else max(deadline - self._daemon.books.now(), 0.001)
 
     def _note_storage(self, error: str | None) -> None:
-        if error is not None and self._storage_error is None:
+        if error is not None and self.storage_error is None:
             log.error("nothing starts or ends until this is mended; running jobs go on: %s", error)
-        elif error is None and self._storage_error is not None:
+        elif error is None and self.storage_error is not None:
             log.info("the database works again")
-        self._storage_error = error
+        self.storage_error = error

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gpud.daemon.loop import Daemon
+from gpud.daemon.daemon import Daemon
 from gpud.model.action import Plan
 from gpud.model.job import Job
 from gpud.model.options import ANY_HOST

@@ -7,7 +7,7 @@ from math import inf
 
 from gpud.accounting.report import Window
 from gpud.daemon import outlooks
-from gpud.daemon.loop import Daemon
+from gpud.daemon.daemon import Daemon
 from gpud.documents import Json, box, parts
 from gpud.documents.timeline import timeline
 from gpud.model.backlog import Backlog

@@ -31,7 +31,7 @@ def of_submission(
         cwd=ask.context.cwd if ask.context else None,
         log=ask.output,
         private_log=ask.output is None,
-        parent=ask.parent,
+        parent=ask.reservation,
         caller=caller if ask.kind is Kind.RUN else None,
         options=ask.options,
         booking=None if ask.start is None else Booking(ask.start),

@@ -48,7 +48,7 @@ class Submission:
     context: Context | None = None
     name: str | None = None
     output: str | None = None
-    parent: int | None = None
+    reservation: int | None = None
     options: Options = field(default_factory=Options)
     sweep: Spread | None = None
     start: float | None = None
@@ -57,7 +57,7 @@ class Submission:
         _check_key(self.key)
         if self.name is not None and not 0 < len(self.name) <= LONGEST_NAME:
             raise BadInput(f"a name is 1 to {LONGEST_NAME} characters")
-        if self.parent is not None and not 0 <= self.parent <= LARGEST_ID:
+        if self.reservation is not None and not 0 <= self.reservation <= LARGEST_ID:
             raise BadInput("--in takes the id of a reservation")
         if self.output is not None:
             _check_path("the output file", self.output)
@@ -90,11 +90,11 @@ class Submission:
         plain = Options(variables=given.variables, no_grace=given.no_grace, notify=given.notify)
         if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
             raise BadInput("sweeps, chains, retries, preemption and --host are for batch jobs")
-        if self.options.host is not None and self.parent is not None:
+        if self.options.host is not None and self.reservation is not None:
             raise BadInput("a job runs where its reservation is: drop --host or --in")
-        if self.options.service and (self.sweep or self.parent or self.request.time_limit):
+        if self.options.service and (self.sweep or self.reservation or self.request.time_limit):
             raise BadInput("a --service is one job with no end: drop --time, --in and any sweep")
-        if self.options.preemption and (self.parent is not None or self.request.gpus == 0):
+        if self.options.preemption and (self.reservation is not None or self.request.gpus == 0):
             raise BadInput("--preemptible is for spare cards of the box: drop --in and --gpus 0")
 
     def _check_reservation(self) -> None:
@@ -102,7 +102,7 @@ class Submission:
             raise BadInput("a reservation needs a length: add --time, as in --time 4h")
         if self.request.gpus == 0:
             raise BadInput("a reservation needs at least one card")
-        if self.command or self.context or self.output or self.parent is not None:
+        if self.command or self.context or self.output or self.reservation is not None:
             raise BadInput("a reservation has no command and cannot be inside another")
         if self.start is not None and not 0 < self.start < _END_OF_TIME:
             raise BadInput("a booking's start is in seconds since 1970")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from gpud.api import routes
 from gpud.config import Address, Config
+from gpud.daemon.daemon import Daemon
 from gpud.daemon.desk import Desk
 from gpud.daemon.finder import Finder
 from gpud.daemon.intake import Intake
 from gpud.daemon.lab import joining
 from gpud.daemon.lab.membership import Membership
-from gpud.daemon.loop import Daemon
 from gpud.daemon.overview import last_day, overview
 from gpud.daemon.settings import Settings
 from gpud.documents import Json

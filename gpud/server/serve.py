@@ -15,7 +15,7 @@ from gpud.server.exporter import Exporter, exporting
 from gpud.server.options import Options
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """Read whole jobs, from either engine."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,15 +16,22 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 BATCH = 500
-_WITH_ATTEMPT = select(jobs, attempts.c.boot_id, attempts.c.started_at, attempts.c.port).outerjoin(
-    attempts, attempts.c.token == jobs.c.attempt_token
-)
+_WITH_ATTEMPT = select(
+    *rows.JOB_COLUMNS, attempts.c.boot_id, attempts.c.started_at, attempts.c.port
+).outerjoin(attempts, attempts.c.token == jobs.c.attempt_token)
+# A Row takes ten times as long to give a field by its name.
+_Plain = namedtuple("_Plain", _WITH_ATTEMPT.selected_columns.keys())  # type: ignore[misc]
 
 
 def read_jobs(db: Connection, *conditions: ColumnElement[bool]) -> list[Job]:
-    found = db.execute(_WITH_ATTEMPT.where(*conditions).order_by(jobs.c.id)).all()
+    found = db.execute(_WITH_ATTEMPT.where(*conditions).order_by(jobs.c.id))
+    return [job for batch in found.partitions(BATCH) for job in _jobs_of(db, batch)]
+
+
+def _jobs_of(db: Connection, batch: Sequence[Sequence[Any]]) -> list[Job]:
+    found: list[Any] = list(map(_Plain._make, batch))
     held: defaultdict[str, list[Row[Any]]] = defaultdict(list)
-    for tokens in batches([row.attempt_token for row in found if row.attempt_token]):
+    if tokens := [row.attempt_token for row in found if row.attempt_token]:
         wanted = grants.select().where(grants.c.attempt_token.in_(tokens))
         for grant in db.execute(wanted.order_by(grants.c.card_index)):
             held[grant.attempt_token].append(grant)
@@ -32,7 +39,7 @@ def read_jobs(db: Connection, *conditions: ColumnElement[bool]) -> list[Job]:
     for row in found:
         try:
             read.append(rows.job_from(row, held.get(row.attempt_token, ()), shared=shared))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             # Others write to a lab's database, and one bad row must not stop every box.
             if not shared:
                 raise

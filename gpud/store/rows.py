@@ -1,10 +1,12 @@
 """Jobs to rows and back."""
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Row
+from sqlalchemy import JSON, Row, Text, cast
 
 from gpud.model.card import Device
 from gpud.model.grant import Grant
@@ -16,9 +18,13 @@ from gpud.model.request import Request
 from gpud.model.state import State
 from gpud.model.sweep import Sweep, Task
 from gpud.model.text import from_wire, to_text
+from gpud.store.tables import jobs
 
 T = TypeVar("T")
 Values = dict[str, Any]
+
+JOB_COLUMNS = [cast(it, Text).label(it.name) if isinstance(it.type, JSON) else it for it in jobs.c]
+"""With JSON left as text, so that the jobs of a sweep can share what is made of it."""
 
 
 def job_row(job: Job) -> Values:
@@ -97,8 +103,8 @@ def grant_row(attempt: Attempt, grant: Grant) -> Values:
     }
 
 
-def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
-    """`row` is a job joined to its latest attempt. A lab's database is `shared`."""
+def job_from(row: Any, grants: Sequence[Row[Any]], *, shared: bool) -> Job:
+    """`row` is `JOB_COLUMNS` joined to its latest attempt. A lab's database is `shared`."""
     attempt = ending = away = None
     if shared:
         away = Away(row.host, row.origin, row.environment, row.claim, row.cancelled_by)
@@ -117,7 +123,7 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         user=row.user_name,
         uid=row.uid,
         name=row.name,
-        request=msgspec.convert(row.request, Request),
+        request=_parse(row.request, Request),
         submitted_at=row.submitted_at,
         key=row.submit_key,
         command=tuple(to_text(row.command).split("\0")[:-1]),
@@ -127,7 +133,7 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         spool=row.spool,
         parent=row.parent_id,
         caller=None if row.caller is None else ProcessId.parse(row.caller),
-        options=msgspec.convert(row.options, Options),
+        options=_parse(row.options, Options),
         sweep=_optional(row.sweep, Sweep),
         task=_optional(row.task, Task),
         booking=_optional(row.booking, Booking),
@@ -151,8 +157,18 @@ def job_from(row: Row[Any], grants: Sequence[Row[Any]], *, shared: bool) -> Job:
     )
 
 
-def _optional(value: object, kind: type[T]) -> T | None:
-    return None if value is None else msgspec.convert(value, kind)
+def _optional(text: str | None, kind: type[T]) -> T | None:
+    return None if text is None else _parse(text, kind)
+
+
+def _parse(text: str, kind: type[T]) -> T:
+    found: T = _parse_once(text, kind)  # type: ignore[arg-type]
+    return found
+
+
+@lru_cache(64)
+def _parse_once(text: str, kind: Any) -> Any:
+    return msgspec.convert(json.loads(text), kind)
 
 
 def _grant_from(row: Row[Any]) -> Grant:

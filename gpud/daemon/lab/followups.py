@@ -21,7 +21,7 @@ from gpud.store.lab import offers
 from gpud.store.lab.link import unusable
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Followups:
         async with self._daemon.books.transaction() as ledger:
             for job in list(self._cancelled()):
                 ledger.put(job)
-        self._daemon.wake()
+        self._daemon.loop.wake()
 
     def _cancelled(self) -> Iterator[Job]:
         accepts = self._daemon.settings.current.cluster.accept_remote_jobs
@@ -96,4 +96,4 @@ class Followups:
                 it for it in ledger.backlog.blocked.get(after, {}).values() if it.follows_away
             ]:
                 ledger.put(resolve(job))
-        self._daemon.wake()
+        self._daemon.loop.wake()

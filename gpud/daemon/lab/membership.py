@@ -27,7 +27,7 @@ from gpud.store.lab import publish
 from gpud.store.lab.offers import ClaimLost
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 _USAGE_LIFE = 1.0
 _FAREWELL = 2.0
@@ -47,7 +47,7 @@ class Membership:
         self._elsewhere = Elsewhere(known=False)
         self._usage: Counter[str] = Counter()
         self._usage_until = 0.0
-        self._strikes = Strikes(SILENT_BEATS * me.heartbeat, daemon.wake)
+        self._strikes = Strikes(SILENT_BEATS * me.heartbeat, daemon.loop.wake)
         self._met: set[str] = set()
         self._strangers: set[str] = set()
         """Those who hold cards elsewhere, and whose groups are still being looked up."""
@@ -156,7 +156,7 @@ class Membership:
         self.sites.expire()
         withdrawn = self.reception.hear(jobs, whole=whole)
         if withdrawn or before.known != self._elsewhere.known or self._frees_a_cap(before):
-            daemon.wake()
+            daemon.loop.wake()
         self._followups.wake()
         sent = [it for it in changes if it.after.away and it.after.away.origin == daemon.host]
         daemon.actors.herald.observe_sent(sent, self.mirror.jobs, self.sync.read)
@@ -164,7 +164,7 @@ class Membership:
 
     def _frees_a_cap(self, before: Elsewhere) -> bool:
         """Other news can wait for the next turn: it changes whose turn it is, and frees no card."""
-        return before != self._elsewhere and self._daemon.plan.waits_for(_LIMITS)
+        return before != self._elsewhere and self._daemon.loop.plan.waits_for(_LIMITS)
 
     def _portrait(self) -> Portrait:
         view = self._daemon.view()

@@ -17,7 +17,7 @@ from gpud.model.view import Metered, View
 from gpud.scheduling import clearance, lab, planner, power, ranking
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 # Of offers to any box, each takes a few. So the rest of a long line tell nothing about this one.
 _OFFERS_OF_A_LINE = 50

@@ -20,7 +20,7 @@ from gpud.scheduling import admission
 from gpud.store.lab import offers
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 # A sweep can have a program for each job. The rest are taken on trust, and may fail.
 _MOST_PROGRAMS = 20
@@ -131,7 +131,7 @@ class Reception:
             return f"declines it, as {str(refusal).splitlines()[0]}"
         for job in admitted:
             self._ledger.backlog.add(job)
-        daemon.wake()
+        daemon.loop.wake()
         return None
 
     def _conclude(self, submit: _Submit, objection: str | None) -> None:

@@ -15,7 +15,7 @@ from gpud.scheduling import admission
 from gpud.store.lab import members, offers
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 # Long enough for another box to act, so that the answer is more than "asked".
 _ECHO = 1.0

@@ -18,7 +18,7 @@ from gpud.model.reason import Reason
 from gpud.scheduling import admission, lab, planner
 
 if TYPE_CHECKING:
-    from gpud.daemon.loop import Daemon
+    from gpud.daemon.daemon import Daemon
 
 Site: TypeAlias = "Daemon | OtherBox"
 

@@ -1,30 +1,25 @@
 """The socket API, for Python programs and for the command line.
 
-    from gpud.client import Client
-    from gpud.model.request import Request
+from gpud.client import Client
+from gpud.model.request import Request
 
-    client = Client()
-    job = client.submit(["python", "train.py"], Request(gpus=2))
-    print(client.wait(job["id"])["state"])
-
-It speaks HTTP by hand, because importing http.client would cost a submit more than all its work.
+client = Client()
+job = client.submit(["python", "train.py"], Request(gpus=2))
+print(client.wait(job["id"])["state"])
 """
 
-import json
 import os
 import re
-import socket
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Literal
 from urllib.parse import urlencode
 
-from gpud.model import locations
+from gpud.client.caller import RETRY_PAUSE, Caller
 from gpud.model.code import Code
-from gpud.model.errors import BadInput, Forbidden, GpudError, StorageError, Unreachable, error_for
+from gpud.model.errors import BadInput, StorageError
 from gpud.model.options import HOST_NAME, Options
-from gpud.model.peer import Peer
 from gpud.model.quantities import LONGEST_DURATION
 from gpud.model.request import Request
 from gpud.model.shares import without_share
@@ -36,10 +31,7 @@ Json = dict[str, Any]
 Word = str | bytes | os.PathLike[str]
 Env = Mapping[str, str] | Mapping[bytes, bytes]
 
-_ANSWER_PATIENCE = 120.0
-_RETRY_PATIENCE = 30.0
 _WAIT_PATIENCE = 600.0
-_RETRY_PAUSE = 0.1
 
 
 def new_key() -> str:
@@ -51,18 +43,8 @@ def is_final(job: Json) -> bool:
     return job["finished_at"] is not None
 
 
-class Client:
+class Client(Caller):
     """Every call can safely be repeated, so one that is cut off by a restart is simply retried."""
-
-    def __init__(self, socket_path: str | None = None) -> None:
-        self.socket_path = socket_path or locations.find_socket()
-        self.simulated = False
-        """Whether the last answer came from a daemon with simulated cards."""
-        self.has_notices = False
-        """Whether the last answer said that notices wait for this user."""
-        self.cut_off = False
-        """Whether the last answer came while the lab's database was out of reach."""
-        self._has_answered = False
 
     def submit(
         self,
@@ -100,7 +82,7 @@ class Client:
             context=context,
             name=name,
             output=None if output is None else os.path.join(folder, to_wire(output)),
-            parent=reservation,
+            reservation=reservation,
             options=asdict(options or Options()),
             sweep=sweep and asdict(sweep),
         )
@@ -187,7 +169,7 @@ class Client:
                 # Another box's job, while this box is cut off from its lab.
                 if not self.cut_off or time.monotonic() >= deadline:
                     raise
-                time.sleep(_RETRY_PAUSE)
+                time.sleep(RETRY_PAUSE)
                 continue
             started = until == "started" and job["state"] not in (State.PENDING, State.HELD)
             if started or is_final(job) or time.monotonic() >= deadline:
@@ -282,74 +264,6 @@ class Client:
     def _submit(self, dry_run: bool, **submission: Any) -> Json:
         return dict(self._call("POST", "/v1/dry-run" if dry_run else "/v1/jobs", submission))
 
-    def _call(
-        self, method: str, path: str, body: object = None, patience: float = _RETRY_PATIENCE
-    ) -> Any:
-        data = b"" if body is None else json.dumps(body).encode()
-        request = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
-        give_up_at, sent = None, False
-        while True:
-            try:
-                with self._connect() as connection:
-                    sent = True
-                    return self._answer(*_exchange(connection, request))
-            except (ConnectionError, FileNotFoundError, TimeoutError) as error:
-                if not sent and not self._has_answered:
-                    raise self._not_running() from None
-                give_up_at = give_up_at or time.monotonic() + patience
-                if isinstance(error, TimeoutError) or time.monotonic() > give_up_at:
-                    raise Unreachable(
-                        f"the daemon at {self.socket_path} stopped answering; running jobs go on\n"
-                        "When it is back, `gpud queue --mine` shows where things stand"
-                    ) from None
-                time.sleep(_RETRY_PAUSE)
-            except OSError as error:
-                cause = error.strerror or error
-                raise Unreachable(
-                    f"cannot reach the daemon at {self.socket_path}: {cause}"
-                ) from None
-
-    def _connect(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            connection.connect(self.socket_path)
-            if (owner := Peer.of(connection).uid) not in (0, os.geteuid()):
-                raise Forbidden(
-                    f"{self.socket_path} belongs to uid {owner}, and gpud talks only to root or to "
-                    "you: check $GPUD_SOCKET"
-                )
-        except BaseException:
-            connection.close()
-            raise
-        connection.settimeout(_ANSWER_PATIENCE)
-        return connection
-
-    def _answer(self, head: bytes, body: bytes) -> Any:
-        self._has_answered = True
-        self.simulated = b"\r\ngpud-simulated:" in head
-        self.cut_off = b"\r\ngpud-cut-off:" in head
-        self.has_notices = b"\r\ngpud-notices:" in head
-        try:
-            answer = json.loads(body)
-        except ValueError:
-            first_line = printable(head.partition(b"\r")[0][:80].decode(errors="replace"))
-            raise GpudError(
-                f"{self.socket_path} did not understand ({first_line}): is it an older gpud?"
-            ) from None
-        if isinstance(answer, dict) and "error" in answer:
-            raise error_for(answer["error"]["code"], answer["error"]["message"])
-        return answer
-
-    def _not_running(self) -> Unreachable:
-        way_out = "Start it with `sudo gpud install` or `gpud serve`, or try `gpud demo`"
-        if self.socket_path == os.environ.get("GPUD_SOCKET"):
-            way_out = "That path comes from $GPUD_SOCKET: unset it, or start `gpud serve` there"
-        elif os.path.exists("/etc/systemd/system/gpud.socket"):
-            way_out = "Start it with `sudo systemctl start gpud`"
-        return Unreachable(
-            f"the daemon is not running: nothing answers at {self.socket_path}\n{way_out}"
-        )
-
 
 def _context(cwd: Word | None, env: Env | None) -> Json:
     variables = without_share(os.environb) if env is None else env
@@ -368,24 +282,6 @@ def _query(**values: object) -> str:
 
 def _which(ids: Iterable[int] | None) -> Json:
     return {"all": True} if ids is None else {"ids": list(ids)}
-
-
-def _exchange(connection: socket.socket, request: bytes) -> tuple[bytes, bytes]:
-    """The answer's head, in lower case, and its body."""
-    try:  # noqa: SIM105
-        connection.sendall(request)
-    except ConnectionError:
-        pass  # A refusal can come before the request is all sent.
-    with connection.makefile("rb") as answer:
-        head, length = b"", 0
-        while (line := answer.readline(8192).lower()).strip():
-            head += line
-            if line.startswith(b"content-length:"):
-                length = int(line.partition(b":")[2])
-        body = answer.read(length)
-    if not line or len(body) < length:
-        raise ConnectionResetError
-    return head, body
 
 
 def _umask() -> int:

@@ -1,0 +1,185 @@
+"""The routes that make, show and change jobs."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta
+
+from gpud.api import listings
+from gpud.api.calls import Call, Handler, Ids
+from gpud.daemon import outlooks
+from gpud.daemon.daemon import Daemon
+from gpud.daemon.desk import Desk
+from gpud.daemon.intake import Intake
+from gpud.documents import Json
+from gpud.documents import jobs as documents
+from gpud.model.errors import BadInput, StorageError
+from gpud.model.job import Job
+from gpud.model.quantities import MOST_IDS
+from gpud.model.state import State
+from gpud.model.submission import Rerun, Submission
+from gpud.model.text import printable
+from gpud.runner import processes
+from gpud.scheduling.admission import stand_in
+
+
+@dataclass(frozen=True)
+class _Era:
+    before_join: bool = False
+
+
+@dataclass(frozen=True)
+class _Filter(_Era):
+    state: str = ""
+    user: str | None = None
+    mine: bool = False
+    limit: Annotated[int, Meta(ge=1, le=MOST_IDS)] = 1000
+    fold: bool = False
+
+
+@dataclass(frozen=True)
+class _Wait:
+    until: Literal["started", "finished"] = "finished"
+    timeout: Annotated[float, Meta(ge=0, le=60)] = 30
+
+
+@dataclass(frozen=True)
+class _Which:
+    ids: Ids | None = None
+    all: bool = False
+
+    def __post_init__(self) -> None:
+        if self.all == (self.ids is not None):
+            raise BadInput("give either `ids` or `all`")
+
+
+@dataclass(frozen=True)
+class _Time:
+    time_limit: float
+
+
+class _Routes:
+    def __init__(self, daemon: Daemon, intake: Intake, desk: Desk) -> None:
+        self._daemon = daemon
+        self._finder = daemon.finder
+        self._intake = intake
+        self._desk = desk
+
+    async def submit(self, call: Call) -> Json:
+        caller = processes.stat(call.pid)
+        job = await self._intake.submit(
+            call.user, call.body(Submission), caller and caller.identity
+        )
+        return await self._job(call, job) | self._stand_in(job)
+
+    async def dry_run(self, call: Call) -> Json:
+        jobs = await self._intake.rehearse(call.user, call.body(Submission))
+        if jobs[0].ending is not None:
+            return documents.dry_run(jobs, jobs[0].ending.reason, {}) | documents.rooms([])
+        reason, starts = await outlooks.suppose(self._daemon, jobs)
+        rooms = await outlooks.rooms(self._daemon, jobs[0]) if reason else []
+        return (
+            documents.dry_run(jobs, reason, starts)
+            | documents.rooms(rooms)
+            | self._stand_in(jobs[0])
+        )
+
+    async def rerun(self, call: Call) -> Json:
+        return await self._job(call, await self._intake.rerun(call.user, call.body(Rerun)))
+
+    async def why(self, call: Call) -> Json:
+        (job,) = await self._finder.find([call.job_id])
+        explanation = await outlooks.explain(self._daemon, job)
+        return {"job": await self._job(call, job)} | documents.explanation(explanation)
+
+    async def queue(self, call: Call) -> bytes | list[Json]:
+        wanted = call.options(_Filter)
+        user = call.user.name if wanted.mine else wanted.user and printable(wanted.user)
+        states, limit, before_join = _states(wanted), wanted.limit, wanted.before_join
+        jobs = await self._finder.listing(user, states, limit, before_join=before_join)
+        return await (listings.folded if wanted.fold else listings.in_full)(
+            self._daemon, call.user, jobs
+        )
+
+    async def show(self, call: Call) -> Json:
+        (job,) = await self._finder.find([call.job_id], before_join=call.options(_Era).before_join)
+        found = None
+        with contextlib.suppress(StorageError):
+            found = await self._daemon.recorder.measure(await self._finder.archive_of(job), job)
+        return await self._job(call, job) | {"measured": found and documents.measured(*found)}
+
+    async def wait(self, call: Call) -> Json:
+        wait = call.options(_Wait)
+
+        def reached(state: State) -> bool:
+            return state.final or (state.active and wait.until == "started")
+
+        return await self._job(call, await self._finder.wait(call.job_id, reached, wait.timeout))
+
+    async def cancel(self, call: Call) -> bytes:
+        return await self._jobs(call, await self._desk.cancel(call.user, call.body(_Which).ids))
+
+    async def hold(self, call: Call) -> bytes:
+        return await self._jobs(call, await self._desk.hold(call.user, call.body(_Which).ids))
+
+    async def unhold(self, call: Call) -> bytes:
+        return await self._jobs(call, await self._desk.unhold(call.user, call.body(_Which).ids))
+
+    async def set_time(self, call: Call) -> Json:
+        total = call.body(_Time).time_limit
+        return await self._job(call, await self._desk.set_time(call.user, call.job_id, total))
+
+    async def release(self, call: Call) -> Json:
+        return await self._job(call, await self._desk.release(call.user, call.job_id))
+
+    async def environment(self, call: Call) -> dict[str, str]:
+        return await self._desk.environment(call.user, call.job_id)
+
+    def _stand_in(self, job: Job) -> Json:
+        if job.options.host or not any(card.mig_mode for card in self._daemon.telemetry.cards):
+            return {}
+        profile = stand_in(self._daemon.snapshot(self._daemon.books.now()), job)
+        return {"slice_for_card": profile} if profile else {}
+
+    async def _job(self, call: Call, job: Job) -> Json:
+        start = (await outlooks.starts(self._daemon, [job])).get(job.id)
+        described = listings.describe(self._daemon, call.user, job, start)
+        return described | documents.rooms(await outlooks.rooms(self._daemon, job))
+
+    async def _jobs(self, call: Call, jobs: Sequence[Job]) -> bytes:
+        return await listings.in_full(self._daemon, call.user, jobs)
+
+
+def _states(wanted: _Filter) -> set[State]:
+    if not wanted.state:
+        return {state for state in State if not state.final}
+    if wanted.state == "all":
+        return set(State)
+    try:
+        return {State(name) for name in wanted.state.split(",")}
+    except ValueError:
+        raise BadInput(f"{wanted.state!r} is not a state: use {', '.join(State)}") from None
+
+
+def routes(
+    daemon: Daemon, intake: Intake, desk: Desk, handler: Callable[..., Handler]
+) -> list[web.RouteDef]:
+    jobs, one = _Routes(daemon, intake, desk), "/v1/jobs/{id:[0-9]{1,15}}"
+    return [
+        web.post("/v1/jobs", handler(jobs.submit)),
+        web.get("/v1/jobs", handler(jobs.queue)),
+        web.get(one, handler(jobs.show)),
+        web.get(f"{one}/wait", handler(jobs.wait, waits=True)),
+        web.get(f"{one}/why", handler(jobs.why)),
+        web.get(f"{one}/env", handler(jobs.environment)),
+        web.put(f"{one}/time", handler(jobs.set_time)),
+        web.post(f"{one}/release", handler(jobs.release)),
+        web.post("/v1/dry-run", handler(jobs.dry_run)),
+        web.post("/v1/rerun", handler(jobs.rerun)),
+        web.post("/v1/cancel", handler(jobs.cancel)),
+        web.post("/v1/hold", handler(jobs.hold)),
+        web.post("/v1/unhold", handler(jobs.unhold)),
+    ]
