@@ -4,50 +4,27 @@ with EPERM. The tests share one machine, and the last one uninstalls."""
 
 import json
 import platform
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.harness.box import gated
-from tests.harness.driver import Driver, geforce
 from tests.harness.needs import need, need_program, need_root
 from tests.vm.machine import Machine
+from tests.vm.payload import FROM_WHEEL, PREPARE, fill
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
-PROJECT = Path(__file__).parents[2]
-FROM_WHEEL = "/mnt/venv/bin/python -m gpud"
-PREPARE = """
-set -e
-useradd -m alice && useradd -m bob
-mount /dev/vdb /mnt && chown -R alice /mnt/venv
-cp /mnt/libnvidia-ml.so.1 /usr/lib && cp /mnt/nvml /etc/nvml-stub && ldconfig
-printf 'c /dev/nvidia%s 0666 - - - 195:%s\\n' 0 0 1 1 ctl 255 > /etc/tmpfiles.d/nvidia.conf
-echo 'c /dev/other 0666 - - - 231:0' >> /etc/tmpfiles.d/nvidia.conf
-systemd-tmpfiles --create nvidia.conf
-"""
 TRY_NODES = "for node in nvidia0 nvidia1 nvidiactl other; do cat /dev/$node 2>&1; done"
 ALLOWED, FENCED = "No such device or address", "Operation not permitted"
 
 
 @pytest.fixture(scope="module")
 def payload(tmp_path_factory, stub_library):
-    """A user's venv with the wheel in it. The VM has this host's Debian, and so its Python."""
     need_root()
     need(platform.machine() == "x86_64", "needs an x86-64 host")
     need_program("debootstrap")
     folder = tmp_path_factory.mktemp("payload")
-    folder.chmod(0o755)
-    pip = (sys.executable, "-m", "pip", "-q")
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, PROJECT], check=True)
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    install = ("install", "-c", PROJECT / "constraints.txt", *folder.glob("*.whl"))
-    subprocess.run([*pip, "--python", folder / "venv/bin/python", *install], check=True)
-    shutil.copy(stub_library / "libnvidia-ml.so.1", folder)
-    Driver(stub_library, folder / "nvml", [geforce(), geforce()])
+    fill(folder, stub_library)
     return folder
 
 

@@ -1,0 +1,32 @@
+"""What the VM is given: a user's venv with the wheel in it, and two cards of the stub driver."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.harness.driver import Driver, geforce
+
+PROJECT = Path(__file__).parents[2]
+FROM_WHEEL = "/mnt/venv/bin/python -m gpud"
+PREPARE = """
+set -e
+useradd -m alice && useradd -m bob
+mount /dev/vdb /mnt && chown -R alice /mnt/venv
+cp /mnt/libnvidia-ml.so.1 /usr/lib && cp /mnt/nvml /etc/nvml-stub && ldconfig
+printf 'c /dev/nvidia%s 0666 - - - 195:%s\\n' 0 0 1 1 ctl 255 > /etc/tmpfiles.d/nvidia.conf
+echo 'c /dev/other 0666 - - - 231:0' >> /etc/tmpfiles.d/nvidia.conf
+systemd-tmpfiles --create nvidia.conf
+"""
+
+
+def fill(folder, stub_library):
+    """The VM has this host's Debian, and so its Python."""
+    folder.chmod(0o755)
+    pip = (sys.executable, "-m", "pip", "-q")
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, PROJECT], check=True)
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    install = ("install", "-c", PROJECT / "constraints.txt", *folder.glob("*.whl"))
+    subprocess.run([*pip, "--python", folder / "venv/bin/python", *install], check=True)
+    shutil.copy(stub_library / "libnvidia-ml.so.1", folder)
+    Driver(stub_library, folder / "nvml", [geforce(), geforce()])
