@@ -27,3 +27,10 @@ def test_a_submit_whose_answer_is_lost_is_retried_and_queued_once(lab):
         threading.Thread(target=drop_the_first_answer, args=[listener], daemon=True).start()
         job = Client(path).submit(["true"], cwd=lab.work, env=lab.env)
     assert [listed["id"] for listed in lab.client.queue(states=["all"])] == [job["id"]]
+
+
+def test_an_empty_list_means_nothing_and_none_means_all(lab):
+    job = lab.hold("a")
+    assert (lab.client.drain([]), lab.client.cancel([])) == ([], [])
+    assert [it["id"] for it in lab.client.queue(states="running")] == [job]
+    assert (lab.client.drain(None), lab.client.cancel(None)[0]["id"]) == ([0, 1], job)

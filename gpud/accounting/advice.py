@@ -1,16 +1,15 @@
 """Whether a job would have done with less."""
 
 from collections.abc import Sequence
-from math import ceil
 
 from gpud.model.card import Card, sold_as
 from gpud.model.job import Job
 from gpud.model.mig import is_plain
-from gpud.model.quantities import GIB, MIB, format_size
+from gpud.model.quantities import MIB, format_size
+from gpud.model.shares import enough_for
 from gpud.model.span import Measured
 from gpud.model.state import State
 
-_HEADROOM = 1.1
 # Less than a CUDA context: it was not on the card at all.
 _LEAST_USE = 100 * MIB
 # A job that keeps a card busier than this would be slowed by a neighbour, or in a slice.
@@ -24,7 +23,7 @@ def smaller_request(job: Job, measured: Measured, cards: Sequence[Card]) -> str 
         return None
     if busy is None or busy > _LIGHT_WORK:
         return None
-    enough = ceil(peak * _HEADROOM / GIB) * GIB
+    enough = enough_for(peak)
     if 2 * enough > sold_as(job.grants[0].memory):
         return None
     slices = {(it.memory, it.fraction, it.profile) for card in cards for it in card.slices}

@@ -22,7 +22,7 @@ from gpud.model.text import printable
 
 @dataclass(frozen=True)
 class _Cards:
-    cards: Ids
+    cards: Ids | None
     note: Annotated[str, Meta(max_length=LONGEST_NAME)] | None = None
     release_driver: bool = False
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -43,7 +43,7 @@ class Call:
     def body(self, kind: type[T]) -> T:
         try:
             # msgspec's own decoder refuses the lone surrogates that stand for non-UTF-8 bytes.
-            return msgspec.convert(json.loads(self.data), kind)
+            return _strictly(given := json.loads(self.data), msgspec.convert(given, kind))
         except (ValueError, RecursionError) as error:
             if isinstance(error.__cause__, BadInput):
                 raise error.__cause__ from None
@@ -51,9 +51,20 @@ class Call:
 
     def options(self, kind: type[T]) -> T:
         try:
-            return msgspec.convert(dict(self.query), kind, strict=False)
+            return _strictly(given := dict(self.query), msgspec.convert(given, kind, strict=False))
         except ValueError as error:
             raise BadInput(f"bad query: {str(error)[:300]}") from None
+
+
+def _strictly(given: object, read: T) -> T:
+    """A field that was misspelt, or that only a later gpud knows, must not be passed over."""
+    if is_dataclass(read) and isinstance(given, dict):
+        known = [it.name for it in fields(read)]
+        for name, value in given.items():
+            if name not in known:
+                raise ValueError(f"there is no field {name[:40]!r}, only {', '.join(known)}")
+            _strictly(value, getattr(read, name))
+    return read
 
 
 Route = Callable[[Call], Awaitable[Any]]

@@ -100,9 +100,10 @@ class _Routes:
         user = call.user.name if wanted.mine else wanted.user and printable(wanted.user)
         states, limit, before_join = _states(wanted), wanted.limit, wanted.before_join
         jobs = await self._finder.listing(user, states, limit, before_join=before_join)
-        return await (listings.folded if wanted.fold else listings.in_full)(
-            self._daemon, call.user, jobs
-        )
+        if not wanted.fold:
+            return await self._jobs(call, jobs)
+        whole = wanted.state in ("", "all") and not before_join
+        return await listings.folded(self._daemon, call.user, jobs, whole_sweeps=whole)
 
     async def show(self, call: Call) -> Json:
         (job,) = await self._finder.find([call.job_id], before_join=call.options(_Era).before_join)
@@ -159,7 +160,7 @@ def _states(wanted: _Filter) -> set[State]:
     if wanted.state == "all":
         return set(State)
     try:
-        return {State(name) for name in wanted.state.split(",")}
+        return {State(name) for name in wanted.state.replace("waiting", "pending,held").split(",")}
     except ValueError:
         raise BadInput(f"{wanted.state!r} is not a state: use {', '.join(State)}") from None
 

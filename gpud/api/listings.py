@@ -1,13 +1,16 @@
 """Answers about many jobs. They are made a chunk at a time, so that none holds up a hand-over."""
 
 import asyncio
+import contextlib
 import json
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from gpud.daemon import outlooks
 from gpud.daemon.daemon import Daemon
 from gpud.documents import Json
 from gpud.documents import jobs as documents
+from gpud.model.errors import StorageError
 from gpud.model.job import Job, User
 from gpud.model.outlook import Estimate
 
@@ -28,7 +31,9 @@ async def in_full(daemon: Daemon, reader: User, jobs: Sequence[Job]) -> bytes:
     return f"[{', '.join(chunk[1:-1] for chunk in chunks)}]".encode()
 
 
-async def folded(daemon: Daemon, reader: User, jobs: Sequence[Job]) -> list[Json]:
+async def folded(
+    daemon: Daemon, reader: User, jobs: Sequence[Job], *, whole_sweeps: bool
+) -> list[Json]:
     """Of waiting jobs that are alike, only the first is given in full."""
     starts = await outlooks.starts(daemon, jobs)
     firsts: dict[Hashable, Json] = {}
@@ -38,7 +43,25 @@ async def folded(daemon: Daemon, reader: User, jobs: Sequence[Job]) -> list[Json
         first["alike"].append(documents.in_brief(job, starts.get(job.id)))
         if number % _CHUNK == 0:
             await asyncio.sleep(0)
+    if whole_sweeps:
+        await _count_the_unlisted(daemon, [it for it in firsts.values() if it["sweep"]])
     return list(firsts.values())
+
+
+async def _count_the_unlisted(daemon: Daemon, members: Sequence[Json]) -> None:
+    """The first member of a sweep is given the states of the finished ones that are left out."""
+    firsts: dict[tuple[int, int], Json] = {}
+    listed: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
+    for member in members:
+        firsts.setdefault(ids := (member["sweep"]["first"], member["sweep"]["last"]), member)
+        listed[ids][member["state"]] += len(member["alike"])
+    if not (partial := [(a, b) for (a, b), it in listed.items() if it.total() <= b - a]):
+        return
+    with contextlib.suppress(StorageError):
+        stored = await daemon.finder.archive()(lambda it: [it.states_of(*ids) for ids in partial])
+        for ids, states in zip(partial, stored, strict=True):
+            ended = Counter({str(state): n for state, n in states.items() if state.final})
+            firsts[ids]["unlisted"] = ended - listed[ids]
 
 
 def _kind(daemon: Daemon, job: Job) -> Hashable:

@@ -33,7 +33,7 @@ def routes(daemon: Daemon, handler: Callable[..., Handler]) -> list[web.RouteDef
 
     async def show(call: Call) -> Json:
         url = herald.targets.of(call.user.uid)
-        return {"service": url and url.partition(":")[0]}
+        return {"scheme": url and url.partition(":")[0]}
 
     async def change(call: Call) -> Json:
         await herald.set_target(call.user, call.body(_Target).url)

@@ -16,9 +16,9 @@ from gpud.daemon.tasks import to_the_end
 from gpud.documents import Json
 from gpud.documents.parts import stamp
 from gpud.model.errors import BadInput
-from gpud.model.quantities import DAY
+from gpud.model.quantities import DAY, END_OF_TIME
 
-_Moment = Annotated[float, Meta(ge=0, le=2**35)]
+_Moment = Annotated[float, Meta(ge=0, le=END_OF_TIME)]
 
 
 @dataclass(frozen=True)

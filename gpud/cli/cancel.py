@@ -23,7 +23,7 @@ def cancel(
     """
     which = options.ids_or_all("cancel", ids, everything)
     client = console.connect()
-    jobs = client.cancel_all() if which is None else client.cancel(which)
+    jobs = client.cancel(which)
     if as_json:
         console.print_json(jobs)
     groups = defaultdict(list)

@@ -45,6 +45,10 @@ def deliver_notices() -> None:
 
 
 def say(message: str) -> None:
+    print(_wrapped(message), file=sys.stderr, flush=True)
+
+
+def _wrapped(message: str) -> str:
     """On a terminal, a long message is broken between words."""
     text = printable(message)
     if len(text) > 60 and sys.stderr.isatty():
@@ -52,12 +56,13 @@ def say(message: str) -> None:
 
         width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
         text = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
-    print(text, file=sys.stderr, flush=True)
+    return text
 
 
 def error(message: str) -> None:
     first, *rest = message.split("\n")
-    print(paint("gpud:", "red", sys.stderr), printable(first), file=sys.stderr)
+    first = _wrapped(f"gpud: {first}").removeprefix("gpud:")
+    print(paint("gpud:", "red", sys.stderr) + first, file=sys.stderr)
     for line in rest:
         say(line)
 

@@ -26,9 +26,11 @@ def drain(
       sudo gpud drain 2 --release-driver && sudo nvidia-smi -r -i 2
     """
     client = console.connect()
-    drained = client.drain(options.card_indices(cards), note=note, release_driver=release_driver)
+    drained = client.drain(
+        options.card_indices(cards) or None, note=note, release_driver=release_driver
+    )
     console.say(f"Drained: {format_ids(drained)}. `gpud undrain` puts cards back.")
-    here = (job for job in client.queue() if not job["remote"])
+    here = (job for job in client.queue(states=["running", "stopping"]) if not job["remote"])
     if busy := {job["id"] for job in here if {g["index"] for g in job["gpus"]} & {*drained}}:
         console.say(f"Still in use by {format_ids(busy)}: `gpud wait {format_ids(busy)}` waits.")
 
@@ -43,7 +45,7 @@ def undrain(cards: _Cards = None) -> None:
       sudo gpud undrain 2
     """
     client = console.connect()
-    undrained = client.undrain(options.card_indices(cards))
+    undrained = client.undrain(options.card_indices(cards) or None)
     now = [card for card in client.status()["cards"] if card["index"] in undrained]
     for card in now:
         state = f"is still out of service: {card['reason']}" if card["reason"] else "is in service"

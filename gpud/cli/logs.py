@@ -10,7 +10,8 @@ import typer
 from gpud.cli import console, options
 from gpud.client import Client, Json, is_final
 from gpud.documents import words
-from gpud.model.errors import Forbidden, Refused, StorageError
+from gpud.model import locations
+from gpud.model.errors import Forbidden, Refused, StorageError, Unreachable
 from gpud.model.naming import ssh_line
 from gpud.model.text import from_wire
 
@@ -39,7 +40,13 @@ def logs(
       gpud logs -f 12
     """
     client = console.connect()
-    job = client.show(options.one_id(job_id), before_join=before_join)
+    try:
+        job = client.show(options.one_id(job_id), before_join=before_join)
+    except Unreachable as error:
+        folder = f"{locations.user_state(os.environ, '~')}/logs/*/"
+        raise Unreachable(
+            f"{error}\nRunning jobs go on, and write their logs in {folder}"
+        ) from None
     if job["kind"] != "job":
         raise Refused(f"{job['id']} is a {job['kind']}, and only a submitted job has a log")
     if job["log"] is None:
@@ -58,6 +65,8 @@ def logs(
         _explain_absence(job, follow=follow)
     if log is not None:
         with log:
+            if not follow and not os.fstat(log.fileno()).st_size:
+                console.say(f"The log is empty. {words.progress(job)}")
             job = _print(log, client, job, lines, follow=follow)
     if follow:
         if job["state"] != "succeeded":

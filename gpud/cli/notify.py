@@ -37,13 +37,13 @@ def notify(
         target = client.test_target() if action == "test" else client.target()
     if as_json:
         console.print_json(target)
-    elif target["service"] is None:
+    elif target["scheme"] is None:
         console.say("You have no target. `gpud notify set` sets one.")
     elif action == "test":
-        console.say(f"Your {target['service']} target took the message.")
+        console.say(f"Your {target['scheme']} target took the message.")
     else:
         console.say(
-            f"Jobs with --notify tell your {target['service']} target: try `gpud notify test`."
+            f"Jobs with --notify tell your {target['scheme']} target: try `gpud notify test`."
         )
 
 

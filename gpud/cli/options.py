@@ -73,7 +73,10 @@ Ids = Annotated[
 def one_id(word: str) -> int:
     ids = parse_ids([word])
     if len(ids) != 1:
-        raise BadInput(f"this command takes one id, not {word}")
+        raise BadInput(
+            f"this command takes one id, not {word}\n"
+            "`gpud queue --all --expand` lists the jobs of a sweep"
+        )
     return ids[0]
 
 

@@ -1,4 +1,5 @@
 import functools
+import os
 import shutil
 import time
 from collections import Counter, defaultdict
@@ -19,8 +20,10 @@ from gpud.model.quantities import MOST_IDS, count, format_duration, format_ids, 
 _Row = tuple[tuple[int, float, int], tuple[Cell, ...]]
 """Its place, by stage and then by when it should start, and its cells."""
 
+_LONGEST_IDS = 20
 _ENDED, _RUNS, _WAITS = range(3)
 _WIDE = 120
+_SHORT_STATES = {"running": "run", "pending": "wait", "succeeded": "ok"}
 _TELLING = {
     state: place
     for place, state in enumerate(
@@ -47,8 +50,9 @@ def queue(
 ) -> None:
     """List running and waiting jobs.
 
-    CARDS gives the cards that a job has or, in brackets, how many it wants. STARTS is the time
-    until it should start, with ~ for a guess. `gpud why` has the whole of a reason, and more.
+    CARDS gives the cards that a job has or, in brackets, how many it wants. TIME is how long it
+    has run, or else waited. STARTS is the time until it should start, with ~ for a guess.
+    `gpud why` has the whole of a reason, and more.
 
     \b
     Examples:
@@ -71,7 +75,7 @@ def queue(
             "No jobs match." if states or mine or user else "Nothing is running or waiting."
         )
     if sum(map(is_final, jobs)) == limit:
-        console.say(f"These are the newest {limit:,} finished jobs: --limit shows more.")
+        console.say(f"The list goes back {count(limit, 'finished job')}: --limit shows more.")
     console.note_simulation(client)
 
 
@@ -82,15 +86,16 @@ def _print(jobs: list[Json], *, expand: bool) -> None:
         sweeps[words.ids(job) if job["sweep"] and not expand else str(job["id"])].append(job)
     rows: list[_Row] = []
     for members in sweeps.values():
-        whole = members[0]["sweep"] and not expand and sum(len(it["alike"]) for it in members) > 1
+        whole = members[0]["sweep"] and not expand and _states(members).total() > 1
         rows += [_sweep_row(members)] if whole else _rows(members[0])
+    useful = {"HOST": any(job["remote"] for job in jobs), "STARTS": _WAITS in map(_stage, jobs)}
     rows.sort(key=itemgetter(0))
     print_table(
         ("ID", "USER", "NAME", "STATE", "HOST", "CARDS", "TIME", "STARTS", "REASON"),
         [cells for _, cells in rows],
         right=("ID", "TIME", "STARTS"),
         shrink=("USER", "NAME", "HOST", "CARDS", "REASON"),
-        omit=() if any(job["remote"] for job in jobs) else ("HOST",),
+        omit=[header for header in useful if not useful[header]],
     )
 
 
@@ -109,23 +114,43 @@ def _rows(job: Json) -> Iterator[_Row]:
 
 def _sweep_row(jobs: list[Json]) -> _Row:
     """It shows the member that says most about the whole, and when the next is to start."""
-    states: Counter[str] = Counter()
-    for job in jobs:
-        states[job["state"]] += len(job["alike"])
     shown = min(jobs, key=lambda job: _TELLING.get(job["state"], len(_TELLING)))
     live = [job for job in jobs if not is_final(job)]
-    if held := [gpu for job in live for gpu in job["gpus"]]:
+    if held := [gpu for job in live or jobs for gpu in job["gpus"]]:
         shown = shown | {"gpus": held}
-    scattered = len({job["host"] for job in live if job["gpus"]}) > 1
-    cards = count(len(held), "card") if scattered else _cards(shown)
-    starts, reason = "", ", ".join(f"{number:,} {state}" for state, number in states.items())
+    scattered = len({job["host"] for job in live or jobs if job["gpus"]}) > 1
+    cards = count(len({gpu["uuid"] for gpu in held}), "card") if scattered else _cards(shown)
+    states = _states(jobs)
+    starts, reason = "", _tally(states)
     if waiting := next((job for job in jobs if job["state"] == "pending"), None):
         starts = words.starts_in(waiting)
         reason += f": {waiting['reason']}" if _is_wide() else ""
     stage = min(map(_stage, live), default=_ENDED)
     soonest = min(it[3] or inf for job in live for it in job["alike"]) if stage == _WAITS else inf
-    named = words.ids(shown), shown["user"], shown["name"], _state(shown), _hosts(live or jobs)
+    members = [member for job in jobs for member in job["alike"]]
+    # A row's ids get pasted into `gpud cancel`, so they are those that the row counts.
+    whole = states.total() > shown["sweep"]["last"] - shown["sweep"]["first"]
+    ids = words.ids(shown) if whole else format_ids(member[0] for member in members)
+    ids = ids if len(ids) <= _LONGEST_IDS or whole else f"{ids.partition(',')[0]},…"
+    names = {member[1] for member in members}
+    name = names.pop() if len(names) == 1 else f"{os.path.commonprefix(list(names))}*"  # noqa: RUF071
+    named = ids, shown["user"], name, _state(shown), _hosts(live or jobs)
     return (stage, soonest, jobs[0]["id"]), (*named, cards, words.elapsed(shown), starts, reason)
+
+
+def _states(jobs: list[Json]) -> Counter[str]:
+    states: Counter[str] = Counter()
+    for job in jobs:
+        states.update({job["state"]: len(job["alike"])})
+        states.update(job.get("unlisted", {}))
+    return states
+
+
+def _tally(states: Counter[str]) -> str:
+    """Bad news first, as the end may be cut."""
+    order = sorted(states, key=lambda state: words.STATE_COLOURS.get(state) != "red")
+    short = {} if _is_wide() or len(states) == 1 else _SHORT_STATES
+    return ", ".join(f"{states[state]:,} {short.get(state, state)}" for state in order)
 
 
 def _stage(job: Json) -> int:

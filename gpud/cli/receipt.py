@@ -14,7 +14,7 @@ def queued(job: Json) -> None:
     point_out_slice(job)
     console.say(words.progress(job))
     if job["reason_code"] == "booked" and job["kind"] == "job":
-        console.say(f"`gpud why {job['id']}` has the --time with which it could start sooner.")
+        console.say(f"`gpud why {job['id']}` says whether a --time would start it sooner.")
 
 
 def rehearsed(answer: Json) -> None:

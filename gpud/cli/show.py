@@ -83,10 +83,7 @@ def _asked(job: Json) -> Iterator[str]:
         (job["service"], lambda _: "as a service"),
         (job["notify"], lambda _: "with notices"),
         (job["retries"], "retries {}".format),
-        (
-            job["preemptible"],
-            _preemption,
-        ),
+        (job["preemption"], _preemption),
     ):
         if value:
             yield form(value)

@@ -127,6 +127,8 @@ def _notes(box: Json) -> Iterator[str]:
         yield f"{count(box['held'], 'job')} held."
     if budget := box["power_budget"]:
         yield f"Power budget: busy cards may draw {box['power_committed']:,.0f} of {budget:,.0f} W."
+    if box["config_rejected"]:
+        yield "The last change to the config was rejected: the daemon's log says why."
     if box["storage_error"]:
         yield f"Nothing can start or end: {box['storage_error']}."
     by_reason: dict[str, list[str]] = {}

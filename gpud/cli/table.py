@@ -1,5 +1,6 @@
 """Text and columns that fit the terminal. rich's own Table takes seconds over 10,000 rows."""
 
+import re
 import shutil
 from collections.abc import Collection, Sequence
 
@@ -76,6 +77,7 @@ def _width(text: str) -> int:
 
 def _fit(text: str, colour: str | None, width: int, right: bool) -> str:
     if _width(text) > width:
-        text = set_cell_size(text, width - 1) + "…"
+        # Part of a number would be read as another number.
+        text = re.sub(r"(?<= )[0-9][0-9,]*$", "", set_cell_size(text, width - 1)) + "…"
     padding = " " * (width - _width(text))
     return padding + paint(text, colour) if right else paint(text, colour) + padding

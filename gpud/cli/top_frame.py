@@ -192,6 +192,10 @@ def _owners(device: Json) -> Text:
     outsiders = [f"{user} (outside)" for each in devices for user in card_words.outsiders(each)]
     colour = card_words.COLOURS.get(device["state"], "")
     if reason := device.get("reason"):
+        if holders:
+            return Text.assemble(
+                (f"{device['state']}; ", colour), _holder(holders[0]), no_wrap=True
+            )
         return _line(f"down: {reason}" if device["state"] == "down" else reason, colour)
     if len(holders) == 1 and not outsiders:
         return _holder(holders[0])

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 
 from gpud.cli import console, options
 from gpud.cli.table import wrap
-from gpud.client import Json
+from gpud.client import Client, Json
 from gpud.documents import words
-from gpud.model.quantities import count, format_duration, format_ids
+from gpud.model.quantities import count, format_duration, format_ids, parse_ids
 
 _MOST_LINES = 10
 _MOST_IDS = 40
@@ -20,12 +20,14 @@ _BASES = {
 def why(job_id: options.Id, as_json: options.AsJson = False) -> None:
     """Explain why a job waits, and what would start sooner.
 
+    Of a sweep, it explains the next job that waits, or else the first that failed.
+
     \b
     Example:
       gpud why 12
     """
     client = console.connect()
-    answer = client.why(options.one_id(job_id))
+    answer = client.why(_most_telling(client, job_id))
     job, found = answer["job"], answer["explanation"]
     if as_json:
         console.print_json(answer)
@@ -33,6 +35,8 @@ def why(job_id: options.Id, as_json: options.AsJson = False) -> None:
         print(*wrap(words.progress(job), indent=0), sep="\n")
         if job["reason_code"] == "after":
             print("`gpud why` on those jobs says what they wait for.")
+        elif job["state"] in ("failed", "timeout", "lost") and job["log"] and job["started_at"]:
+            print(f"`gpud logs {job['id']} -n 20` has its last words.")
         elif found is not None and job["state"] == "pending":
             _print_section("On the cards that it could use", list(map(_holder, found["holders"])))
             _print_section("Ahead of it", list(_ahead(job, found)))
@@ -41,6 +45,17 @@ def why(job_id: options.Id, as_json: options.AsJson = False) -> None:
             )
             _print_section("Its guarantee", list(_protection(found)))
     console.note_simulation(client)
+
+
+def _most_telling(client: Client, word: str) -> int:
+    if len(ids := parse_ids([word])) == 1:
+        return ids[0]
+    wanted = set(ids)
+    for states in ("pending", "held", "failed,timeout,lost"):
+        jobs = client.queue(states=states, fold=True)
+        if found := wanted.intersection(it[0] for job in jobs for it in job["alike"]):
+            return min(found)
+    return ids[0]
 
 
 def _print_section(heading: str, items: list[str]) -> None:

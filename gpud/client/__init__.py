@@ -77,13 +77,13 @@ class Client(Caller):
             dry_run,
             key=key or new_key(),
             kind=kind,
-            request=asdict(request or Request()),
+            request=_given(request or Request()),
             command=[to_wire(word) for word in command],
             context=context,
             name=name,
             output=None if output is None else os.path.join(folder, to_wire(output)),
             reservation=reservation,
-            options=asdict(options or Options()),
+            options=_given(options or Options()),
             sweep=sweep and asdict(sweep),
         )
 
@@ -99,7 +99,7 @@ class Client(Caller):
     ) -> Json:
         """`start`, in seconds since 1970, makes it a booking."""
         asked = {
-            "request": asdict(request),
+            "request": _given(request),
             "start": start,
             "name": name,
             "options": {"notify": notify},
@@ -130,7 +130,7 @@ class Client(Caller):
     def queue(
         self,
         *,
-        states: Iterable[str] = (),
+        states: str | Iterable[str] = (),
         user: str | None = None,
         mine: bool = False,
         limit: int | None = None,
@@ -139,10 +139,10 @@ class Client(Caller):
     ) -> list[Json]:
         """Unfinished jobs, or those in `states`, which may be `["all"]`.
 
-        With `fold`, one job stands for the waiting ones like it, and `alike` lists them in brief.
+        `fold` is for `gpud queue` alone: its answer may change from one release to the next.
         """
         query = {
-            "state": ",".join(states),
+            "state": states if isinstance(states, str) else ",".join(states),
             "user": user,
             "mine": mine,
             "limit": limit,
@@ -175,15 +175,11 @@ class Client(Caller):
             if started or is_final(job) or time.monotonic() >= deadline:
                 return job
 
-    def cancel(self, ids: Iterable[int]) -> list[Json]:
-        return list(self._call("POST", "/v1/cancel", {"ids": list(ids)}))
-
-    def cancel_all(self) -> list[Json]:
-        """All of one's own."""
-        return list(self._call("POST", "/v1/cancel", {"all": True}))
+    def cancel(self, ids: Iterable[int] | None) -> list[Json]:
+        """None means all of one's own, here and in the next two."""
+        return list(self._call("POST", "/v1/cancel", _which(ids)))
 
     def hold(self, ids: Iterable[int] | None) -> list[Json]:
-        """None means all of one's own."""
         return list(self._call("POST", "/v1/hold", _which(ids)))
 
     def unhold(self, ids: Iterable[int] | None) -> list[Json]:
@@ -247,13 +243,18 @@ class Client(Caller):
         return dict(self._call("POST", "/v1/target/test"))
 
     def drain(
-        self, cards: Iterable[int] = (), *, note: str | None = None, release_driver: bool = False
+        self,
+        cards: Iterable[int] | None = None,
+        *,
+        note: str | None = None,
+        release_driver: bool = False,
     ) -> list[int]:
-        body = {"cards": list(cards), "note": note, "release_driver": release_driver}
+        """None means all."""
+        body = {"cards": _listed(cards), "note": note, "release_driver": release_driver}
         return list(self._call("POST", "/v1/drain", body))
 
-    def undrain(self, cards: Iterable[int] = ()) -> list[int]:
-        return list(self._call("POST", "/v1/undrain", {"cards": list(cards)}))
+    def undrain(self, cards: Iterable[int] | None = None) -> list[int]:
+        return list(self._call("POST", "/v1/undrain", {"cards": _listed(cards)}))
 
     def forget(self, host: str) -> Json:
         """Take a silent box out of the lab."""
@@ -278,6 +279,16 @@ def _query(**values: object) -> str:
     return urlencode(
         {name: value for name, value in values.items() if value is not None and value is not False}
     )
+
+
+def _listed(cards: Iterable[int] | None) -> list[int] | None:
+    return None if cards is None else list(cards)
+
+
+def _given(fields: Request | Options) -> Json:
+    """Without defaults, as an older daemon refuses a field that it does not know."""
+    usual = asdict(type(fields)())
+    return {name: value for name, value in asdict(fields).items() if value != usual[name]}
 
 
 def _which(ids: Iterable[int] | None) -> Json:

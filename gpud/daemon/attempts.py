@@ -10,8 +10,9 @@ from gpud.daemon.telemetry import Telemetry
 from gpud.model.job import Attempt, Change, Job, Kind
 from gpud.model.outcome import Outcome
 from gpud.model.state import State
+from gpud.runner.order import StopRequest, Terms
 from gpud.runner.processes import boot_id
-from gpud.runner.runner import Runner, StopRequest, Terms
+from gpud.runner.runner import Runner
 
 log = logging.getLogger(__name__)
 

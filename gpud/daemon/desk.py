@@ -30,23 +30,12 @@ class Desk:
         willing = [job for job in away if lab is not None and lab.requests.takes_cancel(job)]
         if ids is not None and len(willing) < len(away):
             raise _only_there(next(it for it in away if it not in willing), "cancel")
+        # Offers go first, or they would get the cards of the jobs that are stopped.
         try:
-            await self._stop(here, lifecycle.cancelled_by(user.name))
-        except StorageError:
-            # The job that filled the disk must be stoppable. Its exit record will say why it ended.
-            self._daemon.actors.attempts.stop([job.id for job in here])
-            if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in here):
-                raise
-        if lab is not None and willing:
-            await self._daemon.loop.plan_now()
-            try:
-                await lab.requests.cancel(user, willing)
-            except StorageError as error:
-                placed = next((job for job in willing if not job.offered), None)
-                way_out = f"\nUse: {_by_ssh(placed, 'cancel')}" if placed else ""
-                raise StorageError(
-                    f"only the jobs on this box are surely cancelled: {error}{way_out}"
-                ) from None
+            await self._cancel_away(user, [job for job in willing if job.offered])
+        finally:
+            await self._cancel_here(user, here)
+        await self._cancel_away(user, [job for job in willing if not job.offered])
         return await self._after_planning([job.id for job in jobs])
 
     async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
@@ -95,13 +84,35 @@ class Desk:
             raise Refused(f"reservation {job_id} has ended: make another with `gpud reserve`")
         return card_variables(job, self._daemon.telemetry.cards, fenced=False)
 
-    async def drain(self, user: User, indices: Sequence[int], drain: Drain | None) -> list[int]:
-        """None undrains."""
+    async def drain(
+        self, user: User, indices: Sequence[int] | None, drain: Drain | None
+    ) -> list[int]:
+        """None for `indices` means all, and for `drain` that they are undrained."""
         if not user.admin:
             raise Forbidden("only an admin can drain or undrain cards: use sudo")
         changed = await self._daemon.telemetry.set_drain(indices, drain)
         await self._daemon.loop.plan_now()
         return changed
+
+    async def _cancel_here(self, user: User, jobs: Sequence[Job]) -> None:
+        try:
+            await self._stop(jobs, lifecycle.cancelled_by(user.name))
+        except StorageError:
+            # The job that filled the disk must be stoppable. Its exit record will say why it ended.
+            self._daemon.actors.attempts.stop([job.id for job in jobs])
+            if any(j.state.waiting or j.preemptible or j.kind is Kind.RESERVATION for j in jobs):
+                raise
+
+    async def _cancel_away(self, user: User, jobs: Sequence[Job]) -> None:
+        if self._daemon.lab is None or not jobs:
+            return
+        try:
+            await self._daemon.lab.requests.cancel(user, jobs)
+        except StorageError as error:
+            way_out = "" if jobs[0].offered else f"\nUse: {_by_ssh(jobs[0], 'cancel')}"
+            raise StorageError(
+                f"only the jobs on this box are surely cancelled: {error}{way_out}"
+            ) from None
 
     async def _stop(self, jobs: Sequence[Job], ending: Ending) -> None:
         await self._change(jobs, lambda job: lifecycle.stop(job, ending, self._books.now()))

@@ -97,12 +97,12 @@ class Telemetry:
         self.doubt(uuids)
         await self._pulse.until(lambda: self.unconfirmed.isdisjoint(uuids), _CONFIRM_PATIENCE)
 
-    async def set_drain(self, indices: Collection[int], drain: Drain | None) -> list[int]:
-        """Drain or undrain those cards, or all if none is named. Returns their indices."""
+    async def set_drain(self, indices: Collection[int] | None, drain: Drain | None) -> list[int]:
+        """Drain or undrain those cards, or all for None. Returns their indices."""
         cards = {card.index: card for card in self.cards}
-        if unknown := set(indices) - cards.keys():
+        if unknown := set(indices or ()) - cards.keys():
             raise NotFound(f"there is no card {min(unknown)}: `gpud status` lists them")
-        chosen = [cards[index] for index in indices or cards]
+        chosen = [cards[index] for index in (cards if indices is None else indices)]
         for card in chosen:
             if drain is None:
                 self._inventory.undrain(card.uuid)

@@ -13,15 +13,15 @@ from gpud.model.sweep import FAIL_FAST
 _SHORT = {
     "cards_busy": "cards busy",
     "behind": "behind {}",
-    "booked": "booking {}",
+    "booked": "kept for {}",
     "booking_firm": "firm booking",
     "booking_tentative": "tentative",
     "after": "after {}",
     "after_failed": "{} ended badly",
     "displacing": "displacing {}",
     "no_spare_cards": "no spare card",
-    "reservation_pending": "in {}",
-    "sweep_limit": "--at-once",
+    "reservation_pending": "awaits {}",
+    "sweep_limit": "sweep's limit",
     "user_cap": "user's cap",
     "group_cap": "group's cap",
     "outside_use": "outside use",
@@ -33,7 +33,9 @@ _SHORT = {
     "out_of_contact": "out of contact",
     "cpus": "CPUs taken",
     "mem": "memory taken",
+    "time_limit": "time limit",
 }
+_FURTHEST_GUESS = 30 * DAY
 STATE_COLOURS = {
     "running": "green",
     "pending": "yellow",
@@ -82,6 +84,8 @@ def rough(seconds: float) -> str:
 
 
 def when(stamp: str, *, guess: bool) -> str:
+    if guess and moment(stamp) - time.time() > _FURTHEST_GUESS:
+        return f"in over {format_duration(_FURTHEST_GUESS)} (a guess)"
     left = rough(moment(stamp) - time.time())
     return f"in about {left} ({clock(stamp)}, a guess)" if guess else f"in {left} ({clock(stamp)})"
 
@@ -183,6 +187,8 @@ def starts_in(job: Json) -> str:
 
 
 def time_left(seconds: float, *, guess: bool) -> str:
+    if guess and seconds > _FURTHEST_GUESS:
+        return f">{format_duration(_FURTHEST_GUESS)}"
     return f"~{rough(seconds)}" if guess else rough(seconds)
 
 
@@ -219,6 +225,8 @@ def asked(request: Json) -> str:
 def short_reason(job: Json) -> str:
     text = job["reason"] or ""
     if (short := _SHORT.get(job["reason_code"])) is None:
-        return text
+        return re.sub("^(cancelled|killed|released|held) (?=by )", "", text).replace(
+            "exited with code", "exit"
+        )
     named = re.search(r"(?:job|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
     return short.format(named[1] if named else "").strip()

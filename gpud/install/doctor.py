@@ -45,7 +45,9 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
         if complaint := next(config.unknown_names(settings), None):
             yield Finding("config", "warning", complaint, f"Check its spelling in {layout.config}")
         else:
-            yield Finding("config", "ok", str(layout.config) if layout.config.exists() else "none")
+            yield Finding(
+                "config", "ok", ("" if layout.config.exists() else "none at ") + str(layout.config)
+            )
     except config.ConfigError as error:
         yield Finding("config", "problem", str(error), "Mend it, then: sudo systemctl reload gpud")
     sample = survey.read_cards(settings.gpus.timeout)

@@ -53,7 +53,7 @@ def collect(view: View) -> Iterator[Metric]:
         ((labels, used) for labels, (_, used) in shares),
     )
     yield single(
-        "gpud_full_seconds_total",
+        "gpud_box_full_seconds_total",
         "Time in which a job waited and no card was wholly free.",
         view.metered.full_seconds,
     )

@@ -10,6 +10,7 @@ KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 LONGEST_DURATION = 3650 * DAY
 LARGEST_SIZE = 1024 * TIB
 LARGEST_ID = 2**53
+END_OF_TIME = 2**37
 MOST_IDS = 100_000
 
 Ranges = tuple[tuple[int, int], ...]

@@ -1,8 +1,9 @@
 """What a program is told when it has only part of a card's memory."""
 
+import math
 from collections.abc import Collection, Mapping
 
-from gpud.model.quantities import MIB
+from gpud.model.quantities import GIB, MIB
 
 # A process's CUDA context and kernels lie outside the pool that JAX's fraction limits.
 _CONTEXT = 600 * MIB
@@ -27,3 +28,8 @@ def without_share(env: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """A job that is submitted from a shell with a share must not inherit that share's limits."""
     inherited = {name.encode() for name in share_variables(1, 1)} if b"GPUD_GPU_MEM" in env else ()
     return {name: value for name, value in env.items() if name not in inherited}
+
+
+def enough_for(peak: int) -> int:
+    """The --gpu-mem to advise: a tenth more than was seen, in whole GiB."""
+    return math.ceil(peak * 1.1 / GIB) * GIB

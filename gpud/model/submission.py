@@ -11,14 +11,13 @@ from gpud.model.errors import BadInput
 from gpud.model.job import Kind
 from gpud.model.naming import LONGEST_NAME
 from gpud.model.options import Options
-from gpud.model.quantities import LARGEST_ID, MOST_IDS
+from gpud.model.quantities import END_OF_TIME, LARGEST_ID, MOST_IDS
 from gpud.model.request import Request
 from gpud.model.sweep import Spread, is_template, placeholders
 from gpud.model.text import from_wire
 
 _LONGEST_PATH = 4096
 LONGEST_COMMAND = 4 * 2**20
-_END_OF_TIME = 2**37
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +103,7 @@ class Submission:
             raise BadInput("a reservation needs at least one card")
         if self.command or self.context or self.output or self.reservation is not None:
             raise BadInput("a reservation has no command and cannot be inside another")
-        if self.start is not None and not 0 < self.start < _END_OF_TIME:
+        if self.start is not None and not 0 < self.start < END_OF_TIME:
             raise BadInput("a booking's start is in seconds since 1970")
         if self.start is not None and (self.request.cpus or self.request.mem):
             raise BadInput("only cards can be booked ahead: drop --cpus and --mem")

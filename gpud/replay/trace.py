@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpud.model.errors import Refused
-from gpud.model.quantities import LARGEST_SIZE, LONGEST_DURATION, MIB, format_size
+from gpud.model.quantities import END_OF_TIME, LARGEST_SIZE, LONGEST_DURATION, MIB, format_size
 from gpud.model.request import PROFILE_NAME, Request
 
 LARGEST_FILE = 64 * MIB
 _REQUIRED = ("job", "user", "submit_s", "duration_s", "gpus")
 _OPTIONAL = ("name", "time_limit_s", "mig", "shared_mib")
-_LATEST = 2**37
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,11 +114,11 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
     if gpus > cards:
         raise ValueError(f"it needs {gpus:.0f} cards, and the box has {cards}: see --gpus")
     limit = number("time_limit_s", LONGEST_DURATION) if cells.get("time_limit_s") else None
-    share = number("shared_mib", _LATEST) * MIB if cells.get("shared_mib") else None
+    share = number("shared_mib", END_OF_TIME) * MIB if cells.get("shared_mib") else None
     row = Row(
         job=cells["job"],
         user=cells["user"],
-        submit=number("submit_s", _LATEST),
+        submit=number("submit_s", END_OF_TIME),
         duration=number("duration_s", LONGEST_DURATION),
         gpus=int(gpus),
         name=cells.get("name", ""),

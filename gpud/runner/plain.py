@@ -11,6 +11,8 @@ from gpud.model.card import Card
 from gpud.model.job import Job
 from gpud.runner.launcher import SUPERVISOR, LaunchError
 
+_LAST_FORKS = 2.0
+
 
 class PlainLauncher:
     """One process forks each supervisor, so that Python's start is no part of a hand-over."""
@@ -38,8 +40,12 @@ class PlainLauncher:
         return False
 
     async def close(self) -> None:
-        if self._forker is not None:
-            await asyncio.to_thread(self._forker.communicate)
+        """It first forks for the folders that it has been sent."""
+        if (forker := self._forker) is not None:
+            try:
+                await asyncio.to_thread(forker.communicate, timeout=_LAST_FORKS)
+            except subprocess.TimeoutExpired:
+                forker.kill()
 
 
 def _spawn() -> "subprocess.Popen[bytes]":

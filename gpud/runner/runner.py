@@ -3,22 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import re
 import signal
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gpud.model.card import Card
-from gpud.model.job import Job, Kind
-from gpud.model.locations import run_address
+from gpud.model.job import Job
 from gpud.model.outcome import Outcome
 from gpud.model.process import ProcessId
-from gpud.runner import environment, numa, processes
+from gpud.runner import processes
 from gpud.runner.folder import Folder
 from gpud.runner.launcher import Launcher, LaunchError
+from gpud.runner.order import StopRequest, Terms, order_for
 from gpud.runner.orphans import Orphans
 from gpud.runner.spool import Spool
 
@@ -27,23 +24,6 @@ log = logging.getLogger(__name__)
 HEARTBEAT = 60.0
 _CLAIM_PATIENCE = 30.0
 _ORPHAN_POLL = 0.5
-# Nobody edits their code in less time than this.
-_AT_ONCE = 0.1
-
-
-class StopRequest(asyncio.Event):
-    displacing = False
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What an attempt needs to know beyond its job."""
-
-    cards: Sequence[Card]
-    kill_grace: float
-    stop: StopRequest
-    """Set by the daemon to have the job stopped."""
-    numa: bool = False
 
 
 class Runner:
@@ -140,7 +120,8 @@ class Runner:
             if not self.spool.has_room():
                 raise LaunchError("the disk that holds gpud's state is full")
             if not terms.stop.is_set():
-                folder.prepare(self._order(job, terms))
+                how = {"fenced": self.launcher.fenced, "check_login": self._check_logins}
+                folder.prepare(order_for(job, terms, self.spool, **how))
                 await self.launcher.launch(folder.path, job, terms.cards)
                 await _claimed(folder)
         except (LaunchError, OSError, ValueError) as error:
@@ -148,32 +129,6 @@ class Runner:
         if folder.claim() is None:
             folder.withdraw()
         return problem
-
-    def _order(self, job: Job, terms: Terms) -> dict[str, Any]:
-        assert job.spool is not None
-        submitted = self.spool.read_env(job.spool)
-        fenced, preemption = self.launcher.fenced, job.options.preemption
-        return {
-            "job": job.id,
-            "uid": job.uid,
-            "login": job.user if self._check_logins else None,
-            "local_users": _users_are_local(),
-            "command": job.command,
-            "cwd": job.cwd,
-            "spool": str(self.spool.path(job.spool)),
-            "env": environment.job_variables(job, submitted, terms.cards, fenced=fenced),
-            "log": job.log,
-            "private_log": job.private_log,
-            "code_check": _code_check(job),
-            "banner": _banner(job),
-            "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
-            "caller": run_address(job.key) if job.kind is Kind.RUN else None,
-            "time_limit": job.request.time_limit,
-            "kill_grace": 0 if job.options.no_grace else terms.kill_grace,
-            "cgroup": fenced,
-            "memory": job.request.mem,
-            "cpus": numa.near_cpus(job, terms.cards) if terms.numa else [],
-        }
 
     async def _follow(self, supervisor: ProcessId, stop: StopRequest) -> None:
         async def pass_on_stop() -> None:
@@ -207,30 +162,6 @@ class Runner:
             elif kill_at is not None and now >= kill_at:
                 orphans.kill()
             await asyncio.sleep(_ORPHAN_POLL)
-
-
-def _code_check(job: Job) -> str | None:
-    assert job.attempt is not None
-    at_once = job.attempt.started_at - job.submitted_at < _AT_ONCE
-    code = None if at_once or job.options.snapshot else job.options.code
-    return None if code is None else code.check()
-
-
-def _banner(job: Job) -> str | None:
-    """The line that parts one attempt from the last in their log."""
-    if job.setback is None:
-        return None
-    return f"\ngpud: job {job.id}, attempt {job.restarts + 1}. The last: {job.setback.text}.\n"
-
-
-def _users_are_local() -> bool:
-    """Whether "no such user" is final. While LDAP or sssd is down, it is said of everyone."""
-    try:
-        switch = Path("/etc/nsswitch.conf").read_text(errors="replace")
-    except FileNotFoundError:
-        return True
-    sources = " ".join(re.findall(r"(?m)^\s*passwd:([^#\n]*)", switch))
-    return set(re.sub(r"\[.*?\]", "", sources).split()) <= {"files", "systemd", "compat"}
 
 
 async def _claimed(folder: Folder) -> None:

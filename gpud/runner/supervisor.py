@@ -456,13 +456,21 @@ def fork_for_next_folder() -> str | None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin.buffer:
         folder = os.fsdecode(line[:-1])
-        try:
-            if os.fork() == 0:
-                os.setsid()
-                os.dup2(1, 0)
-                return folder
-        except OSError:
+        if fork_or_withdraw(folder) == 0:
+            os.setsid()
+            os.dup2(1, 0)
+            return folder
+    return None
+
+
+def fork_or_withdraw(folder: str) -> int | None:
+    try:
+        return os.fork()
+    except OSError:
+        try:  # noqa: SIM105
             os.symlink("withdrawn", f"{folder}/claim")
+        except OSError:
+            pass  # The daemon withdraws it too, after a while.
     return None
 
 

@@ -82,7 +82,7 @@ def _alternatives(
     snapshot: Snapshot, job: Job, as_it_is: Estimate | None, now: float
 ) -> Generator[None, None, list[Alternative]]:
     """The least change of each kind that starts it now, or failing that the least that helps."""
-    found = []
+    found, booked = [], planner.plan(snapshot, now).reason(job).code == "booked"
     for changes in _changes(job):
         best = None
         for words, changed in changes:
@@ -91,7 +91,8 @@ def _alternatives(
             if job.id in planner.plan(supposed, now).starting:
                 best = Alternative(words, None)
                 break
-            if best is None and changed.request.time_limit == job.request.time_limit:
+            # Short of a start now, a --time helps only by ending before a booking.
+            if best is None and (booked or changed.request.time_limit == job.request.time_limit):
                 forecast = Forecast(supposed, now)
                 yield from forecast.work(changed)
                 start = forecast.start_of(changed)

@@ -1,18 +1,16 @@
 """Jobs that time-slice a card. The driver limits none of them, so their memory is watched."""
 
 from collections.abc import Iterator
-from math import ceil
 
 from gpud.model.action import Overdrawn, Stop
 from gpud.model.card import sold_as
 from gpud.model.job import Ending, Kind
-from gpud.model.quantities import GIB, format_ids, format_size
+from gpud.model.quantities import format_ids, format_size
 from gpud.model.reason import Reason
+from gpud.model.shares import enough_for
 from gpud.model.snapshot import Snapshot
 from gpud.model.state import State
 from gpud.scheduling.holds import NEGLIGIBLE, Hold, background, capacity, holds
-
-_HEADROOM = 1.1
 
 
 def review(snapshot: Snapshot) -> Iterator[Overdrawn | Stop]:
@@ -84,7 +82,7 @@ def _to_stop(hold: Hold, snapshot: Snapshot) -> list[int]:
 
 
 def _advice(hold: Hold) -> str:
-    enough = ceil(hold.used * _HEADROOM / GIB) * GIB
+    enough = enough_for(hold.used)
     if enough >= sold_as(hold.grant.device.memory):
         return "ask for a whole card, without --shared"
     return f"ask for --gpu-mem {format_size(enough)}"

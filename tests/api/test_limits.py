@@ -50,6 +50,7 @@ def test_malformed_requests_are_refused_and_change_nothing(lab):
             *(
                 {"request": {"gpus": 10**30}},
                 {"request": {"time_limit": float("inf")}},
+                {"request": {"gpu": 2}},
                 {"reservation": 10**30},
             ),
         )

@@ -59,3 +59,9 @@ def test_a_booking_moves_off_a_card_on_which_an_outside_process_appears(box, plu
     booking = box.start().reserve(start=time.time() + 3)
     box.driver.add_process(0, box.spawn("sleep", "999").pid)
     assert [gpu["index"] for gpu in box.started(booking)["gpus"]] == [1]
+
+
+def test_why_gives_the_time_that_gets_a_job_in_before_a_booking_though_not_now(lab):
+    lab.reserve(start=time.time() + 20 * 3600, gpus=2)
+    lab.hold("a", time_limit=3600)
+    assert "with --time 12h, in 1h" in lab.gpud("why", str(lab.submit(gpus=2))).stdout

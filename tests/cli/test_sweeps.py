@@ -1,4 +1,5 @@
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -152,3 +153,22 @@ def test_fail_fast_holds_the_rest_counts_across_a_restart_and_tells_the_owner(la
     assert lab.gpud("unhold", "1-5").stderr.count("sweep 1-5 is held after 2 failures") >= 1
     lab.finished(4)
     assert lab.show(5)["reason"] == "held by --fail-fast"
+
+
+def test_a_sweeps_row_counts_all_of_it_and_names_only_the_ids_that_it_counts(lab):
+    flags = "--array 0-5 --name t-{task}"
+    lab.gpud("submit", *flags.split(), "-c", "[ {task} = 0 ] && exit 1; sleep 600")
+    lab.started(3)
+    lab.client.hold([5, 6])
+    assert re.search(
+        r"1-6 +\S+ +t-\* .* 1 failed, 2 run, 1 wait, 2 held",
+        lab.gpud("queue", env={"COLUMNS": "100"}).stdout,
+    )
+    assert rows(lab, "--state", "held")[0].startswith("5-6 ")
+    assert rows(lab, "--state", "waiting")[0].startswith("4-6 ")
+    assert lab.gpud("why", "1-6").stdout.startswith("Job 4 is queued")
+    lab.client.cancel(None)
+    until(lambda: not lab.client.queue())
+    assert rows(lab, "--all", "--limit", "2")[0].endswith("1 failed, 5 cancelled")
+    assert "`gpud logs 1 -n 20`" in lab.gpud("why", "1-6").stdout
+    assert "The log is empty. Job 1 failed" in lab.gpud("logs", "1").stderr

@@ -259,3 +259,15 @@ def test_on_a_full_disk_submits_are_refused_jobs_go_on_and_it_recovers(box):
     assert box.output(waiting) == "ran\n"
     assert (box.finished(ends)["exit_code"], box.finished(cancelled)["state"]) == (7, "cancelled")
     assert box.submit() == waiting + 1
+
+
+def test_the_process_that_forks_supervisors_can_die_or_hang_at_no_cost(lab):
+    job = lab.hold("a", "exit 3")
+    (forker := supervisor_of(lab, "a").parent()).kill()
+    until(lambda: not is_alive(forker.pid))
+    later = lab.hold("b")
+    supervisor_of(lab, "b").parent().suspend()
+    assert lab.stop() == 0
+    lab.let_go("a")
+    lab.let_go("b")
+    assert [lab.start().finished(job)["exit_code"], lab.finished(later)["exit_code"]] == [3, 0]

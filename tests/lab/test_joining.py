@@ -132,15 +132,18 @@ def test_a_forgotten_box_holds_nothing_until_it_comes_back_with_the_truth(boxes)
     assert colo.state_of(far) == "running"
 
 
-def test_a_copy_of_a_live_boxs_disk_does_not_start_and_so_runs_nothing_twice(boxes):
+def test_a_copy_of_a_boxs_disk_does_not_start_and_so_runs_nothing_twice(boxes):
     (office,) = boxes.start("office")
     office.client.drain()
     job = office.submit("echo ran >> ran")
     office.stop()
     copy = boxes.add("copy")
     shutil.copytree(office.state, copy.state)
+    assert "were kept on another machine" in serve(copy)
     office.start()
-    assert "delete lab.db*" in serve(copy)
+    assert "with these same books" in join(copy, status=1)
+    (copy.state / "lab.db.home").unlink()
+    assert "with these same books" in serve(copy)
     for path in copy.state.glob("lab.db*"):
         path.unlink()
     copy.start()
@@ -163,3 +166,14 @@ def test_a_password_that_is_also_the_users_name_is_not_given_away_by_hiding_it(b
     office = boxes.add("office")
     office.cluster["database_url"] = office.cluster["database_url"].replace(PASSWORD, "gpud")
     assert 'failed for user "gpud"' in serve(office.configure())
+
+
+def test_a_box_that_was_moved_goes_on_once_an_admin_says_so(boxes):
+    (office,) = boxes.start("office")
+    office.client.drain()
+    job = office.submit()
+    office.stop()
+    office.state = shutil.copytree(office.state, office.folder / "moved", symlinks=True)
+    assert "run `sudo gpud join`" in serve(office)
+    join(office)
+    assert office.start().state_of(job) == "pending"

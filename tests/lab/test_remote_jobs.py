@@ -184,3 +184,14 @@ def test_a_claimed_job_is_held_only_on_its_own_box(people, boxes):
     colo.hold("a")
     until(lambda: office.state_of(job) == "pending")
     assert f"ssh colo gpud hold {job}" in office.gpud("hold", str(job), status=1).stderr
+
+
+def test_cancelling_a_large_sweep_starts_no_more_of_it(people, boxes):
+    office, _ = boxes.start("office", "colo", accepts=True)
+    line = "echo $GPUD_TASK >> ran; exec sleep 600"
+    first = office.send(people.a, "--host", "any", "--array", "0-4499", "sh", "-c", line)
+    ran = office.work / "ran"
+    until(lambda: ran.exists() and len(ran.read_text().split()) == 2)
+    office.client.cancel(range(first, first + 4500))
+    until(lambda: not office.client.queue())
+    assert boxes.sql("SELECT count(*) FROM attempts") == [(2,)]

@@ -37,7 +37,7 @@ def python():
     methods = (it for name, it in vars(Client).items() if not name.startswith("_"))
     for each in (*methods, acquire, Request, Options, Preemption, Spread, Submission, Rerun):
         names = inspect.signature(each).parameters
-        yield from (f"python {each.__qualname__}({name})" for name in names)
+        yield from (f"python {each.__qualname__}({name})" for name in names if name != "fold")
 
 
 def socket_routes():

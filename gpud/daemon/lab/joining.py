@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from gpud.daemon.books import Books
+from gpud.daemon.lab import copies
 from gpud.daemon.lab.sync import patience
 from gpud.model.books import Saved
 from gpud.model.errors import Refused
@@ -25,6 +26,8 @@ async def open_books(
 ) -> AsyncIterator[tuple[Books, Archive | None]]:
     """The books to keep, and in a lab the archive of the box's time alone, which is only read."""
     used, unused = (_ALONE, _JOINED) if url is None else (_JOINED, _ALONE)
+    if url is not None:
+        copies.require_own(state)
     with contextlib.ExitStack() as stack:
         other = saved = None
         if (state / unused).exists():
@@ -35,6 +38,7 @@ async def open_books(
         if url is not None and not books.card_records:
             # Its first start in the lab. Later ones go ahead whether or not the database answers.
             await _enrol(books.store, member(state, host, books.install_id, heartbeat), url, None)
+            copies.make_own(state)
             books.card_records = saved.cards if saved else ()
             books.store.save_cards(books.card_records)
         yield books, other.archive if other and url else None
@@ -53,6 +57,7 @@ async def join(state: Path, host: str, url: str, heartbeat: float) -> Saved | No
         saved = joined.peek() or joined.load(current_boot())
         joined.last_id = max(joined.last_id, former.last_id if former else 0)
         await _enrol(joined, member(state, host, saved.install_id, heartbeat), url, former)
+    copies.make_own(state)
     return former
 
 

@@ -75,7 +75,9 @@ class Requests:
         return self._sites.box(site).portrait.accepts_remote_jobs and not is_system_account(job.uid)
 
     async def cancel(self, user: User, jobs: Sequence[Job]) -> None:
-        await self._sync.in_portions([it.id for it in jobs], partial(offers.cancel, by=user.name))
+        """From the back of the queue, so that none starts because one ahead of it has gone."""
+        ids = sorted((job.id for job in jobs), reverse=True)
+        await self._sync.in_portions(ids, partial(offers.cancel, by=user.name))
         await self._echo(jobs, lambda job: job.ending is not None)
 
     async def amend(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:

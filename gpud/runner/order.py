@@ -1,0 +1,85 @@
+"""What a supervisor is told to run."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpud.model.card import Card
+from gpud.model.job import Job, Kind
+from gpud.model.locations import run_address
+from gpud.runner import environment, numa
+from gpud.runner.spool import Spool
+
+# Nobody edits their code in less time than this.
+_AT_ONCE = 0.1
+
+
+class StopRequest(asyncio.Event):
+    displacing = False
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What an attempt needs to know beyond its job."""
+
+    cards: Sequence[Card]
+    kill_grace: float
+    stop: StopRequest
+    """Set by the daemon to have the job stopped."""
+    numa: bool = False
+
+
+def order_for(
+    job: Job, terms: Terms, spool: Spool, *, fenced: bool, check_login: bool
+) -> dict[str, Any]:
+    assert job.spool is not None
+    submitted = spool.read_env(job.spool)
+    preemption = job.options.preemption
+    return {
+        "job": job.id,
+        "uid": job.uid,
+        "login": job.user if check_login else None,
+        "local_users": _users_are_local(),
+        "command": job.command,
+        "cwd": job.cwd,
+        "spool": str(spool.path(job.spool)),
+        "env": environment.job_variables(job, submitted, terms.cards, fenced=fenced),
+        "log": job.log,
+        "private_log": job.private_log,
+        "code_check": _code_check(job),
+        "banner": _banner(job),
+        "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
+        "caller": run_address(job.key) if job.kind is Kind.RUN else None,
+        "time_limit": job.request.time_limit,
+        "kill_grace": 0 if job.options.no_grace else terms.kill_grace,
+        "cgroup": fenced,
+        "memory": job.request.mem,
+        "cpus": numa.near_cpus(job, terms.cards) if terms.numa else [],
+    }
+
+
+def _code_check(job: Job) -> str | None:
+    assert job.attempt is not None
+    at_once = job.attempt.started_at - job.submitted_at < _AT_ONCE
+    code = None if at_once or job.options.snapshot else job.options.code
+    return None if code is None else code.check()
+
+
+def _banner(job: Job) -> str | None:
+    """The line that parts one attempt from the last in their log."""
+    if job.setback is None:
+        return None
+    return f"\ngpud: job {job.id}, attempt {job.restarts + 1}. The last: {job.setback.text}.\n"
+
+
+def _users_are_local() -> bool:
+    """Whether "no such user" is final. While LDAP or sssd is down, it is said of everyone."""
+    try:
+        switch = Path("/etc/nsswitch.conf").read_text(errors="replace")
+    except FileNotFoundError:
+        return True
+    sources = " ".join(re.findall(r"(?m)^\s*passwd:([^#\n]*)", switch))
+    return set(re.sub(r"\[.*?\]", "", sources).split()) <= {"files", "systemd", "compat"}
