@@ -3,9 +3,8 @@
 import os
 from typing import Annotated
 
-import typer
-
 from gpud.cli import code, console
+from gpud.cli.flags import Flag
 from gpud.cli.invocation import Invocation
 from gpud.cli.options import option, parsed
 from gpud.cli.textfile import command_lines
@@ -40,13 +39,11 @@ Priority = Annotated[
     int, option("--priority", metavar="N", help="Higher goes first, among your own jobs.")
 ]
 Preemptible = Annotated[
-    bool, typer.Option("--preemptible", help="Use spare cards, and give way to other jobs.")
+    bool, Flag("--preemptible", help="Use spare cards, and give way to other jobs.")
 ]
-Snapshot = Annotated[
-    bool, typer.Option("--snapshot", help="Run on a copy of the source as it is now.")
-]
+Snapshot = Annotated[bool, Flag("--snapshot", help="Run on a copy of the source as it is now.")]
 Service = Annotated[
-    bool, typer.Option("--service", help="Start it again whenever it ends, until cancelled.")
+    bool, Flag("--service", help="Start it again whenever it ends, until cancelled.")
 ]
 Signal = Annotated[
     str | None,

@@ -7,12 +7,12 @@ import os
 import sys
 from typing import TextIO
 
-import typer
-
 from gpud.client import Client, Json
 from gpud.documents import words
 from gpud.model.errors import GpudError
 from gpud.model.text import printable
+
+_STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 @functools.cache
@@ -72,7 +72,7 @@ def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
         return text
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
-    return typer.style(text, bold=True) if colour == "bold" else typer.style(text, fg=colour)
+    return f"\x1b[{_STYLES[colour]}m{text}\x1b[0m"
 
 
 def print_json(value: object) -> None:

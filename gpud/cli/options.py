@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, TypeVar
 
-import typer
-
+from gpud.cli.flags import Flag
 from gpud.client import Client
 from gpud.model.errors import BadInput, GpudError
 from gpud.model.quantities import parse_duration, parse_ids, parse_size
@@ -25,7 +24,7 @@ def _unfinished_jobs(incomplete: str) -> Iterator[tuple[str, str]]:
 
 
 def option(*names: str, metavar: str, help: str) -> object:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+    return Flag(*names, metavar=metavar, help=help, show_default=False)
 
 
 Gpus = Annotated[int | None, option("--gpus", metavar="N", help="Cards: 1 by default, 0 for none.")]
@@ -33,9 +32,7 @@ Mig = Annotated[str | None, option("--mig", metavar="PROFILE", help="A slice, li
 GpuMem = Annotated[
     str | None, option("--gpu-mem", metavar="SIZE", help="At least this much on each card.")
 ]
-Shared = Annotated[
-    bool, typer.Option("--shared", help="Only --gpu-mem: a slice, or part of a card.")
-]
+Shared = Annotated[bool, Flag("--shared", help="Only --gpu-mem: a slice, or part of a card.")]
 Model = Annotated[str | None, option("--model", metavar="NAME", help="A model, like 3090 or A100.")]
 Cards = Annotated[
     list[str] | None, option("--card", metavar="INDEX", help="Only these cards, like 2 or 0,1.")
@@ -52,21 +49,17 @@ Name = Annotated[
 ]
 Inside = Annotated[int | None, option("--in", metavar="ID", help="Use this reservation's cards.")]
 ShellLine = Annotated[str | None, option("-c", metavar="LINE", help="Run a line with your shell.")]
-Command = Annotated[
-    list[str] | None, typer.Argument(metavar="[NAME=value]... COMMAND [ARG]...", hidden=True)
-]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Say when it would start, and queue nothing.")
-]
-Notify = Annotated[bool, typer.Option("--notify", help="Send its news to your `gpud notify`.")]
+Command = Annotated[list[str] | None, Flag(metavar="[NAME=value]... COMMAND [ARG]...", hidden=True)]
+DryRun = Annotated[bool, Flag("--dry-run", help="Say when it would start, and queue nothing.")]
+Notify = Annotated[bool, Flag("--notify", help="Send its news to your `gpud notify`.")]
 BeforeJoin = Annotated[
-    bool, typer.Option("--before-join", help="From this box's time before it joined a lab.")
+    bool, Flag("--before-join", help="From this box's time before it joined a lab.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-AllOwn = Annotated[bool, typer.Option("--all", help="All of your own.")]
-Id = Annotated[str, typer.Argument(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]
+AsJson = Annotated[bool, Flag("--json", help="Print JSON.")]
+AllOwn = Annotated[bool, Flag("--all", help="All of your own.")]
+Id = Annotated[str, Flag(metavar="ID", hidden=True, autocompletion=_unfinished_jobs)]
 Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="ID...", hidden=True, autocompletion=_unfinished_jobs)
+    list[str] | None, Flag(metavar="ID...", hidden=True, autocompletion=_unfinished_jobs)
 ]
 
 

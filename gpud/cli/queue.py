@@ -8,9 +8,8 @@ from math import inf
 from operator import itemgetter
 from typing import Annotated
 
-import typer
-
 from gpud.cli import console, options
+from gpud.cli.flags import Flag
 from gpud.cli.table import Cell, print_table
 from gpud.client import Json, is_final
 from gpud.documents import words
@@ -33,18 +32,17 @@ _TELLING = {
 
 
 def queue(
-    everything: Annotated[bool, typer.Option("--all", help="Finished jobs too.")] = False,
-    mine: Annotated[bool, typer.Option("--mine", help="Only your own.")] = False,
-    user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's.")] = None,
+    everything: Annotated[bool, Flag("--all", help="Finished jobs too.")] = False,
+    mine: Annotated[bool, Flag("--mine", help="Only your own.")] = False,
+    user: Annotated[str | None, Flag("--user", metavar="NAME", help="Only this user's.")] = None,
     state: Annotated[
-        list[str] | None, typer.Option("--state", metavar="STATE", help="Only in these states.")
+        list[str] | None, Flag("--state", metavar="STATE", help="Only in these states.")
     ] = None,
     limit: Annotated[
-        int, typer.Option(metavar="N", min=1, max=MOST_IDS, help="The most finished jobs to list.")
+        int,
+        Flag("--limit", metavar="N", min=1, max=MOST_IDS, help="The most finished jobs to list."),
     ] = 1000,
-    expand: Annotated[
-        bool, typer.Option("--expand", help="A row for each job of a sweep.")
-    ] = False,
+    expand: Annotated[bool, Flag("--expand", help="A row for each job of a sweep.")] = False,
     before_join: options.BeforeJoin = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -106,7 +104,7 @@ def _rows(job: Json) -> Iterator[_Row]:
         reason = f"until {words.clock(job['deadline'])}"
     stage, now, age = _stage(job), time.time(), functools.cache(format_duration)
     for job_id, name, submitted_at, start, guess in job["alike"]:
-        elapsed = age(round(now - submitted_at)) if stage == _WAITS else words.elapsed(job)
+        elapsed = age(int(now) - submitted_at) if stage == _WAITS else words.elapsed(job)
         starts = "" if start is None else words.time_left(start - now, guess=guess)
         cells = str(job_id), user, name, state, host, cards, elapsed, starts, reason
         yield (stage, start or inf, job_id), cells

@@ -1,6 +1,6 @@
 """What a person is told on queueing something, or on asking what would happen."""
 
-from gpud.cli import console, spelling
+from gpud.cli import console
 from gpud.client import Json
 from gpud.documents import words
 from gpud.model.quantities import count, format_duration
@@ -18,6 +18,8 @@ def queued(job: Json) -> None:
 
 
 def rehearsed(answer: Json) -> None:
+    from gpud.cli import spelling
+
     if answer["jobs"] > 1:
         console.say(f"This would be {count(answer['jobs'], 'job')}:")
         for command in answer["commands"]:

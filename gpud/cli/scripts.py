@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import zlib
 from dataclasses import dataclass
 from itertools import pairwise
@@ -71,7 +70,7 @@ class Script:
 
 def find(word: str) -> Script | None:
     """None for any other kind of program, which is run as a shell would run it."""
-    if not os.path.isfile(word) or ("/" not in word and shutil.which(word)):
+    if not os.path.isfile(word) or _is_on_path(word):
         return None
     try:
         with open(word, "rb") as file:
@@ -124,3 +123,9 @@ def output_pattern(pattern: str, name: str, *, in_array: bool) -> str:
         "J": "%j",
     }
     return re.sub(r"%[0-9]*(.)", lambda found: known.get(found[1], f"%{found[1]}"), pattern)
+
+
+def _is_on_path(word: str) -> bool:
+    import shutil  # Late, as it brings three compression libraries with it.
+
+    return "/" not in word and shutil.which(word) is not None

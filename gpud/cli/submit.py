@@ -3,9 +3,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
-from gpud.cli import batch, console, containers, invocation, options, receipt, scripts, snapshot
+from gpud.cli import batch, console, containers, invocation, options, receipt, scripts
+from gpud.cli.flags import Flag
 from gpud.model.errors import BadInput
 
 
@@ -23,7 +22,7 @@ def submit(
     name: options.Name = None,
     output: Annotated[
         str | None,
-        typer.Option("--output", metavar="PATH", help="Append the log to this file. %j is the id."),
+        Flag("--output", metavar="PATH", help="Append the log to this file. %j is the id."),
     ] = None,
     shell_line: options.ShellLine = None,
     inside: options.Inside = None,
@@ -93,6 +92,8 @@ def submit(
     with ExitStack() as stack:
         words = program.command
         if on_snapshot:
+            from gpud.cli import snapshot
+
             words = stack.enter_context(snapshot.taken(words, keep=not dry_run))
         answer = client.submit(
             words,

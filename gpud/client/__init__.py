@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Literal
-from urllib.parse import urlencode
 
 from gpud.client.caller import RETRY_PAUSE, Caller
 from gpud.model.code import Code
@@ -276,6 +275,8 @@ def _context(cwd: Word | None, env: Env | None) -> Json:
 
 
 def _query(**values: object) -> str:
+    from urllib.parse import urlencode  # Late, as a submit has no query.
+
     return urlencode(
         {name: value for name, value in values.items() if value is not None and value is not False}
     )

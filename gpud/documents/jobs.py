@@ -63,10 +63,10 @@ def job(it: Job, reader: User, host: str, reason: Reason | None, start: Estimate
     }
 
 
-def in_brief(it: Job, start: Estimate | None) -> tuple[int, str, float, float | None, bool]:
+def in_brief(it: Job, start: Estimate | None) -> tuple[int, str, int, int | None, bool]:
     """What sets it apart from jobs that are alike. A list, as there can be thousands."""
     at = None if start is None else round(start.at)
-    return it.id, it.name, it.submitted_at, at, start is not None and start.guessed
+    return it.id, it.name, int(it.submitted_at), at, start is not None and start.guessed
 
 
 def dry_run(

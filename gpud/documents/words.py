@@ -85,7 +85,7 @@ def rough(seconds: float) -> str:
 
 def when(stamp: str, *, guess: bool) -> str:
     if guess and moment(stamp) - time.time() > _FURTHEST_GUESS:
-        return f"in over {format_duration(_FURTHEST_GUESS)} (a guess)"
+        return "in over 30 days (a guess)"
     left = rough(moment(stamp) - time.time())
     return f"in about {left} ({clock(stamp)}, a guess)" if guess else f"in {left} ({clock(stamp)})"
 
@@ -188,7 +188,7 @@ def starts_in(job: Json) -> str:
 
 def time_left(seconds: float, *, guess: bool) -> str:
     if guess and seconds > _FURTHEST_GUESS:
-        return f">{format_duration(_FURTHEST_GUESS)}"
+        return ">30d"
     return f"~{rough(seconds)}" if guess else rough(seconds)
 
 

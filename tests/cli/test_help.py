@@ -1,12 +1,12 @@
 import pytest
 from typer.testing import CliRunner
 
-from gpud.cli import main
+from gpud.cli import app, verbs
 
 
-@pytest.mark.parametrize("verb", main.VERBS)
+@pytest.mark.parametrize("verb", verbs.VERBS)
 def test_every_verb_has_help_with_an_example_that_fits(verb):
-    text = CliRunner().invoke(main.build(), [verb, "--help"], terminal_width=80).output
+    text = CliRunner().invoke(app.build(), [verb, "--help"], terminal_width=80).output
     assert f"gpud {verb}" in text.partition("Example")[2]
     assert max(map(len, text.splitlines())) <= 80
 

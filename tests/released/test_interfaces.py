@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import typer
 
 from gpud.api import routes
-from gpud.cli import main
+from gpud.cli import app
 from gpud.client import Client
 from gpud.config import sections
 from gpud.holding import acquire
@@ -23,7 +23,7 @@ PROMISED = set(Path(__file__).with_name("interfaces.txt").read_text().splitlines
 
 
 def flags():
-    for verb, command in typer.main.get_command(main.build()).commands.items():
+    for verb, command in typer.main.get_command(app.build()).commands.items():
         named = sorted(it for param in command.params for it in param.opts if it.startswith("-"))
         yield from (f"gpud {verb} {flag}".strip() for flag in ("", *named))
 

@@ -84,6 +84,7 @@ def test_the_page_can_be_off_and_a_bad_reload_shows_in_the_metrics(box):
     box.config.write_text("[nonsense")
     box.process.send_signal(signal.SIGHUP)
     until(lambda: box.metric("gpud_config_last_reload_successful") == 0)
+    assert "config was rejected" in box.gpud("status").stdout
 
 
 def test_an_exporter_needs_no_root_and_leaves_nothing_behind(box, people):
