@@ -5,6 +5,7 @@ import contextlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import groupby
 
 from gpud.daemon import outlooks
 from gpud.daemon.daemon import Daemon
@@ -37,12 +38,13 @@ async def folded(
     """Of waiting jobs that are alike, only the first is given in full."""
     starts = await outlooks.starts(daemon, jobs)
     firsts: dict[Hashable, Json] = {}
-    for number, job in enumerate(jobs, start=1):
-        if (first := firsts.get(kind := _kind(daemon, job))) is None:
-            first = firsts[kind] = describe(daemon, reader, job, starts.get(job.id)) | {"alike": []}
-        first["alike"].append(documents.in_brief(job, starts.get(job.id)))
-        if number % _CHUNK == 0:
-            await asyncio.sleep(0)
+    for at in range(0, len(jobs), _CHUNK):
+        for kind, run in groupby(jobs[at : at + _CHUNK], lambda job: _kind(daemon, job)):
+            first, *_ = alike = list(run)
+            if kind not in firsts:
+                firsts[kind] = describe(daemon, reader, first, starts.get(first.id)) | {"alike": []}
+            firsts[kind]["alike"] += [documents.in_brief(it, starts.get(it.id)) for it in alike]
+        await asyncio.sleep(0)
     if whole_sweeps:
         await _count_the_unlisted(daemon, [it for it in firsts.values() if it["sweep"]])
     return list(firsts.values())

@@ -76,8 +76,9 @@ def _width(text: str) -> int:
 
 
 def _fit(text: str, colour: str | None, width: int, right: bool) -> str:
-    if _width(text) > width:
+    if (room := width - _width(text)) < 0:
         # Part of a number would be read as another number.
         text = re.sub(r"(?<= )[0-9][0-9,]*$", "", set_cell_size(text, width - 1)) + "…"
-    padding = " " * (width - _width(text))
+        room = width - _width(text)
+    padding = " " * room
     return padding + paint(text, colour) if right else paint(text, colour) + padding
