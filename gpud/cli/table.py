@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -25,29 +26,44 @@ def print_table(
     omit: Collection[str] = (),
 ) -> None:
     """The columns in `right` are right-aligned. Those in `shrink` give way, the widest first."""
-    everything = zip(
-        headers, zip([(it, "bold") for it in headers], *rows, strict=True), strict=True
-    )
-    columns = {header: cells for header, cells in everything if header not in omit}
-    # A long table has few different cells, and each is measured and padded once.
-    shown = {header: {it: _cell(it) for it in set(cells)} for header, cells in columns.items()}
+    everything = zip(headers, zip(*rows, strict=True) if rows else [()] * len(headers), strict=True)
+    columns = [_Column(header, cells) for header, cells in everything if header not in omit]
     room = _columns() - len(_GAP) * (len(columns) - 1)
-    widths = {
-        header: min(max(_width(text) for text, _ in cells.values()), max(room, _NARROWEST))
-        for header, cells in shown.items()
-    }
-    flexible = [header for header in columns if header in shrink]
-    while sum(widths.values()) > room and flexible:
-        if widths[widest := max(flexible, key=widths.__getitem__)] <= _NARROWEST:
+    for column in columns:
+        column.width = min(column.width, max(room, _NARROWEST))
+    flexible = [column for column in columns if column.header in shrink]
+    while sum(column.width for column in columns) > room and flexible:
+        if (widest := max(flexible, key=attrgetter("width"))).width <= _NARROWEST:
             break
-        widths[widest] -= 1
-    fitted = []
-    for header, cells in columns.items():
-        fit = {
-            cell: _fit(*it, widths[header], header in right) for cell, it in shown[header].items()
+        widest.width -= 1
+    fitted = (column.fitted(right=column.header in right) for column in columns)
+    print("\n".join(map(str.rstrip, map(_GAP.join, zip(*fitted, strict=True)))))
+
+
+class _Column:
+    """Plain text is padded in bulk, and any other cell once however often it comes."""
+
+    def __init__(self, header: str, cells: Sequence[Cell]) -> None:
+        self.header, self._cells = header, cells
+        different = set(cells)
+        self._plain = [it for it in different if isinstance(it, str)]
+        if not ((text := "".join(self._plain)).isascii() and text.isprintable()):
+            self._plain = []
+        self._other = {it: _cell(it) for it in different.difference(self._plain)}
+        others = (_width(text) for text, _ in self._other.values())
+        self.width = max(_width(header), *map(len, self._plain), *others, 0)
+
+    def fitted(self, *, right: bool) -> list[str]:
+        width, pad = self.width, str.rjust if right else str.ljust
+        fit: dict[Cell, str] = {
+            it: pad(it, width) if len(it) <= width else _fit(it, None, width, right)
+            for it in self._plain
         }
-        fitted.append(map(fit.__getitem__, cells))
-    print("\n".join(_GAP.join(row).rstrip() for row in zip(*fitted, strict=True)))
+        fit |= {cell: _fit(*shown, width, right) for cell, shown in self._other.items()}
+        return [
+            _fit(printable(self.header), "bold", width, right),
+            *map(fit.__getitem__, self._cells),
+        ]
 
 
 def wrap(text: str, indent: int = 2) -> list[str]:
