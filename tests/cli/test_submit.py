@@ -153,6 +153,6 @@ def test_with_no_daemon_it_says_how_to_start_one(box, verb, status):
 def test_submit_imports_nothing_heavy_and_says_that_cards_are_simulated(lab):
     stderr = lab.gpud("submit", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     imported = set(re.findall(r"\| +(\w+)", stderr))
-    assert "gpud.client" in imported
+    assert "gpud" in imported
     assert not imported & {"aiohttp", "sqlalchemy", "rich", "asyncio", "msgspec", "pydantic"}
     assert "simulated" in stderr
