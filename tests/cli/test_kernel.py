@@ -7,6 +7,8 @@ from jupyter_client.manager import KernelManager
 from tests.harness.waiting import until
 
 CARD = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'])"
+# Or else the kernel drops a cell that reaches it just after another has failed.
+GO_ON = {"stop_on_error": False}
 
 
 class Notebook:
@@ -30,7 +32,8 @@ class Notebook:
         def collect(message):
             shown.append(message["content"].get("text") or message["content"].get("evalue", ""))
 
-        self.client.execute_interactive(cell, output_hook=collect, timeout=60)
+        reply = self.client.execute_interactive(cell, output_hook=collect, timeout=60, **GO_ON)
+        assert reply["content"]["status"] != "aborted"
         return "".join(shown).strip()
 
     def restart(self, **how):
@@ -50,7 +53,7 @@ def notebook(lab):
 def test_a_kernel_has_its_card_is_interrupted_and_restarted_and_gives_it_back(lab, notebook):
     notebook.open()
     assert notebook.run(CARD) == "1"
-    notebook.client.execute("import time; x = 7; open('busy', 'w'); time.sleep(999)")
+    notebook.client.execute("import time; x = 7; open('busy', 'w'); time.sleep(999)", **GO_ON)
     until(lambda: os.path.exists(lab.work / "busy"))
     notebook.manager.interrupt_kernel()
     assert notebook.client.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"
