@@ -1,6 +1,7 @@
 """`gpud serve`: run until told to stop, and reload the config on SIGHUP."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -80,6 +81,9 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     loop.add_signal_handler(signal.SIGHUP, reload)
+    # Or each full collection would go through all that was imported, and hold up a hand-over.
+    gc.collect()
+    gc.freeze()
     kind = "simulated card" if any(card.simulated for card in cards) else "card"
     log.info("gpud %s on %s: %s, %s", __version__, service.host, count(len(cards), kind), manner)
     log.info("metrics at %s://%s/metrics", "https" if settings.secrets.tls else "http", address)
