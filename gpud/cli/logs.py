@@ -8,6 +8,7 @@ from typing import Annotated, BinaryIO
 import typer
 
 from gpud.cli import console, options
+from gpud.cli.wait import status_of
 from gpud.client import Client, Json, is_final
 from gpud.documents import words
 from gpud.model import locations
@@ -71,7 +72,7 @@ def logs(
     if follow:
         if job["state"] != "succeeded":
             console.say(words.progress(job))
-        raise typer.Exit(words.status_of(job))
+        raise typer.Exit(status_of(job))
 
 
 def tail_offset(log: BinaryIO, lines: int) -> int:

@@ -1,8 +1,10 @@
 import typer
 
 from gpud.cli import console, options, snapshot
+from gpud.client import Json
 from gpud.documents import words
 from gpud.model.errors import BadInput
+from gpud.model.outcome import exit_status
 from gpud.model.quantities import parse_ids
 
 
@@ -34,4 +36,12 @@ def wait(ids: options.Ids = None, as_json: options.AsJson = False) -> None:
             console.say(stray)
     if as_json:
         console.print_json(jobs)
-    raise typer.Exit(next(filter(None, map(words.status_of, jobs)), 0))
+    raise typer.Exit(next(filter(None, map(status_of, jobs)), 0))
+
+
+def status_of(job: Json) -> int:
+    """What a command that follows a job exits with."""
+    if job["kind"] == "reservation" and job["state"] == "succeeded":
+        return 0
+    timed_out, lost = job["state"] == "timeout", job["state"] == "lost"
+    return exit_status(job["exit_code"], job["signal"], timed_out=timed_out, lost=lost)

@@ -5,7 +5,6 @@ import time
 from datetime import datetime
 
 from gpud.documents import Json
-from gpud.model.outcome import exit_status
 from gpud.model.quantities import DAY, MINUTE, count, format_duration, format_ranges, format_size
 from gpud.model.sweep import FAIL_FAST
 
@@ -166,14 +165,6 @@ def unused_cards(job: Json) -> str | None:
     return f"used {used} of its {given} cards: ask for --gpus {used}, or have it use them all."
 
 
-def status_of(job: Json) -> int:
-    """What a command that follows a job exits with."""
-    if job["kind"] == "reservation" and job["state"] == "succeeded":
-        return 0
-    timed_out, lost = job["state"] == "timeout", job["state"] == "lost"
-    return exit_status(job["exit_code"], job["signal"], timed_out=timed_out, lost=lost)
-
-
 def tenure(holder: Json) -> str:
     if holder["kind"] == "reservation":
         return f"until {clock(holder['deadline'])}"
@@ -228,5 +219,5 @@ def short_reason(job: Json) -> str:
         return re.sub("^(cancelled|killed|released|held) (?=by )", "", text).replace(
             "exited with code", "exit"
         )
-    named = re.search(r"(?:job|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
+    named = re.search(r"(?:jobs?|booking|reservation) ([0-9][0-9,-]*)(?<![,-])", text)
     return short.format(named[1] if named else "").strip()

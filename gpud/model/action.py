@@ -9,7 +9,7 @@ from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job
 from gpud.model.mig import Place
 from gpud.model.process import ProcessId
-from gpud.model.quantities import format_ranges
+from gpud.model.quantities import format_jobs
 from gpud.model.reason import Reason
 from gpud.model.state import State
 
@@ -125,5 +125,5 @@ class Plan:
         if job.state is State.HELD:
             return Reason("held", f"held by {job.held_by}")
         if job.blocked:
-            return Reason("after", f"waiting for job {format_ranges(job.options.after)} to succeed")
+            return Reason("after", f"waiting for {format_jobs(job.options.after)} to succeed")
         return self.passed_over.get(job.id) or self.waits.get(Line.of(job), _NOT_YET_PLANNED)

@@ -116,6 +116,11 @@ def format_ids(ids: Iterable[int]) -> str:
     return format_ranges(to_ranges(ids))
 
 
+def format_jobs(ranges: Ranges) -> str:
+    """`job 7`, or `jobs 3,12-61`."""
+    return f"{'job' if ranges[0][0] == ranges[-1][1] else 'jobs'} {format_ranges(ranges)}"
+
+
 def format_duration(seconds: float) -> str:
     """The two largest units: `45s`, `12m05s`, `3h`, `2d04h`."""
     if 0 < seconds < 1:

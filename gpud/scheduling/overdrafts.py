@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpud.model.action import Overdrawn, Stop
 from gpud.model.card import sold_as
 from gpud.model.job import Ending, Kind
-from gpud.model.quantities import format_ids, format_size
+from gpud.model.quantities import format_jobs, format_size, to_ranges
 from gpud.model.reason import Reason
 from gpud.model.shares import enough_for
 from gpud.model.snapshot import Snapshot
@@ -65,7 +65,7 @@ def _relieve(staying: list[Hold], room: int, snapshot: Snapshot) -> Iterator[Sto
         else:
             text = (
                 f"it used {format_size(culprit.used)} of its {format_size(culprit.grant.memory)}, "
-                f"which endangered job {format_ids(hold.job.id for hold in others)}: "
+                f"which endangered {format_jobs(to_ranges(hold.job.id for hold in others))}: "
                 f"{_advice(culprit)}"
             )
             ending = Ending(State.FAILED, Reason("over_gpu_mem", text))

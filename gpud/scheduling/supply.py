@@ -9,7 +9,7 @@ from gpud.model.action import Basis, Cut, Rebind, Start, Stop
 from gpud.model.card import Device
 from gpud.model.grant import Grant
 from gpud.model.job import Ending, Job, Kind
-from gpud.model.quantities import format_duration, format_ids, format_size
+from gpud.model.quantities import format_duration, format_jobs, format_size, to_ranges
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.snapshot import Snapshot
@@ -268,7 +268,7 @@ class Supply:
         self.power.take(job, devices)
         self.clearance.take(job, devices)
         if in_the_way:
-            text = f"spare-time job {format_ids(in_the_way)} must first make way for it"
+            text = f"spare-time {format_jobs(to_ranges(in_the_way))} must first make way for it"
             return Preparing(grants, stops, Reason("displacing", text))
         if job.parent is None and devices and (cuts := self._cuts(devices[0], pool)) is not None:
             text = f"{devices[0].describe()} is being cut for it"

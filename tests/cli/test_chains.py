@@ -12,7 +12,8 @@ def after(lab, *ids, line="true"):
 def test_a_job_waits_for_all_that_it_comes_after_even_across_a_crash(lab):
     lab.hold("a"), lab.hold("b")
     said = lab.gpud("submit", "--after", "1", "--after", "2", "--gpus", "0", "true").stderr
-    assert "waiting for job 1-2 to succeed. It should start in about" in said
+    assert "waiting for jobs 1-2 to succeed. It should start in about" in said
+    assert lab.gpud("queue").stdout.endswith("after 1-2\n")
     lab.let_go("b")
     lab.finished(2)
     assert lab.show(3)["reason_code"] == "after"
