@@ -105,7 +105,7 @@ def _section(kind: Any, name: str, table: object) -> Any:
         try:
             values[key] = parsers[key](value)
         except BadInput as error:
-            raise BadInput(f"{name}.{key}: {error}") from None
+            raise BadInput(f"{name}.{key}: {_without_urls(str(error), value)}") from None
     if values.get("default_time", 0) > values.get("max_time", math.inf):
         raise BadInput(f"{name}.default_time is longer than {name}.max_time")
     if ("tls_cert" in values) != ("tls_key" in values):
@@ -114,6 +114,13 @@ def _section(kind: Any, name: str, table: object) -> Any:
         if {key, f"{key}_file"} <= values.keys():
             raise BadInput(f"give {name}.{key} or {name}.{key}_file, not both")
     return kind(**values)
+
+
+def _without_urls(message: str, value: object) -> str:
+    """One that was given to the wrong setting may have a password in it."""
+    for rest in re.findall(r"://[^'\"]+", repr(value)):
+        message = message.replace(rest, "://...")
+    return message
 
 
 def _table(name: str, value: object) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class Server:
     admin_group: str | None = _setting(None, values.text)
     web_page: bool = _setting(True, values.flag)
     token: str | None = field(default=None, repr=False, metadata={"parse": values.token})
-    token_file: str | None = _setting(None, values.path)
+    token_file: str | None = _setting(None, values.secrets_path)
     tls_cert: str | None = _setting(None, values.path)
     tls_key: str | None = _setting(None, values.path)
 
@@ -124,7 +124,7 @@ class Notices:
     targets: tuple[str, ...] | None = field(
         default=None, repr=False, metadata={"parse": values.targets}
     )
-    targets_file: str | None = _setting(None, values.path)
+    targets_file: str | None = _setting(None, values.secrets_path)
     events: frozenset[str] = _setting(frozenset(Event), values.some_of(*Event))
     lapse_warning: float = _setting(15.0 * MINUTE, values.duration())
 
@@ -135,7 +135,7 @@ class Cluster:
     database_url: str | None = field(
         default=None, repr=False, metadata={"parse": values.database_url}
     )
-    database_url_file: str | None = _setting(None, values.path)
+    database_url_file: str | None = _setting(None, values.secrets_path)
     accept_remote_jobs: bool = _setting(False, values.flag)
     heartbeat: float = _setting(3.0, values.duration(least=0.1))
 

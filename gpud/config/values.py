@@ -40,6 +40,14 @@ def path(value: object) -> str:
     return text(value)
 
 
+def secrets_path(value: object) -> str:
+    """No error repeats it, as it may be the secret itself."""
+    try:
+        return path(value)
+    except BadInput:
+        raise BadInput("expected the absolute path of a file, and not what is in it") from None
+
+
 def host(value: object) -> str:
     if not re.fullmatch(HOST_NAME, text(value)):
         raise BadInput(f"{value!r} is not a host name: use letters, digits, dots and hyphens")

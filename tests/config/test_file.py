@@ -90,3 +90,21 @@ def test_the_example_explains_every_setting_and_shows_its_default(load):
         found = found["NAME"] if kind is UserSettings else found
         unset = {field.name: None for field in fields(kind) if field.default is None}
         assert replace(found, **unset) == kind()
+
+
+@pytest.mark.parametrize("form", ['"{}"', '["{}"]'])
+def test_no_error_repeats_a_url_that_was_given_to_the_wrong_setting(load, form):
+    value, errors = form.format("postgresql://gpud:s3cret@db/gpud"), []
+    for section, kind in SECTIONS.items():
+        for setting in fields(kind):
+            try:
+                load(f"[{section}]\n{setting.name} = {value}")
+            except config.ConfigError as error:
+                errors.append(str(error))
+    assert len(errors) > 30
+    assert [it for it in errors if "s3cret" in it] == []
+
+
+def test_no_error_repeats_a_token_that_was_given_as_its_file(load):
+    with pytest.raises(config.ConfigError, match=r"path of a file, and not what is in it$"):
+        load('[server]\ntoken_file = "0123456789abcdef"')
