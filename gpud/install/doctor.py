@@ -37,19 +37,8 @@ class Finding:
 
 def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator[Finding]:
     """`status` asks the daemon."""
-    settings = config.Config()
-    try:
-        settings = config.load(layout.config, required=False)
-        if os.geteuid() == 0:
-            read_secrets(settings)
-        if complaint := next(config.unknown_names(settings), None):
-            yield Finding("config", "warning", complaint, f"Check its spelling in {layout.config}")
-        else:
-            yield Finding(
-                "config", "ok", ("" if layout.config.exists() else "none at ") + str(layout.config)
-            )
-    except config.ConfigError as error:
-        yield Finding("config", "problem", str(error), "Mend it, then: sudo systemctl reload gpud")
+    settings, finding = _read_config(layout)
+    yield finding
     sample = survey.read_cards(settings.gpus.timeout)
     yield driver(sample)
     if sample.cards:
@@ -64,6 +53,23 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     state = layout.at(settings.server.state_dir or locations.SYSTEM_STATE)
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
     yield disk(str(state), shutil.disk_usage(nearest).free)
+
+
+def _read_config(layout: Layout) -> tuple[config.Config, Finding]:
+    settings, path = config.Config(), layout.config
+    if path.exists() and not os.access(path, os.R_OK):
+        unseen = f"{path} is private, so it was not checked"
+        return settings, Finding("config", "warning", unseen, "sudo gpud doctor")
+    try:
+        settings = config.load(path, required=False)
+        if os.geteuid() == 0:
+            read_secrets(settings)
+    except config.ConfigError as error:
+        fix = "Mend it, then: sudo systemctl reload gpud"
+        return settings, Finding("config", "problem", str(error), fix)
+    if complaint := next(config.unknown_names(settings), None):
+        return settings, Finding("config", "warning", complaint, f"Check its spelling in {path}")
+    return settings, Finding("config", "ok", ("" if path.exists() else "none at ") + str(path))
 
 
 def driver(sample: Sample) -> Finding:

@@ -100,3 +100,12 @@ def test_a_daemon_that_answers_is_judged_by_its_own_config_and_cards(box):
     }
     assert found["power"]["fix"].endswith("-pl 300")
     assert found["weights"]["detail"] == "no card here is a H100"
+
+
+def test_a_config_that_only_root_may_read_is_no_problem(tmp_path, monkeypatch):
+    layout = Layout(tmp_path)
+    layout.config.parent.mkdir(parents=True)
+    layout.config.write_text("unread")
+    monkeypatch.setattr(doctor.os, "access", lambda path, mode: False)
+    found = next(doctor.examine(layout, dict))
+    assert (found.status, found.fix) == ("warning", "sudo gpud doctor")
