@@ -92,7 +92,7 @@ def test_a_process_started_by_hand_is_named_and_seen_to_go_idle(real, index):
     until(lambda: (real.card(index)["utilization"] or 0) > 0.2, timeout=120)
     (seen,) = real.card(index)["processes"]
     assert (seen["pid"], seen["role"], seen["user"]) == (process.pid, "outside", getpass.getuser())
-    assert seen["memory"] > 1024 * MIB
+    assert seen["memory_used"] > 1024 * MIB
     queued = real.submit(cards=(index,))
     assert real.show(queued)["reason_code"] == "outside_use"
     (real.work / "go").touch()

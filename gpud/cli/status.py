@@ -154,7 +154,8 @@ def _notes(box: Json) -> Iterator[str]:
 
 def _outsider(process: Json) -> str:
     container = process["container"] and f"in container {process['container']}"
-    facts = [process["name"], container, process["memory"] and format_size(process["memory"])]
+    used = process["memory_used"]
+    facts = [process["name"], container, used and format_size(used)]
     if process["idle_seconds"] is not None:
         facts.append(f"idle for {format_duration(process['idle_seconds'])}")
     details = ", ".join(filter(None, facts))

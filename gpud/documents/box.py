@@ -175,7 +175,7 @@ def _process(use: Use) -> Json:
         "pid": use.process.pid,
         "user": use.process.user,
         "name": use.process.name,
-        "memory": use.process.memory,
+        "memory_used": use.process.memory,
         "container": use.process.container,
         "role": use.role,
         "job": use.process.job_id,
