@@ -27,18 +27,25 @@ def cancel(
     if as_json:
         console.print_json(jobs)
     groups = defaultdict(list)
-    left: defaultdict[str, list[int]] = defaultdict(list)
+    left = []
     for job in jobs:
         if (outcome := _outcome(job)) is None:
-            left[job["host"]].append(job["id"])
+            left.append(job)
         else:
             groups[outcome].append(job["id"])
     said = " ".join(f"{outcome}: {format_ids(members)}." for outcome, members in groups.items())
     if said or not left:
         console.say(said or "You have nothing to cancel.")
-    if left:
-        lines = (ssh_line(host, "cancel", format_ids(own)) for host, own in left.items())
-        raise Refused("\n".join(["the rest can be cancelled only on their own boxes:", *lines]))
+    point_elsewhere("cancel", left)
+
+
+def point_elsewhere(verb: str, jobs: list[Json]) -> None:
+    """Refuses, if there are any: they are those that only their own boxes can change."""
+    by_host: defaultdict[str, list[int]] = defaultdict(list)
+    for job in jobs:
+        by_host[job["host"]].append(job["id"])
+    if lines := [ssh_line(host, verb, format_ids(own)) for host, own in by_host.items()]:
+        raise Refused("\n".join([f"only their own boxes can {verb} the rest:", *lines]))
 
 
 def _outcome(job: Json) -> str | None:

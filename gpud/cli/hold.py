@@ -1,6 +1,11 @@
+from collections import defaultdict
+
 from gpud.cli import console, options
+from gpud.cli.cancel import point_elsewhere
 from gpud.client import Json
 from gpud.model.quantities import format_ids
+
+_UNCHANGED = {"hold": "pending", "unhold": "held"}
 
 
 def hold(
@@ -14,9 +19,7 @@ def hold(
       gpud hold --all
     """
     jobs = console.connect().hold(options.ids_or_all("hold", ids, everything))
-    held = [job for job in jobs if job["state"] == "held"]
-    others = [job for job in jobs if job["state"] != "held"]
-    _report(jobs, {"Held": held, "Not waiting, so left alone": others}, as_json=as_json)
+    _report("hold", jobs, as_json=as_json)
 
 
 def unhold(
@@ -29,16 +32,26 @@ def unhold(
       gpud unhold 12-61
     """
     jobs = console.connect().unhold(options.ids_or_all("unhold", ids, everything))
-    groups: dict[str, list[Json]] = {}
-    for job in jobs:
-        groups.setdefault(
-            "Queued" if job["state"] == "pending" else job["state"].capitalize(), []
-        ).append(job)
-    _report(jobs, groups, as_json=as_json)
+    _report("unhold", jobs, as_json=as_json)
 
 
-def _report(jobs: list[Json], groups: dict[str, list[Json]], *, as_json: bool) -> None:
+def _report(verb: str, jobs: list[Json], *, as_json: bool) -> None:
     if as_json:
         console.print_json(jobs)
-    said = (f"{label}: {format_ids(j['id'] for j in own)}." for label, own in groups.items() if own)
-    console.say(" ".join(said) or "You have no job that is waiting.")
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    left = []
+    for job in jobs:
+        if job["remote"] and job["host"] and job["state"] == _UNCHANGED[verb]:
+            left.append(job)
+        else:
+            groups[_outcome(verb, job["state"])].append(job["id"])
+    said = " ".join(f"{outcome}: {format_ids(ids)}." for outcome, ids in sorted(groups.items()))
+    if said or not left:
+        console.say(said or "You have no job that is waiting.")
+    point_elsewhere(verb, left)
+
+
+def _outcome(verb: str, state: str) -> str:
+    if verb == "hold":
+        return "Held" if state == "held" else "Not waiting, so left alone"
+    return "Queued" if state == "pending" else state.capitalize()

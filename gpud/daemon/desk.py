@@ -41,7 +41,8 @@ class Desk:
     async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """Those that are not waiting are left as they are. None means all of one's own."""
         jobs = await self._batch_jobs(user, ids)
-        await self._amend(jobs, lambda job: lifecycle.hold(job, user.name), "hold")
+        reached = jobs if ids else _within_reach(jobs)
+        await self._amend(reached, lambda job: lifecycle.hold(job, user.name), "hold")
         return await self._after_planning([job.id for job in jobs])
 
     async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
@@ -53,7 +54,7 @@ class Desk:
             return lifecycle.unhold(job, self._books.now())
 
         jobs = await self._batch_jobs(user, ids)
-        await self._amend(jobs, checked, "unhold")
+        await self._amend(jobs if ids else _within_reach(jobs), checked, "unhold")
         return await self._after_planning([job.id for job in jobs])
 
     async def release(self, user: User, job_id: int) -> Job:
@@ -136,7 +137,7 @@ class Desk:
 
     async def _batch_jobs(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         if ids is None:
-            own = (job for job in await self._all_of(user) if job.away is None or job.offered)
+            own = await self._all_of(user)
             return [job for job in own if job.kind is Kind.JOB and job.state.waiting]
         jobs = await self._own(user, ids)
         if other := next((job for job in jobs if job.kind is not Kind.JOB), None):
@@ -162,6 +163,10 @@ class Desk:
     async def _after_planning(self, ids: Sequence[int]) -> list[Job]:
         await self._daemon.loop.plan_now()
         return await self._daemon.finder.find(ids)
+
+
+def _within_reach(jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if job.away is None or job.offered]
 
 
 def _only_there(job: Job, verb: str) -> Refused:

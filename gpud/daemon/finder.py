@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from gpud.daemon.books import Books
-from gpud.model.errors import NotFound, Refused
+from gpud.model.errors import NotFound, Refused, StorageError
 from gpud.model.job import Job
 from gpud.model.quantities import format_ids
 from gpud.model.state import State
@@ -64,7 +64,7 @@ class Finder:
             found |= await self._books.own([i for i in missing() if i in self._sync.mirror.here])
             found |= {job_id: live[job_id] for job_id in missing() if job_id in live}
             if rest := missing():
-                ended = await self._sync.read(partial(Archive.get, ids=rest))
+                ended = await self._ended_in_lab(self._sync, rest)
                 found |= {job.id: job for job in ended} | await self._books.own(rest)
         if (before_join or self._former is not None) and (rest := missing()):
             found |= {
@@ -118,6 +118,16 @@ class Finder:
 
         await self._books.changed.until(reached, timeout)
         return (await self.find([job_id]))[0]
+
+    async def _ended_in_lab(self, sync: "Sync", ids: Sequence[int]) -> list[Job]:
+        question = partial(Archive.get, ids=ids)
+        try:
+            return await sync.read(question)
+        except StorageError as error:
+            if self.has_former and len(await self._read_former(question)) > 0:
+                hint = "For the job of that id from before this box joined, add --before-join"
+                raise StorageError(f"{error}\n{hint}") from None
+            raise
 
     async def _read_former(self, question: Callable[[Archive], T], /) -> T:
         if self._former is None:

@@ -47,6 +47,8 @@ async def suppose(
 ) -> tuple[Reason | None, dict[int, Estimate | None]]:
     site: Site = daemon
     if daemon.lab is not None and jobs[0].options.host is not None:
+        if foregone := daemon.lab.sites.foregone(jobs[0]):
+            return foregone, {}
         site = await daemon.lab.sites.first_with_room(jobs[0]) or daemon.lab.sites.admitting(jobs)
     return await site.forecasts.suppose(jobs)
 

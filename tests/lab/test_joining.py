@@ -57,6 +57,16 @@ def test_joining_carries_usage_once_and_leaves_the_old_file_whole_and_readable(b
     assert (office.state / "gpud.db").read_bytes() == before
 
 
+def test_the_setting_alone_carries_usage_too_and_an_outage_points_to_the_old_jobs(boxes):
+    office = alone(boxes.add("office")).start()
+    old = office.finished(office.submit("sleep 0.1"))["id"]
+    total = used(office)
+    office.stop()
+    assert used(joined(office).start()) == pytest.approx(total)
+    boxes.postgres.stop()
+    assert "add --before-join" in office.gpud("show", str(old), status=1).stderr
+
+
 def test_a_box_with_unfinished_jobs_can_neither_join_nor_leave_and_loses_none(boxes):
     office = alone(boxes.add("office")).start()
     job = office.hold("a")

@@ -81,6 +81,10 @@ def test_each_box_exports_only_its_own_so_sums_are_right(people, boxes):
         b.gpud("status").stdout.split()
     )
     assert "3 jobs waiting" in b.gpud("top").stdout
+    b.gpud("cancel", "--all", user=people.a)
+    ended = lambda: [it for box in (a, b) for it in box.series("gpud_jobs_finished_total")]  # noqa: E731
+    until(lambda: total("running") + total("stopping") == 0)
+    until(lambda: sum(it.value for it in ended()) == 5)
 
 
 def test_people_are_matched_by_name_and_never_by_uid(people, boxes):
@@ -113,6 +117,13 @@ def test_what_only_the_other_box_can_do_is_refused_with_the_way_there(boxes):
     held, waiting, own = office.reserve(), office.submit(), colo.hold("a")
     assert f"ssh office gpud cancel {held}" in colo.gpud("cancel", str(held), status=1).stderr
     assert f"ssh office gpud hold {waiting}" in colo.gpud("hold", str(waiting), status=1).stderr
+    near = colo.submit()
+    said = colo.gpud("hold", "--all", status=1).stderr
+    assert all(it in said for it in (f"Held: {near}.", f"ssh office gpud hold {waiting}"))
+    office.client.hold([waiting])
+    until(lambda: colo.state_of(waiting) == "held")
+    said = colo.gpud("unhold", "--all", status=1).stderr
+    assert all(it in said for it in (f"Queued: {near}.", f"ssh office gpud unhold {waiting}"))
     for ask in (colo.client.release, colo.client.env, lambda it: colo.submit(reservation=it)):
         with pytest.raises(Refused, match="is on office"):
             ask(held)

@@ -8,6 +8,7 @@ from gpud.model.errors import Refused
 from gpud.model.options import Options
 from tests.harness.box import gated
 from tests.harness.lab import ANYWHERE
+from tests.harness.needs import need_root
 from tests.harness.waiting import is_alive, until
 
 
@@ -108,7 +109,10 @@ def test_what_no_box_could_take_is_refused_at_once(people, boxes):
     assert "on colo, 2 cards" in office.send(
         people.a, "--host", "any", "--gpus", "2", "true", status=1
     )
-    assert "start now" in office.gpud("submit", "--host", "any", "--dry-run", "true").stderr
+    assert (
+        "start now"
+        in office.gpud("submit", "--host", "any", "--dry-run", "true", user=people.a).stderr
+    )
     assert [job["id"] for job in office.client.queue(states=["all"])] == [1]
 
 
@@ -195,3 +199,12 @@ def test_cancelling_a_large_sweep_starts_no_more_of_it(people, boxes):
     office.client.cancel(range(first, first + 4500))
     until(lambda: not office.client.queue())
     assert boxes.sql("SELECT count(*) FROM attempts") == [(2,)]
+
+
+def test_root_is_promised_no_start_on_another_box(boxes):
+    need_root()
+    office, _ = boxes.start("office", "colo", accepts=True)
+    for flags in (["--dry-run"], []):
+        said = " ".join(office.gpud("submit", "--host", "colo", *flags, "true").stderr.split())
+        assert "colo takes no remote job of root" in said
+        assert "start" not in said

@@ -37,7 +37,7 @@ async def open_books(
         books.store.skip_ids(saved.last_id if saved else 0)
         if url is not None and not books.card_records:
             # Its first start in the lab. Later ones go ahead whether or not the database answers.
-            await _enrol(books.store, member(state, host, books.install_id, heartbeat), url, None)
+            await _enrol(books.store, member(state, host, books.install_id, heartbeat), url, saved)
             copies.make_own(state)
             books.card_records = saved.cards if saved else ()
             books.store.save_cards(books.card_records)

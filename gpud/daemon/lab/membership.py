@@ -160,6 +160,9 @@ class Membership:
         self._followups.wake()
         sent = [it for it in changes if it.after.away and it.after.away.origin == daemon.host]
         daemon.actors.herald.observe_sent(sent, self.mirror.jobs, self.sync.read)
+        for change in sent:
+            if change.after.offered and change.after.state.final:
+                daemon.actors.events.observe(change)  # No box had it, so no other counts it.
         daemon.books.changed.fire()
 
     def _frees_a_cap(self, before: Elsewhere) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from gpud.daemon.lab.other_box import OtherBox
 from gpud.daemon.lab.reception import Reception
 from gpud.daemon.lab.sync import Sync
-from gpud.daemon.lab.vetting import is_system_account
+from gpud.daemon.lab.vetting import NO_SYSTEM_ACCOUNTS, is_system_account
 from gpud.model.errors import GpudError, Refused
 from gpud.model.job import Job
 from gpud.model.lab import Portrait
@@ -73,6 +73,13 @@ class Sites:
         raise Refused(
             f"the lab has no box {host}: it has {', '.join(sorted(self._mirror.contacts))}"
         )
+
+    def foregone(self, offer: Job) -> Reason | None:
+        """What it is sure to be told, before any box has looked at it."""
+        if not is_system_account(offer.uid):
+            return None
+        box = "each box" if offer.options.host == ANY_HOST else offer.options.host
+        return Reason("declined", f"{box} {NO_SYSTEM_ACCOUNTS}")
 
     async def with_room(self, job: Job) -> list[Room]:
         """The boxes, other than its own, on which it would start now."""
@@ -144,6 +151,8 @@ class Sites:
             sites = self.accepting(offer.options.host or ANY_HOST)
         except Refused as refusal:
             return Reason("declined", str(refusal).partition(":")[0])
+        if foregone := self.foregone(offer):
+            return foregone
         objections = []
         for site in sites:
             objection = self._reception.declined.get(offer.away.environment or "")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gpud.errands import run_as
 from gpud.model.text import from_wire
 
+NO_SYSTEM_ACCOUNTS = "takes no remote job of root or a system account"
 _PATIENCE = 5.0
 # systemd's dynamic users, and nobody.
 _RESERVED_UIDS = range(61184, 65536)
@@ -56,7 +57,7 @@ async def objection(needs: Needs) -> str | None:
 
 def _objection_to_user(user: str, uid: int) -> str | None:
     if is_system_account(uid):
-        return "takes no remote job of root or a system account"
+        return NO_SYSTEM_ACCOUNTS
     try:
         account = pwd.getpwnam(user)
     except (KeyError, ValueError):
