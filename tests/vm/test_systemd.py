@@ -192,7 +192,7 @@ def test_a_reboot_loses_running_jobs_with_that_reason_and_keeps_the_queue(vm, ho
     vm.reboot(how)
     assert [vm.sh(f"gpud logs -f {i} 2>/dev/null", user="bob") for i in waiting] == ["ran", "ran"]
     assert (show(vm, job)["state"], show(vm, job)["reason_code"]) == ("lost", "reboot")
-    assert vm.sh(f"gpud logs {job}", user="alice") == log
+    assert vm.sh(f"gpud logs {job} 2>/dev/null", user="alice") == log
 
 
 def test_uninstall_keeps_the_data_and_running_jobs_for_the_next_install(vm):
