@@ -83,7 +83,7 @@ def _alternatives(
 ) -> Generator[None, None, list[Alternative]]:
     """The least change of each kind that starts it now, or failing that the least that helps."""
     found, booked = [], planner.plan(snapshot, now).reason(job).code == "booked"
-    for changes in _changes(job):
+    for changes in _changes(snapshot, job):
         best = None
         for words, changed in changes:
             supposed = _supposing(snapshot, changed, now)
@@ -110,7 +110,7 @@ def _supposing(snapshot: Snapshot, changed: Job, now: float) -> Snapshot:
     return replace(snapshot, backlog=backlog, unconfirmed=())
 
 
-def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
+def _changes(snapshot: Snapshot, job: Job) -> Iterator[list[tuple[str, Job]]]:
     request, options = job.request, job.options
 
     def asking(**fields: object) -> Job:
@@ -130,6 +130,10 @@ def _changes(job: Job) -> Iterator[list[tuple[str, Job]]]:
         yield [(f"with --gpu-mem {format_size(it)}", asking(gpu_mem=it)) for it in less]
     elif request.gpu_mem and not request.mig:
         yield [("with --shared", asking(shared=True))]
+    if request.gpus == 1 and not (request.mig or request.shared) and job.parent is None:
+        able = (device for device in all_devices(snapshot) if suits(device, request))
+        full_size = sorted({device.profile for device in able if device.profile})
+        yield [(f"with --mig {profile}", asking(mig=profile)) for profile in full_size]
     if request.cards:
         yield [("without --card", asking(cards=()))]
     if options.service:

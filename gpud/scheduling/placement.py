@@ -16,6 +16,8 @@ _MOST_SELECTIONS = 252
 class Cost(NamedTuple):
     """The least is best. Each field counts only where all before it are equal."""
 
+    wastes_card: bool
+    """Whether a share would get a full-size slice, which is a whole card and charged as one."""
     time_sliced: bool
     cards_opened: int
     """Empty cards that a share would take from those who need a whole one."""
@@ -52,6 +54,7 @@ class Placement:
         shared = [device for device in devices if pool.divides(job, device)]
         joined = [device for device in shared if pool.holds(device)]
         return Cost(
+            wastes_card=job.request.shared and not shared and devices[0].fraction == 1,
             time_sliced=bool(shared),
             cards_opened=len(shared) - len(joined),
             unlinked_pairs=sum(distance != NVLINK for distance in distances),

@@ -153,3 +153,9 @@ def test_jobs_that_are_unblocked_within_the_forecast_all_have_an_estimate():
 def test_a_start_that_no_calendar_could_show_is_no_estimate():
     jobs = [job(i, time_limit=3650 * DAY) for i in range(1000)]
     assert start_of(jobs[-1], [card(0)], *jobs[:-1]) is None
+
+
+def test_a_job_that_waits_for_a_whole_card_is_told_of_a_free_full_size_slice():
+    box = [card(0), build.sliced(1, "7g.40gb")]
+    found = explained(job(2), box, running(job(1), box[0])).alternatives
+    assert [it.change for it in found if it.start is None] == ["with --mig 7g.40gb"]

@@ -212,3 +212,12 @@ def test_the_room_of_a_booking_that_is_about_to_begin_is_not_lent():
     booked = reservation(2, "b", shared=True, gpu_mem=8 * GIB, booking=Booking(1000, ("GPU-0",)))
     scene = box, running(share(1, 8), box[0]), booked, lent
     assert (starts(*scene, now=1), starts(*scene, now=800)) == ([(3, [0])], [])
+
+
+def test_a_share_takes_a_full_size_slice_only_where_it_cannot_time_slice():
+    def given(*box):
+        return [grant.device.profile for grant in grants(box, share(1, 1))]
+
+    assert given(sliced(0, "7g.40gb"), card(1)) == [None]
+    assert given(sliced(0, "3g.20gb"), card(1)) == ["3g.20gb"]
+    assert given(sliced(0, "7g.40gb")) == ["7g.40gb"]
