@@ -28,8 +28,11 @@ def smaller_request(job: Job, measured: Measured, cards: Sequence[Card]) -> str 
         return None
     slices = {(it.memory, it.fraction, it.profile) for card in cards for it in card.slices}
     slices |= {(p.memory, p.fraction, p.name) for c in cards if c.mig_mode for p in c.profiles}
-    fitting = [it for it in slices if sold_as(it[0]) >= enough and is_plain(it[2])]
-    flags = f"--shared --gpu-mem {format_size(enough)}"
-    if fitting and (smallest := min(fitting))[0] < job.grants[0].memory:
-        return f"a {smallest[2]} slice would have done: {flags}"
-    return None if job.grants[0].device.profile else f"a shared card would have done: {flags}"
+    fitting = sorted(it for it in slices if sold_as(it[0]) >= enough and is_plain(it[2]))
+    (grant,), flags = job.grants, f"--shared --gpu-mem {format_size(enough)}"
+    for memory, fraction, profile in fitting:
+        if memory < grant.memory and fraction >= busy * grant.device.fraction:
+            # By its memory alone it would get the first, which has too little compute.
+            flags = flags if profile == fitting[0][2] else f"--mig {profile}"
+            return f"a {profile} slice would have done: {flags}"
+    return None if grant.device.profile else f"a shared card would have done: {flags}"
