@@ -59,7 +59,7 @@ class _Row:
         self.jobs += 1
         self.failures += job.failed
         if not job.booked and not job.inside:
-            self.waits.append(max(job.started_at - job.due_at, 0))
+            self.waits.append(job.first_wait)
 
     def json(self, prices: Prices) -> Json:
         held, waits = sum(self.held.values()), sorted(self.waits)
@@ -138,22 +138,23 @@ def report(
     }
 
 
-def trace(jobs: Iterable[Started], until: float) -> list[Json]:
+def trace(jobs: Iterable[Started], window: Window) -> list[Json]:
     """The columns that `gpud replay` reads. A reservation stands for the jobs inside it.
 
     Spare-time jobs keep nobody waiting, so they are left out.
     """
-    due = [(j.due_at, j) for j in jobs if j.request.gpus and not j.inside and not j.preemptible]
+    wanted = (job for job in jobs if job.request.gpus and not job.inside and not job.preemptible)
+    due = [(max(job.due_at, window.since), job) for job in wanted]
     origin = min((at for at, _ in due), default=0)
     return [
         {
             "job": job.id,
             "user": job.user,
             "submit_s": round(at - origin, 1),
-            "duration_s": round(job.length(until), 1),
+            "duration_s": round(job.length(*window), 1),
             "gpus": job.request.gpus,
             "name": job.name,
-            "time_limit_s": job.request.time_limit and ceil(job.request.time_limit),
+            "time_limit_s": (limit := job.request.time_limit) and ceil(limit * (job.restarts + 1)),
             "mig": job.request.mig,
             "shared_mib": (job.request.gpu_mem or 0) // MIB if job.request.shared else None,
         }

@@ -80,7 +80,7 @@ class Recorder:
         return await read(work)
 
     async def trace(self, read: Reader, window: Window) -> list[Json]:
-        return await read(lambda it: report.trace(it.started_between(*window), window.until))
+        return await read(lambda it: report.trace(it.running_between(*window), window))
 
     def _spans(self, window: Window) -> Callable[[Archive], Iterator[Span]]:
         host, open_ = self._books.host, self._books.meter.unsaved

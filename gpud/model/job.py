@@ -104,6 +104,8 @@ class Job:
     state: State = State.PENDING
     queued_at: float = 0.0
     """When it last joined its line, which a hold, an --after or a restart puts off."""
+    first_wait: float | None = None
+    """How long it was in its line before its first start."""
     blocked: bool = False
     """Whether a job that it comes after has yet to end."""
     held_by: str | None = None

@@ -46,7 +46,8 @@ def unblock(job: Job, now: float) -> Job:
 
 
 def start(job: Job, attempt: Attempt) -> Job:
-    return replace(job, state=State.RUNNING, attempt=attempt)
+    waited = job.first_wait if job.restarts else max(attempt.started_at - job.queued_at, 0)
+    return replace(job, state=State.RUNNING, attempt=attempt, first_wait=waited)
 
 
 def rebind(job: Job, grants: tuple[Grant, ...]) -> Job:

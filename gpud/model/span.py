@@ -109,20 +109,24 @@ class Started:
     model: str | None
     inside: bool
     booked: bool
-    queued_at: float
+    first_wait: float
+    first_started_at: float
     started_at: float
     finished_at: float | None
     host: str = ""
     earlier: float = 0.0
     """The length of its attempts before this one."""
+    restarts: int = 0
     preemptible: bool = False
 
-    def length(self, until: float) -> float:
-        return self.earlier + min(self.finished_at or until, until) - self.started_at
+    def length(self, since: float, until: float) -> float:
+        """If its latest attempt began before `since`, only what was left of that."""
+        end = min(self.finished_at or until, until)
+        return end - since if self.started_at < since else self.earlier + end - self.started_at
 
     @property
     def due_at(self) -> float:
-        return self.started_at if self.booked else self.queued_at
+        return self.first_started_at - (0 if self.booked else self.first_wait)
 
     @property
     def failed(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import msgspec
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
 from gpud.model.job import Job, Kind
 from gpud.model.lab import Predecessors
@@ -55,24 +55,44 @@ class Archive:
 
     def started_between(self, since: float, until: float) -> Iterator[Started]:
         """By their latest attempts."""
+        return self._started(attempts.c.started_at.between(since, until))
+
+    def running_between(self, since: float, until: float) -> Iterator[Started]:
+        """Also those that had started before, and had not ended."""
+        lasted = func.coalesce(jobs.c.finished_at, until) > since
+        return self._started(lasted & (attempts.c.started_at <= until))
+
+    def states_of(self, first: int, last: int) -> Counter[State]:
+        known = jobs.c.id.between(first, last), jobs.c.state.in_(list(State))
+        counted = select(jobs.c.state, func.count()).where(*known)
+        with self._transaction() as db:
+            return Counter({State(it): n for it, n in db.execute(counted.group_by(jobs.c.state))})
+
+    def _started(self, condition: ColumnElement[bool]) -> Iterator[Started]:
         model = select(func.min(grants.c.model)).where(grants.c.attempt_token == attempts.c.token)
         each = attempts.alias()
-        earlier = select(func.coalesce(func.sum(each.c.ended_at - each.c.started_at), 0.0))
+
+        def if_restarted(value: ColumnElement[float], otherwise: object) -> ColumnElement[float]:
+            over_attempts = select(value).where(each.c.job_id == jobs.c.id).scalar_subquery()
+            return func.coalesce(case((jobs.c.restarts > 0, over_attempts)), otherwise)
+
         wanted = (
             select(
                 *(jobs.c[name] for name in ("id", "kind", "user_name", "name", "state", "request")),
                 model.scalar_subquery(),
                 jobs.c.parent_id.is_not(None),
                 jobs.c.booking.is_not(None),
-                jobs.c.queued_at,
+                func.coalesce(jobs.c.first_wait, 0.0),
+                if_restarted(func.min(each.c.started_at), attempts.c.started_at),
                 attempts.c.started_at,
                 jobs.c.finished_at,
                 jobs.c.host,
-                earlier.where(each.c.job_id == jobs.c.id).scalar_subquery(),
+                if_restarted(func.sum(each.c.ended_at - each.c.started_at), 0.0),
+                jobs.c.restarts,
                 jobs.c.options,
             )
             .join(attempts, attempts.c.token == jobs.c.attempt_token)
-            .where(attempts.c.started_at.between(since, until))
+            .where(condition)
         )
         with self._transaction() as db:
             found = db.execute(wanted.order_by(jobs.c.id), execution_options=STREAMED)
@@ -80,9 +100,3 @@ class Archive:
                 request = msgspec.convert(ask, Request)
                 rest.append(options["preemption"] is not None)
                 yield Started(number, Kind(kind), user, name, State(state), request, *rest)
-
-    def states_of(self, first: int, last: int) -> Counter[State]:
-        known = jobs.c.id.between(first, last), jobs.c.state.in_(list(State))
-        counted = select(jobs.c.state, func.count()).where(*known)
-        with self._transaction() as db:
-            return Counter({State(it): n for it, n in db.execute(counted.group_by(jobs.c.state))})

@@ -78,6 +78,7 @@ jobs = Table(
     Column("submitted_at", Double, nullable=False),
     Column("state", Text, nullable=False),
     Column("queued_at", Double, nullable=False),
+    Column("first_wait", Double),
     Column("blocked", Boolean, nullable=False),
     Column("held_by", Text),
     Column("restarts", Integer, nullable=False),

@@ -26,7 +26,7 @@ def span(user, start, end, tenure=Tenure.GRANTED, model="RTX 3090", fraction=1, 
 def started(user, waited, state=State.SUCCEEDED, kind=Kind.JOB, booked=False):
     at = 15 * HOUR
     return Started(
-        1, kind, user, "", state, Request(), "RTX 3090", False, booked, at - waited, at, None
+        1, kind, user, "", state, Request(), "RTX 3090", False, booked, waited, at, at, None
     )
 
 
@@ -80,7 +80,9 @@ def test_each_job_is_in_one_step_of_the_spread_by_its_highest_peak():
 
 def test_a_trace_has_all_of_a_jobs_attempts_and_no_spare_time_jobs():
     jobs = [replace(started("a", 0), earlier=7), replace(started("b", 0), preemptible=True)]
-    assert [(it["user"], it["duration_s"]) for it in trace(jobs, 15 * HOUR + 3)] == [("a", 10)]
+    assert [(it["user"], it["duration_s"]) for it in trace(jobs, Window(0, 15 * HOUR + 3))] == [
+        ("a", 10)
+    ]
 
 
 @pytest.mark.parametrize("delimiter", ",;")

@@ -1,8 +1,9 @@
-"""Record a state folder, and what gpud says of it, for every later gpud to open.
+"""Record a state folder, a lab's database and what gpud says of them, for every later gpud.
 
 python -m tests.released.record    # as root, at the release of a new schema or file format
 """
 
+import gzip
 import json
 import shutil
 import sqlite3
@@ -17,6 +18,8 @@ from gpud.model.request import Request
 from gpud.model.sweep import Spread
 from gpud.store.migrate import schemas
 from tests.harness.box import Box
+from tests.harness.lab import ANYWHERE, Lab
+from tests.harness.postgres import Postgres
 from tests.harness.waiting import until
 
 TEN_YEARS = '"3650d"'
@@ -73,8 +76,7 @@ def live_a_little(box):
     return range(1, last + 1), until_then
 
 
-def main():
-    folder = Path(__file__).with_name(schemas()[-1])
+def record_a_box(folder):
     with tempfile.TemporaryDirectory() as scratch, closing(configure(Box(Path(scratch)))) as box:
         began, (ids, ended) = time.time(), live_a_little(box.start())
         period = began, ended
@@ -95,5 +97,27 @@ def main():
     (folder / "said.json").write_text(json.dumps(said, indent=1) + "\n")
 
 
+def record_a_lab(folder):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Postgres("fsync=off")) as postgres,
+        closing(Lab(Box(Path(scratch)), postgres.start())) as lab,
+    ):
+        office, colo = lab.start("office", "colo", cards="1xA100:3g.20gb", accepts=True)
+        where = {"cwd": "/", "env": {"PATH": "/usr/bin:/bin"}, "output": "/dev/null"}
+        for command in (["false"], ["sleep", "600"], ["true"]):
+            last = office.client.submit(command, Request(mig="3g.20gb"), **where)["id"]
+        office.client.submit(["true"], Request(gpus=0), options=ANYWHERE, **where)
+        until(lambda: colo.state_of(last - 1) == "running" and colo.other("office")["running"])
+        office.stop()
+        until(lambda: not colo.other("office")["in_contact"])
+        said = {"jobs": colo.client.queue(states=["all"]), "cards": colo.other("office")["cards"]}
+        colo.stop()
+        (folder / "lab.sql.gz").write_bytes(gzip.compress(postgres.dump(lab.database).encode()))
+    (folder / "lab.json").write_text(json.dumps(said, indent=1) + "\n")
+
+
 if __name__ == "__main__":
-    main()
+    (release := Path(__file__).with_name(schemas()[-1])).mkdir(exist_ok=True)
+    record_a_box(release)
+    record_a_lab(release)

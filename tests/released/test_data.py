@@ -1,5 +1,6 @@
 """What a release stored opens whole. A folder here, once released, is never changed or removed."""
 
+import gzip
 import json
 import subprocess
 from pathlib import Path
@@ -52,3 +53,17 @@ def test_a_released_state_folder_opens_whole_and_its_jobs_go_on(box, release):
     (held,) = box.client.unhold(None)[:1]
     assert [box.finished(job)["state"] for job in (held["id"], held["id"] + 2)] == ["succeeded"] * 2
     assert box.submit() == ended_unseen + 1
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_released_labs_database_opens_whole(boxes, release):
+    need_root()
+    said = json.loads((release / "lab.json").read_text())
+    dump = gzip.decompress((release / "lab.sql.gz").read_bytes()).decode()
+    boxes.postgres.restore(boxes.database, dump)
+    newcomer = boxes.add("attic").start()
+
+    jobs = [{k: v for k, v in then.items() if k not in FORECAST} for then in said["jobs"]]
+    assert as_far_as(newcomer.client.queue(states=["all"]), jobs) == jobs
+    assert as_far_as(newcomer.other("office")["cards"], said["cards"]) == said["cards"]
+    assert newcomer.submit() == jobs[-1]["id"] + 1

@@ -3,11 +3,13 @@
 import inspect
 import json
 import re
+import time
 from dataclasses import fields
 from pathlib import Path
 from unittest.mock import Mock
 
 import typer
+from prometheus_client.parser import text_string_to_metric_families
 
 from gpud.api import routes
 from gpud.cli import app
@@ -15,9 +17,14 @@ from gpud.client import Client
 from gpud.config import sections
 from gpud.holding import acquire
 from gpud.model.options import Options, Preemption
+from gpud.model.quantities import DAY, GIB
 from gpud.model.request import Request
 from gpud.model.submission import Rerun, Submission
 from gpud.model.sweep import Spread
+from tests.harness.driver import geforce
+from tests.harness.lab import ANYWHERE
+from tests.harness.needs import need_root
+from tests.harness.waiting import until
 
 PROMISED = set(Path(__file__).with_name("interfaces.txt").read_text().splitlines())
 
@@ -47,6 +54,8 @@ def socket_routes():
 
 
 def paths(value, above):
+    if above.endswith(".other_hosts"):
+        return  # Each is a status again.
     if isinstance(value, list):
         yield from (path for item in value for path in paths(item, above))
     elif isinstance(value, dict) and not above.endswith((".waiting", "_by_host")):
@@ -55,16 +64,43 @@ def paths(value, above):
             yield from paths(inner, f"{above}.{name}")
 
 
-def answers(lab):
-    lab.started(lab.submit("sleep 600", gpus=2))
-    waiting = str(lab.submit())
-    for verb, *rest in (["show", "1"], ["why", waiting], ["status"], ["fairshare"], ["top"]):
-        yield from paths(json.loads(lab.gpud(verb, *rest, "--json").stdout), f"json {verb} ")
-    yield from paths(lab.client.report() | {"rows": []}, "json report ")
-    yield from re.findall(r"(?m)^# TYPE (gpud_.*)", lab.get("/metrics"))
+def busy(boxes):
+    """A box whose answers have something in their lists. Job 3 waits behind job 2."""
+    settings = {"accepts": True, "mig": {"on_demand": "[2]"}}
+    office, colo = boxes.start("office", "colo", cards="2xRTX3090,1xA100", **settings)
+    office.started(office.submit("sleep 600", shared=True, gpu_mem=GIB, model="3090"))
+    for _ in range(2):
+        office.submit("sleep 600", gpus=2)
+    office.started(office.submit("sleep 600", mig="1g.5gb"))
+    office.client.reserve(Request(time_limit=60), start=time.time() + DAY)
+    office.client.submit(["true"], options=ANYWHERE)
+    office.finished(office.submit(gpus=0))
+    until(lambda: office.series("gpud_job_energy_joules_total"))
+    until(lambda: office.show(3)["room_on"] and colo.other("office")["running"])
+    (office.work / "trace.csv").write_text(office.gpud("report", "--trace").stdout)
+    return office
 
 
-def test_every_name_that_was_promised_is_there_and_every_new_one_is_listed(lab):
-    found = {*flags(), *settings(), *python(), *socket_routes(), *answers(lab)}
+def answers(box):
+    others = ("status", "fairshare", "top", "report", "notify", "doctor")
+    for line in ("show 1", "why 3", "replay trace.csv --gpus 2", *others):
+        answer = json.loads(box.gpud(*line.split(), "--json", status=None).stdout)
+        yield from paths(answer, f"json {line.split()[0]} ")
+    for family in text_string_to_metric_families(text := box.get("/metrics")):
+        labels = {label for sample in family.samples for label in sample.labels}
+        yield from (f"{family.name}{{{label}}}" for label in labels if "gpud_" in family.name)
+    yield from re.findall(r"(?m)^# TYPE (gpud_.*)", text)
+
+
+def processes(box, driver):
+    """Simulated cards have none."""
+    driver.add_process(0, box.spawn("sleep", "600").pid, mib=2048)
+    return paths(box.start().client.status()["cards"], "json status .cards")
+
+
+def test_every_name_that_was_promised_is_there_and_every_new_one_is_listed(box, boxes, plug_in):
+    need_root()  # Root's offers are declined, and so stay offers.
+    found = {*flags(), *settings(), *python(), *socket_routes(), *answers(busy(boxes))}
+    found.update(processes(box, plug_in(geforce())))
     assert sorted(PROMISED - found) == [], "a program that uses these would break"
     assert sorted(found - PROMISED) == [], "add these to interfaces.txt"

@@ -69,6 +69,7 @@ def _jobs() -> None:
         sa.Column("submitted_at", sa.Double, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("queued_at", sa.Double, nullable=False),
+        sa.Column("first_wait", sa.Double),
         sa.Column("blocked", sa.Boolean, nullable=False),
         sa.Column("held_by", sa.Text),
         sa.Column("restarts", sa.Integer, nullable=False),
