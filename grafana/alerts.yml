@@ -49,10 +49,11 @@ groups:
         annotations:
           summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is slowed: {{ $labels.reason }}."
       # Against its own past, since many boards give a card fewer lanes than it could take.
+      # A card in slices gives no utilisation, so its power tells that it is at work.
       - alert: GpuPcieNarrowed
         expr: >
           gpud_gpu_pcie_lanes < max_over_time(gpud_gpu_pcie_lanes[7d])
-          and gpud_gpu_utilization_ratio > 0.5
+          and (gpud_gpu_utilization_ratio > 0.5 or gpud_gpu_power_watts > gpud_gpu_power_limit_watts / 2)
         for: 15m
         labels: {severity: warning}
         annotations:

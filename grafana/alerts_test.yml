@@ -79,6 +79,9 @@ tests:
     input_series:
       - {series: 'gpud_gpu_pcie_lanes{instance="box1",gpu="0"}', values: '8x20 4x60'}
       - {series: 'gpud_gpu_utilization_ratio{instance="box1",gpu="0"}', values: '1x20 0x20 1x40'}
+      - {series: 'gpud_gpu_pcie_lanes{instance="box1",gpu="1"}', values: '16x20 8x60'}
+      - {series: 'gpud_gpu_power_watts{instance="box1",gpu="1"}', values: '60x40 300x40'}
+      - {series: 'gpud_gpu_power_limit_watts{instance="box1",gpu="1"}', values: '400x80'}
     alert_rule_test:
       - {alertname: GpuPcieNarrowed, eval_time: 40m}
       - alertname: GpuPcieNarrowed
@@ -86,6 +89,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: box1, gpu: '0'}
             exp_annotations: {summary: "Card 0 of box1 is down to 4 PCIe lanes."}
+          - exp_labels: {severity: warning, instance: box1, gpu: '1'}
+            exp_annotations: {summary: "Card 1 of box1 is down to 8 PCIe lanes."}
   - interval: 1m
     input_series:
       - {series: 'gpud_user_idle_seconds_total{instance="box1",user="a"}', values: '0+60x300'}
