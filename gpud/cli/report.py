@@ -55,7 +55,8 @@ def report(
     Examples:
       gpud report --since 30d --by model
       gpud report --since 2027-01-01 --until 2027-02-01 --csv > january.csv
-      gpud report --trace > month.csv && gpud replay month.csv --simulate 12xA100 --config lab.toml
+      gpud report --trace > month.csv
+      gpud replay month.csv --simulate 12xA100 --config lab.toml
     """
     if as_json + as_csv + trace > 1:
         raise BadInput("give only one of --json, --csv and --trace")
