@@ -4,7 +4,7 @@
 
 Needs a free card, driver 570 or newer, torch and cuda-bindings, and host RAM for the largest GIB.
 A deterministic training runs once untouched, then once for each GIB with that much extra memory on
-the card and a pause half-way. gpud itself pauses nothing: this measures what doing so would cost.
+the card and a pause half-way. It makes the bare calls itself, without gpud.
 """
 
 import os

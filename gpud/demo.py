@@ -10,45 +10,84 @@ import shlex
 import signal
 import sys
 import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from gpud.config import Address
-from gpud.config.sections import Config, Gpus, Idle, Jobs, Prices, Scheduler, Server, UserSettings
+from gpud.config.sections import (
+    Config,
+    Gpus,
+    Idle,
+    Jobs,
+    Prices,
+    Quick,
+    Scheduler,
+    Server,
+    UserSettings,
+)
 from gpud.daemon.services import Services
 from gpud.model.errors import GpudError
 from gpud.model.formats.quantities import GIB, MINUTE
-from gpud.model.jobs.job import Kind, User
+from gpud.model.jobs.job import Job, Kind, User
+from gpud.model.options import Options
+from gpud.model.planning.history import History
 from gpud.model.request import Request
 from gpud.model.submission import Context, Submission
 from gpud.server import assemble, journal, sockets
 from gpud.server.options import ServeOptions
 from gpud.system import locations
 
-CARDS = "5xRTX3090,1xA100:3g.20gb+2g.10gb+1g.5gb+1g.5gb"
+CARDS = "5xRTX3090,1xA100:3g.20gb+1g.10gb+1g.5gb+1g.5gb"
 _CLEANUP_TIMEOUT = 2 * MINUTE
 _CONFIG = Config(
     gpus=Gpus(poll_interval=1),
     scheduler=Scheduler(half_life=10 * MINUTE),
     jobs=Jobs(kill_grace=3, launcher="plain"),
     idle=Idle(terminals=False),
+    quick=Quick(rest=15),
     prices=Prices(kwh=0.3, rent_per_hour={"3090": 0.25, "A100": 1.5}),
     users={"sim-nlp": UserSettings(weight=2)},
 )
-# Each user has a name, a script, a request, and a number of jobs to keep in the queue.
+
+
+@dataclass(frozen=True)
+class _SimulatedUser:
+    """A simulated user keeps `backlog` jobs in the queue. Each of their epochs takes a second."""
+
+    name: str
+    script: str
+    request: Request
+    backlog: int = 1
+    epochs: tuple[int, int] = (6, 20)
+    pausable: bool = False
+    arrives_after: float = 0
+
+
+_LENDER = _SimulatedUser(
+    "sim-climate", "pretrain.py", Request(cards=(0,)), epochs=(3000, 3600), pausable=True
+)
+# It names the lender's card, as it would otherwise often find room on a shared one.
+_QUICK = Request(cards=(0,), shared=True, gpu_mem=4 * GIB, time_limit=5 * MINUTE)
 _USERS = (
-    ("sim-vision", "sweep.py", Request(), 6),
-    ("sim-nlp", "finetune.py", Request(gpus=2), 1),
-    ("sim-audio", "notebook", Request(shared=True, gpu_mem=7 * GIB, model="3090"), 2),
-    ("sim-speech", "evaluate.py", Request(mig="1g.5gb"), 3),
-    ("sim-robots", "policy.py", Request(mig="3g.20gb"), 1),
+    _LENDER,
+    _SimulatedUser("sim-student", "debug.py", _QUICK, epochs=(20, 30), arrives_after=5),
+    _SimulatedUser("sim-vision", "sweep.py", Request(), backlog=6),
+    _SimulatedUser("sim-nlp", "finetune.py", Request(gpus=2)),
+    _SimulatedUser(
+        "sim-audio", "notebook", Request(shared=True, gpu_mem=7 * GIB, model="3090"), backlog=2
+    ),
+    _SimulatedUser("sim-speech", "evaluate.py", Request(mig="1g.5gb"), backlog=3),
+    _SimulatedUser("sim-robots", "policy.py", Request(mig="3g.20gb")),
 )
 _TRAINING = (
     'for n in $(seq "$1"); do echo "epoch $n/$1  loss 0.$((900 / (n + 1) + 99))"; sleep 1; done'
 )
 
 _WELCOME = """\
-A simulated lab is up: five RTX 3090s, an A100 in four slices, and five users.
+A simulated lab is up: five RTX 3090s, an A100 in four slices, and seven users.
 The cards and the users are simulated. The daemon, queue and processes are real.
+Watch card 0: its long job is paused whenever a quick job borrows the card.
 
 Try these in a second terminal:
 {setup}
@@ -81,41 +120,59 @@ async def run(socket: Path | None, listen: Address | None) -> None:
         )
         async with assemble.running(_CONFIG, options) as server:
             tasks = server.daemon.tasks
-            users = [
-                tasks.spawn(_submit_jobs(server.services, stop, folder, *user)) for user in _USERS
-            ]
-            print(_WELCOME.format(setup=_setup(server.socket), address=server.address), flush=True)
+            users = []
             try:
+                # The lender must have its card before the other users fill the box.
+                first = await _submit(server.services, folder, _LENDER)
+                _invent_past(server.daemon.database.ledger.history, first)
+                users = [tasks.spawn(_keep_busy(server.services, stop, folder, u)) for u in _USERS]
+                welcome = _WELCOME.format(setup=_setup(server.socket), address=server.address)
+                print(welcome, flush=True)
                 await tasks.until(stop)
             finally:
                 stop.set()
                 # If the loop is what failed, no cancel would ever be answered.
                 async with asyncio.timeout(_CLEANUP_TIMEOUT):
-                    await asyncio.wait(users)
+                    await asyncio.gather(*users, return_exceptions=True)
                     await _cancel_all(server.services)
 
 
-async def _submit_jobs(
-    services: Services,
-    stop: asyncio.Event,
-    folder: str,
-    name: str,
-    script: str,
-    request: Request,
-    backlog: int,
+def _invent_past(history: History, example: Job) -> None:
+    """Note how long each user's jobs run. With no past, gpud would guess an hour for each."""
+    for user in _USERS:
+        job = replace(example, user=user.name, name=user.script, request=user.request, command=())
+        for seconds in (min(user.epochs), fmean(user.epochs), max(user.epochs)):
+            history.note_length(job, seconds)
+
+
+async def _keep_busy(
+    services: Services, stop: asyncio.Event, folder: str, user: _SimulatedUser
 ) -> None:
-    user, context = User(name, os.geteuid()), Context(folder, {"PATH": os.defpath}, 0o022)
+    await _sleep(stop, user.arrives_after)
     while not stop.is_set():
-        if (
-            sum(job.user == name for job in (await services.queries.unfinished()).values())
-            < backlog
-        ):
-            command = ("sh", "-c", _TRAINING, script, str(random.randint(6, 20)))
-            job = Submission(secrets.token_hex(8), Kind.JOB, request, command, context, script)
-            await services.submitter.submit(user, job)
+        unfinished = (await services.queries.unfinished()).values()
+        if sum(job.user == user.name for job in unfinished) < user.backlog:
+            await _submit(services, folder, user)
         else:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), random.uniform(2, 8))
+            await _sleep(stop, random.uniform(2, 8))
+
+
+async def _sleep(stop: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(stop.wait(), seconds)
+
+
+async def _submit(services: Services, folder: str, user: _SimulatedUser) -> Job:
+    submission = Submission(
+        secrets.token_hex(8),
+        Kind.JOB,
+        user.request,
+        ("sh", "-c", _TRAINING, user.script, str(random.randint(*user.epochs))),
+        Context(folder, {"PATH": os.defpath}, 0o022),
+        user.script,
+        options=Options(pausable=user.pausable),
+    )
+    return await services.submitter.submit(User(user.name, os.geteuid()), submission)
 
 
 async def _cancel_all(services: Services) -> None:

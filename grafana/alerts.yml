@@ -13,6 +13,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "gpud on {{ $labels.instance }} cannot write to its database: is the disk full?"
+      - alert: GpudDiskNearlyFull
+        expr: gpud_disk_nearly_full == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk at {{ $labels.mountpoint }} on {{ $labels.instance }} is nearly full."
+      - alert: GpudLogFillsDisk
+        expr: gpud_job_log_growth_bytes_per_second > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The log of job {{ $labels.job_id }} of {{ $labels.user }} is filling {{ $labels.mountpoint }} on {{ $labels.instance }}."
       - alert: GpudCutOffFromLab
         expr: gpud_lab_database_up == 0
         for: 2m
@@ -71,3 +83,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A job of {{ $labels.user }} has waited four days on {{ $labels.instance }}."
+      - alert: GpudPauseFailed
+        expr: gpud_pause_failed == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A driver call to pause or resume a job failed on {{ $labels.instance }}: see `gpud status`."
+      - alert: GpudLenderStaysPaused
+        expr: time() - gpud_loan_end_timestamp_seconds > 300
+        labels: {severity: critical}
+        annotations:
+          summary: "A paused job of {{ $labels.user }} has not got card {{ $labels.gpu }} of {{ $labels.instance }} back: see `gpud status`."

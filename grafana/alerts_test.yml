@@ -122,3 +122,37 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: box1}
             exp_annotations: {summary: "box1 cannot reach the lab's database and refuses submits: see `gpud status` there."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_pause_failed{instance="box1"}', values: '0x2 1x8'}
+      - {series: 'gpud_loan_end_timestamp_seconds{instance="box1",gpu="0",user="a"}', values: '120x10'}
+    alert_rule_test:
+      - {alertname: GpudPauseFailed, eval_time: 2m}
+      - alertname: GpudPauseFailed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: box1}
+            exp_annotations: {summary: "A driver call to pause or resume a job failed on box1: see `gpud status`."}
+      - {alertname: GpudLenderStaysPaused, eval_time: 6m}
+      - alertname: GpudLenderStaysPaused
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: box1, gpu: '0', user: a}
+            exp_annotations: {summary: "A paused job of a has not got card 0 of box1 back: see `gpud status`."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_disk_nearly_full{instance="box1",mountpoint="/home"}', values: '0 1x5'}
+      - {series: 'gpud_job_log_growth_bytes_per_second{instance="box1",mountpoint="/home",job_id="7",user="a"}', values: '_ 9000x5'}
+    alert_rule_test:
+      - {alertname: GpudDiskNearlyFull, eval_time: 2m}
+      - alertname: GpudDiskNearlyFull
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1, mountpoint: /home}
+            exp_annotations: {summary: "The disk at /home on box1 is nearly full."}
+      - {alertname: GpudLogFillsDisk, eval_time: 1m}
+      - alertname: GpudLogFillsDisk
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: box1, mountpoint: /home, job_id: '7', user: a}
+            exp_annotations: {summary: "The log of job 7 of a is filling /home on box1."}

@@ -125,6 +125,18 @@ def queue() -> list[Any]:
     ]
 
 
+def loans() -> list[Any]:
+    paused = f'sum by (user) (gpud_jobs{{{USER}, state="paused"}})'
+    lent = f"count by (instance, gpu, user, borrower) (gpud_loan_end_timestamp_seconds{{{USER}}})"
+    return [
+        bands(
+            "Who had whose card", "purple", (lent, CARD + " {{borrower}} from {{user}}"), width=8
+        ),
+        graph("Paused jobs", "none", (paused, BY_USER), stacked=True),
+        bars("Pauses", "none", (f"round({in_range('gpud_pauses_total')})", BY_USER)),
+    ]
+
+
 def shares() -> list[Any]:
     used, fair = (
         f"avg by (user) (gpud_user_{kind}_share_ratio{{{USER}}})" for kind in ("used", "fair")
@@ -228,7 +240,7 @@ def build() -> str:
             choice("user", f"label_values(gpud_user_held_seconds_total{{{HOST}}}, user)")
         )
     )
-    rows = {"Now": now, "Queue": queue, "Shares": shares, "Waste": waste}
+    rows = {"Now": now, "Queue": queue, "Loans": loans, "Shares": shares, "Waste": waste}
     rows |= {"Load, heat and power": cards, "Slices": slices, "Health": health}
     numbers = iter(range(1, 1000))
     for title, panels in rows.items():

@@ -17,7 +17,8 @@ from hypothesis import settings
 from gpud.install import release
 from gpud.install.layout import Layout
 from tests.harness.box import Box
-from tests.harness.driver import Driver, compile_stub
+from tests.harness.cuda import Cuda
+from tests.harness.driver import Driver, compile_cuda_stub, compile_stub, long_uuid
 from tests.harness.lab import Lab
 from tests.harness.needs import need_program, need_root
 from tests.harness.postgres import Postgres
@@ -107,6 +108,25 @@ def plug_in(box, stub_library):
     def plug(*cards):
         box.driver = Driver(stub_library, box.folder / "nvml", cards)
         return box.driver
+
+    return plug
+
+
+@pytest.fixture(scope="session")
+def cuda_library(tmp_path_factory):
+    """The folder that holds the compiled stub of libcuda."""
+    return compile_cuda_stub(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def plug_in_cuda(box, plug_in, cuda_library):
+    """Like `plug_in`, with a libcuda that can pause processes. The function returns a `Cuda`."""
+
+    def plug(*cards):
+        named = ({"uuid": long_uuid(index)} | card for index, card in enumerate(cards))
+        cuda = Cuda(plug_in(*named), cuda_library)
+        box.env |= box.driver.env
+        return cuda
 
     return plug
 

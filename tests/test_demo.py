@@ -1,22 +1,36 @@
+import re
 import signal
 import sys
+from pathlib import Path
 
 from tests.harness.waiting import TIMEOUT, until
 
+README = Path(__file__).parents[1] / "README.md"
 
-def test_the_demo_is_a_busy_lab_that_takes_real_jobs_and_cleans_up(box):
+
+def test_the_demo_is_a_busy_lab_that_lends_a_card_takes_real_jobs_and_cleans_up(box):
     (scratch := box.folder / "tmp").mkdir()
     del box.env["GPUD_SOCKET"]
     box.env |= {"XDG_RUNTIME_DIR": str(box.folder), "TMPDIR": str(scratch)}
     demo = box.start_demo()
 
-    def busy_users():
-        return {s.labels["user"] for s in box.series("gpud_jobs", state="running") if s.value}
+    # No simulated job has ended yet, and all but the lender's take under a minute.
+    until(lambda: any(each.value for each in box.series("gpud_jobs", state="pending")))
+    said = box.gpud("submit", "--gpus", "2", "--dry-run", "true").stderr
+    assert "It would" in said
+    assert not re.search(r"start in about ([0-9]+h|[0-9]{2}m)", said), said
 
-    until(lambda: len(busy_users()) == 5)
+    def have_had_a_card():
+        return [s.labels["user"] for s in box.series("gpud_user_gpu_seconds_total") if s.value]
+
+    [loan] = until(lambda: box.series("gpud_loan_end_timestamp_seconds", phase="lent"))
+    assert (loan.labels["user"], loan.labels["borrower"]) == ("sim-climate", "sim-student")
+    until(lambda: len(have_had_a_card()) == 7)
     assert {s.labels["simulated"] for s in box.series("gpud_gpu_info")} == {"true"}
-    job = box.gpud("submit", "--mig", "2g.10gb", "echo", "hello").stdout.strip()
+    job = box.gpud("submit", "--mig", "1g.10gb", "echo", "hello").stdout.strip()
     assert box.gpud("logs", "-f", job).stdout == "hello\n"
+    [line] = re.findall(r"(?m)^gpud (.*--mig [^#]*)", README.read_text())
+    box.gpud(*line.split())
 
     demo.send_signal(signal.SIGINT)
     assert demo.wait(TIMEOUT) == 0

@@ -32,12 +32,15 @@ class CardsSeenInUse:
         """
         real = [card for card in cards if card.readings is not None and not card.simulated]
         read = {device.uuid for card in real for device in card.devices}
-        on_cards = [process for card in real for process in card.processes]
+        paused = {job.id for job in active.values() if job.loan}
+        on_cards = [p for card in real for p in card.processes if p.job_id not in paused]
         before, self._by_token = self._by_token, {}
         for job in active.values():
             if job.attempt is None or job.kind is Kind.RESERVATION or not job.grants:
                 continue
             record = self._by_token[job.attempt.token] = before.get(job.attempt.token, _Record())
+            if job.id in paused:
+                continue
             own = {grant.device.uuid for grant in job.grants}
             used = {p.device_uuid for p in on_cards if p.compute or p.job_id == job.id}
             record.readings += own <= read

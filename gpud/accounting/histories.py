@@ -37,7 +37,7 @@ class Histories:
         for job_id, own in by_job.items():
             attempt = active[job_id].attempt
             assert attempt is not None
-            age, before = now - attempt.started_at, self._of(job_id, attempt)
+            age, before = active[job_id].running_time(now), self._of(job_id, attempt)
             after = before.with_reading(age, passed, _utilization(own), _memory(own))
             idle_for = _idle_for(own, before.idle_for, min(passed, max(age, 0)))
             self._put(job_id, replace(after, polled_at=now, idle_for=idle_for))
@@ -54,7 +54,7 @@ class Histories:
             if job.attempt and job.state.in_progress and (restarted or after.state.final):
                 if job.grants:
                     end = after.finished_at or after.queued_at
-                    self._end(job.id, job.attempt, end - job.attempt.started_at)
+                    self._end(job.id, job.attempt, job.running_time(end))
                 if job.id in self.unsaved and self.first_unsaved_end is None:
                     self.first_unsaved_end = now
             if after.state.final:

@@ -20,16 +20,25 @@ class _Gauges(NamedTuple):
 
 
 def loads(snapshot: Snapshot) -> list[Load]:
-    """Return a load for every grant, and for every user who is on a device without a grant."""
+    """Return a load for every grant, and for every user who is on a device without a grant.
+
+    A paused job has none, and the memory that it leaves on its card counts for nobody.
+    """
     cards = {card.uuid: card for card in snapshot.cards}
+    paused = {job.id: job for job in snapshot.active.values() if job.loan}
     uses: defaultdict[str, list[Use]] = defaultdict(list)
     for use in snapshot.uses:
-        uses[use.device.uuid].append(use)
-    held = [(job, grant) for job in snapshot.active.values() for grant in job.grants]
+        if use.process.job_id not in paused:
+            uses[use.device.uuid].append(use)
+    running = (job for job in snapshot.active.values() if job.id not in paused)
+    held = [(job, grant) for job in running for grant in job.grants]
+    frozen = {g.device.uuid: g.memory for job in paused.values() for g in job.grants_in_use}
     found = []
     for job, grant in held:
         on_device = uses[grant.device.uuid]
         gauges = _of_device(cards.get(grant.device.card_uuid), grant.device, snapshot, on_device)
+        if gauges.memory and grant.device.uuid in frozen:
+            gauges = gauges._replace(memory=max(gauges.memory - frozen[grant.device.uuid], 0))
         if grant.partial:
             siblings = [
                 (holder, other)

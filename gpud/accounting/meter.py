@@ -12,7 +12,7 @@ from gpud.accounting.histories import Histories
 from gpud.accounting.loads import held_load, loads
 from gpud.model.cards.card import Card, Device
 from gpud.model.formats.quantities import HOUR
-from gpud.model.jobs.job import Change
+from gpud.model.jobs.job import Change, Job
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.view import Metered
 from gpud.model.usage.history import UsageHistory
@@ -78,8 +78,10 @@ class Meter:
         before, self._open = self._open, {}
         for load in present:
             job = snapshot.active.get(load.job_id or 0)
-            start = job.attempt.started_at if job and job.attempt else now - passed
+            start = running_since(job) if job and job.attempt else now - passed
             span = before.pop(_load_key(load), None)
+            if job and span and _is_from_before_a_pause(span, job):
+                span = None
             if load.job_id in over:
                 self._open |= {_key(span): span} if span else {}
                 continue
@@ -89,25 +91,37 @@ class Meter:
                 energy *= 0 if load.tenure is HolderKind.FREE else load.fraction / parts[card]
             self._add(self._continued(span, load, start, passed), load, now, passed, energy)
         self._closed |= {span.id: span for span in before.values()}
+        paused = {job.attempt.token for job in snapshot.active.values() if job.attempt and job.loan}
         self._job_energy = {
-            key: used for key, used in self._job_energy.items() if key in self._open
+            key: used
+            for key, used in self._job_energy.items()
+            if key in self._open or key[0] in paused
         }
         self._record_history(snapshot.cards)
         running = (load for load in self._loads if load.job_id not in over)
         self.histories.note(running, snapshot.active, now, passed, longest_gap)
 
     def closing(self, changes: Iterable[Change], now: float) -> list[Span]:
-        """Return the last spans of the attempts that these changes end, to be stored with them."""
+        """Return the last spans of the attempts that these changes end or pause, to store too."""
         found = []
         for change in changes:
             job, after = change.before, change.after
-            if not job.state.holds_cards or after.state.holds_cards:
+            if job.loan and after.state.final and running_since(after) < (after.finished_at or 0):
+                job = after  # It resumed and ended while no daemon was running.
+            elif not job.state.holds_cards or job.loan:
                 continue
-            assert job.attempt is not None
-            end = after.finished_at or (after.queued_at if after.restarts > job.restarts else now)
+            if after.loan:
+                end = after.loan.since
+            elif after.state.holds_cards:
+                continue
+            else:
+                end = after.finished_at or (
+                    after.queued_at if after.restarts > job.restarts else now
+                )
             for load in (held_load(job, grant) for grant in job.grants):
                 span = self._open.get(_load_key(load))
-                span = span or begin_span(load, job.attempt.started_at)
+                if span is None or _is_from_before_a_pause(span, job):
+                    span = begin_span(load, running_since(job))
                 found.append(replace(span, end=max(end, span.start)))
         return found
 
@@ -193,6 +207,17 @@ def _load_key(load: Load) -> _Key:
 
 def _shifted(span: Span, step: float) -> Span:
     return replace(span, start=span.start + step, end=span.end + step)
+
+
+def running_since(job: Job) -> float:
+    """Return when the job last started or resumed."""
+    assert job.attempt is not None
+    return job.lending.resumed_at or job.attempt.started_at
+
+
+def _is_from_before_a_pause(span: Span, job: Job) -> bool:
+    """Return whether the span was stored at a pause, and is open only as a restart read it."""
+    return span.start < (job.lending.resumed_at or 0)
 
 
 def begin_span(load: Load, start: float) -> Span:

@@ -166,6 +166,7 @@ def trace(jobs: Iterable[StartedJob], window: Window) -> list[Json]:
             "time_limit_s": (limit := job.request.time_limit) and ceil(limit * (job.restarts + 1)),
             "mig": job.request.mig,
             "shared_mib": (job.request.gpu_mem or 0) // MIB if job.request.shared else None,
+            "pausable": int(job.pausable),
         }
         for at, job in due
     ]

@@ -75,7 +75,7 @@ def interval_of(job: Job, end: float) -> Interval | None:
     """Return what the job's attempt is charged up to `end`, or None if it costs nothing."""
     if job.attempt is None or not job.charge:
         return None
-    start = job.attempt.started_at
+    start = job.lending.charged_until or job.attempt.started_at
     return Interval(job.user, job.charge, start, max(start, end), job.id)
 
 

@@ -120,6 +120,7 @@ class RequestHandler:
         flags = {
             "Gpud-Simulated": self._services.status.is_simulated(),
             "Gpud-Cut-Off": self._services.status.is_cut_off(),
+            "Gpud-Config-Rejected": self._settings.error is not None,
             "Gpud-Notices": user and self._services.notices.unread(user),
         }
         return {name: "true" for name, value in flags.items() if value}

@@ -13,6 +13,8 @@ from gpud.model.edits import Edit, Signal
 from gpud.model.errors import BadInput
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ids
+from gpud.model.formats.text import printable
+from gpud.model.jobs.events import MAX_DETAIL
 from gpud.model.jobs.job import Job
 from gpud.model.submission import SecondRun, check_name
 from gpud.runner import processes
@@ -36,10 +38,17 @@ class _Cancel(_Which):
 
     name: str | None = None
     waiting: bool = False
+    user: str | None = None
+    """Whose jobs to cancel. With no `ids`, this stands in for `all`."""
+    note: str | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        if self.user is None or self.all:
+            super().__post_init__()
         check_name(self.name)
+        check_name(self.user)
+        if len(self.note or "") > MAX_DETAIL:
+            raise BadInput(f"a note can have {MAX_DETAIL} characters at most")
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,13 @@ class _Time:
     """This body gives the new total time of a job or a reservation."""
 
     time_limit: float
+
+
+@dataclass(frozen=True)
+class _Requeue:
+    """This body gives the job's `restarts`, so that a repeated request stops no later attempt."""
+
+    restarts: int
 
 
 class _Routes:
@@ -60,12 +76,13 @@ class _Routes:
 
     async def cancel(self, call: Call) -> Answer:
         which = call.body(_Cancel)
-        jobs = await self._control.select(call.user, which.ids, which.name, waiting=which.waiting)
+        chosen, owner = (call.user, which.ids, which.name), which.user and printable(which.user)
+        jobs = await self._control.select(*chosen, waiting=which.waiting, owner=owner)
         after = await self._control.dependents(jobs)
         if which.waiting:
-            jobs = await self._control.cancel_waiting(call.user, jobs)
+            jobs = await self._control.cancel_waiting(call.user, jobs, which.note)
         else:
-            jobs = await self._control.cancel(call.user, which.ids, which.name)
+            jobs = await self._control.cancel(*chosen, owner=owner, note=which.note)
 
         def dependents(job: Job) -> Json:
             return {"dependents": format_ids(after.get(job.id, ())) or None}
@@ -92,6 +109,10 @@ class _Routes:
     async def signal(self, call: Call) -> Answer:
         return await self._list(call, await self._running.signal(call.user, call.body(Signal)))
 
+    async def requeue(self, call: Call) -> Json:
+        restarts = call.body(_Requeue).restarts
+        return await self._one(call, await self._control.requeue(call.user, call.job_id, restarts))
+
     async def run_in(self, call: Call) -> Json:
         second = call.body(SecondRun)
         context = replace(second.context, shell=processes.shell_of(call.pid))
@@ -102,7 +123,7 @@ class _Routes:
         return await self._one(call, await self._control.release(call.user, call.job_id))
 
     async def environment(self, call: Call) -> dict[str, str]:
-        return await self._control.environment(call.user, call.job_id)
+        return await self._control.environment(call.user, call.job_id, call.pid)
 
     async def _one(self, call: Call, job: Job) -> Json:
         return await listings.one(self._explanations, call.user, job)
@@ -117,6 +138,7 @@ def routes(services: Services, handler: Callable[..., Handler]) -> list[web.Rout
         web.get(f"{JOB_PATH}/env", handler(jobs.environment)),
         web.put(f"{JOB_PATH}/time", handler(jobs.set_time)),
         web.post(f"{JOB_PATH}/release", handler(jobs.release)),
+        web.post(f"{JOB_PATH}/requeue", handler(jobs.requeue)),
         web.post(f"{JOB_PATH}/run", handler(jobs.run_in)),
         web.post("/v1/edit", handler(jobs.edit)),
         web.post("/v1/signal", handler(jobs.signal)),

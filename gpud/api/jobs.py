@@ -71,9 +71,8 @@ class _Routes:
     async def why(self, call: Call) -> Json:
         job = await self._queries.find_one(call.job_id)
         explanation = await self._explanations.explain(job)
-        return {
-            "job": await listings.one(self._explanations, call.user, job)
-        } | documents.explanation(explanation)
+        described = await listings.with_hint(self._explanations, call.user, job)
+        return {"job": described} | documents.explanation(explanation)
 
     async def queue(self, call: Call) -> Answer | list[Json]:
         wanted = call.options(_Filter)
@@ -95,7 +94,9 @@ class _Routes:
         job = await self._queries.find_one(call.job_id, before_join=before_join)
         reruns = await self._reruns([job], before_join=before_join)
         described = await listings.one(self._explanations, call.user, job)
-        return described | reruns(job) | await self._measurements.of(call.user, job)
+        described |= reruns(job) | self._explanations.lending(job)
+        described |= documents.events(job, call.user)
+        return described | await self._measurements.of(call.user, job)
 
     async def show_many(self, call: Call) -> Answer:
         jobs = await self._queries.find(list(dict.fromkeys(call.body(_Named).ids)))

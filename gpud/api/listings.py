@@ -28,6 +28,12 @@ async def one(explanations: JobExplanations, reader: User, job: Job) -> Json:
     return described | documents.rooms(await explanations.rooms(job))
 
 
+async def with_hint(explanations: JobExplanations, reader: User, job: Job) -> Json:
+    """Describe one job as `one` does, and with the flags that would start it now."""
+    described = await one(explanations, reader, job)
+    return described | explanations.quick_hint(job) | explanations.window(job)
+
+
 async def in_full(
     explanations: JobExplanations,
     reader: User,

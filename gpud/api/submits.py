@@ -28,7 +28,8 @@ class _Routes:
         caller = processes.stat(call.pid)
         submission = _with_shell(call, call.body(Submission))
         job = await self._submitter.submit(call.user, submission, caller and caller.identity)
-        return await listings.one(self._explanations, call.user, job) | self._submitter.remarks(job)
+        described = await listings.with_hint(self._explanations, call.user, job)
+        return described | self._submitter.remarks(job)
 
     async def dry_run(self, call: Call) -> Json:
         jobs = await self._submitter.dry_run(call.user, call.body(Submission))
@@ -36,13 +37,15 @@ class _Routes:
             return documents.dry_run(jobs, jobs[0].ending.reason, {}) | documents.rooms([])
         reason, starts = await self._explanations.if_submitted(jobs)
         rooms = await self._explanations.rooms(jobs[0]) if reason else []
-        remarks = self._submitter.remarks(jobs[0])
+        remarks = self._submitter.remarks(jobs[0]) | self._explanations.window(jobs[0])
+        # The first job of a sweep is the first to start, so the others make no difference to it.
+        remarks |= self._explanations.quick_hint(jobs[0], is_draft=True)
         return documents.dry_run(jobs, reason, starts) | documents.rooms(rooms) | remarks
 
     async def rerun(self, call: Call) -> Json:
         rerun = _with_shell(call, call.body(Rerun))
         job, left_out = await self._submitter.rerun(call.user, rerun)
-        described = await listings.one(self._explanations, call.user, job)
+        described = await listings.with_hint(self._explanations, call.user, job)
         return described | self._submitter.remarks(job) | documents.left_out(left_out)
 
 

@@ -29,9 +29,9 @@ def parameters(verb: Any) -> Iterator[Parameter]:
 def call(verb: Any, values: Mapping[str, Any]) -> Any:
     """Call the verb with values for its `parameters`, gathering them into its dataclasses."""
     arguments = {}
-    for name, hint in verb.__annotations__.items():
-        if is_dataclass(hint):
-            arguments[name] = call(hint, values)
+    for name, parameter in signature(verb).parameters.items():
+        if is_dataclass(parameter.annotation):
+            arguments[name] = call(parameter.annotation, values)
         elif name in values:
             arguments[name] = values[name]
     return verb(**arguments)

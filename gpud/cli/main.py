@@ -7,8 +7,9 @@ import signal
 import sys
 from typing import NoReturn
 
-from gpud.cli import flags, verbs
-from gpud.cli.output import console
+from gpud.cli import flags, slurm, verbs
+from gpud.cli.output import console, daemon_notes
+from gpud.client.transport import Transport
 from gpud.model.errors import BadInput, GpudError
 from gpud.model.jobs.outcome import GPUD_STATUS
 
@@ -19,13 +20,18 @@ _FAST_VERBS = ("submit", "queue")
 def main() -> NoReturn:
     _open_standard_streams()
     arguments = sys.argv[1:]
+    is_slurms = os.path.basename(sys.argv[0]) in slurm.COMMANDS
+    # A launcher that calls Slurm's commands shows nobody their stderr.
+    is_read = not is_slurms or sys.stderr.isatty()
+    if is_read:
+        Transport.on_silence = daemon_notes.say_waiting
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # A shell ends its loop or script only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         if sys.platform != "linux":
             raise GpudError("gpud runs on Linux only")
-        status = _run(arguments)
+        status = _run_slurms(arguments) if is_slurms else _run(arguments)
         sys.stdout.flush()
     except GpudError as error:
         console.error(str(error))
@@ -40,7 +46,10 @@ def main() -> NoReturn:
         os._exit(GPUD_STATUS if _exits_as_a_job(arguments) else 1)
     else:
         console.note_cut_off()
-    console.deliver_notices()
+    if is_read:
+        if arguments[:1] not in (["status"], ["top"]):
+            daemon_notes.say_config_rejected()
+        console.deliver_notices()
     gc.freeze()  # Python's last collections would add a tenth to the time of a submit.
     sys.exit(status)
 
@@ -56,6 +65,13 @@ def _run(arguments: list[str]) -> int:
     from gpud.cli import app
 
     return app.run(verb, arguments)
+
+
+def _run_slurms(arguments: list[str]) -> int:
+    gc.disable()
+    from gpud.cli.slurm import entry
+
+    return entry.run(sys.argv[0], arguments)
 
 
 def _open_standard_streams() -> None:

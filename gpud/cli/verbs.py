@@ -8,14 +8,16 @@ GROUPS = {
     "More commands for jobs": ("show", "why", "wait", "rerun", "notify"),
     "Changing jobs": ("edit", "extend", "hold", "unhold", "signal"),
     "Reservations and notebooks": ("reserve", "env", "release", "kernel"),
+    "For Slurm's scripts and launchers": ("slurm",),
     "How the cards are used": ("top", "fairshare", "report"),
     "Trying gpud": ("demo", "replay"),
     "For admins: setting up a box": ("install", "uninstall", "serve", "doctor", "selftest"),
     "For admins: cards and boxes": ("drain", "undrain", "join", "forget"),
+    "For admins: backups": ("backup", "restore"),
 }
 VERBS = tuple(verb for group in GROUPS.values() for verb in group)
 # Only gpud itself runs these.
-HIDDEN = ("in-snapshot", "for-acquire")
+HIDDEN = ("in-snapshot", "for-acquire", "check-reload")
 TAKE_A_COMMAND = ("submit", "run", "in-snapshot")
 # A verb is the function of its name, in the module of its name, unless it is in one of these.
 _FAMILIES = {
@@ -23,7 +25,8 @@ _FAMILIES = {
     "edit": ("extend",),
     "hold": ("unhold",),
     "reservations": ("reserve", "env", "release"),
-    "serve": ("demo",),
+    "serve": ("demo", "check-reload"),
+    "backup": ("restore",),
     "install": ("uninstall",),
     "drain": ("undrain",),
     "lab": ("join", "forget"),

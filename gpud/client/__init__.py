@@ -178,6 +178,7 @@ class Client(Transport):
         after_any: Jobs | Ranges | None = None,
         start: "float | str | datetime | None" = None,
         at_once: int | None = None,
+        pausable: bool | None = None,
         **request: Any,
     ) -> list["JobJson"]:
         """Change all of the jobs or none of them, and return them.
@@ -186,7 +187,7 @@ class Client(Transport):
         An empty `after` removes that option, and so does 0 for `start` and `at_once`.
         """
         number, ranges = map(arguments.optional, (arguments.whole_number, arguments.job_ranges))
-        body = {
+        body: Json = {
             "ids": bodies.job_ids(ids),
             "request": read_changes(request),
             "name": arguments.text("name", name),
@@ -196,6 +197,9 @@ class Client(Transport):
             "start": arguments.moment("start", start),
             "at_once": number("at_once", at_once),
         }
+        # An older daemon refuses a field that it does not know.
+        if pausable is not None:
+            body["pausable"] = arguments.flag("pausable", pausable)
         return list(self._call("POST", "/v1/edit", body))
 
     def signal(self, ids: Jobs, signal: str | int, *, key: str | None = None) -> list["JobJson"]:
@@ -204,6 +208,11 @@ class Client(Transport):
             raise arguments.wrong_type("signal", 'a signal, like "USR1"', signal)
         body = {"key": _key(key), "ids": bodies.job_ids(ids), "signal": name}
         return list(self._call("POST", "/v1/signal", body))
+
+    def requeue(self, job_id: JobOrId) -> "JobJson":
+        """Stop a running job as a cancel would, and queue it again under the same id."""
+        body = {"restarts": self.show(job_id)["restarts"]}
+        return cast("JobJson", self._call("POST", f"{bodies.job_path(job_id)}/requeue", body))
 
     def run_in(
         self, job_id: JobOrId, command: Sequence[Word], **options: Any
@@ -307,10 +316,11 @@ class Client(Transport):
         seconds = arguments.seconds("timeout", timeout)
         deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         while True:
-            left = min(max(deadline - time.monotonic(), 0), 30)
+            # A question that is answered at once shows whether the daemon is there at all.
+            left = min(max(deadline - time.monotonic(), 0), 30) if self._has_answered else 0
             path = f"{bodies.job_path(job_id)}/wait?until={until}&timeout={left:.3f}"
             try:
-                job = cast("JobJson", self._call("GET", path, retry_timeout=_WAIT_RETRY_TIMEOUT))
+                job = cast("JobJson", self._call("GET", path, None, _WAIT_RETRY_TIMEOUT, left))
             except StorageError:
                 # Another box's job cannot be read while this box is cut off from its lab.
                 if not self.cut_off or time.monotonic() >= deadline:
@@ -322,15 +332,24 @@ class Client(Transport):
                 return job
 
     def cancel(
-        self, ids: Jobs | None, *, name: str | None = None, waiting: bool = False
+        self,
+        ids: Jobs | None,
+        *,
+        name: str | None = None,
+        waiting: bool = False,
+        user: str | None = None,
+        note: str | None = None,
     ) -> list["JobJson"]:
         """Cancel the jobs. None means all of the user's own, as it does in `hold` and `unhold`.
 
         Of those, `name` picks the ones that match it, and `waiting` those that have not started.
+        An admin can name another `user`, and tell the owner why in a `note`.
         """
-        body = bodies.selection(ids)
-        if name is not None:
-            body["name"] = arguments.text("name", name)
+        # Without `all`, a daemon that does not know `user` cannot cancel the admin's own jobs.
+        body = {} if ids is None and user is not None else bodies.selection(ids)
+        for field, text in (("name", name), ("user", user), ("note", note)):
+            if text is not None:
+                body[field] = arguments.text(field, text)
         if arguments.flag("waiting", waiting):
             body["waiting"] = True
         return list(self._call("POST", "/v1/cancel", body))
@@ -412,14 +431,29 @@ class Client(Transport):
         *,
         note: str | None = None,
         release_driver: bool = False,
+        at: "float | str | datetime | None" = None,
+        until: "float | str | datetime | None" = None,
+        until_reboot: bool = False,
+        stop: bool = False,
     ) -> list[int]:
-        """Start nothing new on the cards. None means all cards."""
+        """Start nothing new on the cards. None means the whole box.
+
+        Any of the last four arguments makes this the box's maintenance window.
+        """
         note = arguments.text("note", note)
-        body = {"cards": bodies.card_list(cards), "note": note, "release_driver": release_driver}
+        body: Json = {"cards": bodies.card_list(cards), "note": note}
+        body["release_driver"] = release_driver
+        times = {"at": arguments.moment("at", at), "until": arguments.moment("until", until)}
+        # An older daemon refuses the fields that it does not know.
+        body |= {name: value for name, value in times.items() if value is not None}
+        flags = {"until_reboot": until_reboot, "stop": stop}
+        body |= {name: True for name, value in flags.items() if arguments.flag(name, value)}
         return list(self._call("POST", "/v1/drain", body))
 
-    def undrain(self, cards: Iterable[int] | None = None) -> list[int]:
-        return list(self._call("POST", "/v1/undrain", {"cards": bodies.card_list(cards)}))
+    def undrain(self, cards: Iterable[int] | None = None, *, window: bool = False) -> list[int]:
+        """Put the cards back in service. With `window`, only withdraw the maintenance window."""
+        only = {"window": True} if arguments.flag("window", window) else {}
+        return list(self._call("POST", "/v1/undrain", {"cards": bodies.card_list(cards), **only}))
 
     def forget(self, host: str) -> Json:
         """Remove a box that is out of contact from the lab."""

@@ -14,7 +14,7 @@ from gpud.client import Client
 from gpud.model.cards.shares import share_variables
 from gpud.model.cards.visible_devices import visible_devices_from_json
 from gpud.model.errors import Refused
-from gpud.model.formats.documents import JobJson
+from gpud.model.formats.documents import JobJson, StatusJson
 
 _CUDA_SUCCESS = 0
 _MIN_START_TIMEOUT = 2.0
@@ -50,7 +50,7 @@ def acquire(
     with _hold_cards(flags + ["--shared"] * shared, timeout) as job_id:
         client = Client()
         job = client.show(job_id)
-        visible = visible_devices_from_json(job["gpus"], client.status()["cards"])
+        visible = _visible_devices(job, client.status())
         added = {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         if share := job["share"]:
             added |= share_variables(share["memory"], share["memory_total"], os.environ)
@@ -64,6 +64,16 @@ def acquire(
             for variable, value in before.items():
                 os.environ.pop(variable, None)
                 os.environ.update({} if value is None else {variable: value})
+
+
+def _visible_devices(job: JobJson, box: StatusJson) -> str:
+    logins = box.get("logins")
+    if not logins:
+        return visible_devices_from_json(job["gpus"], box["cards"])
+    if logins["fenced"] and logins["error"]:
+        raise Refused(f"the cards could not be opened to logins: {logins['error']}\nUse `gpud run`")
+    # The numbers in a fenced login change whenever another process of the user's acquires a card.
+    return ",".join((gpu["mig"] or gpu)["uuid"] for gpu in job["gpus"])
 
 
 @contextlib.contextmanager

@@ -5,9 +5,11 @@ It speaks HTTP by hand, because importing http.client would take longer than the
 
 import json
 import os
+import select
 import socket
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from gpud.model.errors import Forbidden, GpudError, Unreachable, error_for
 from gpud.model.formats.text import printable
@@ -17,12 +19,18 @@ from gpud.system.peer import Peer
 RETRY_PAUSE = 0.1
 _ANSWER_TIMEOUT = 120.0
 _RETRY_TIMEOUT = 30.0
+_SILENCE = 1.25
 
 
 class Transport:
     """A transport sends requests to one daemon, and retries them while that daemon restarts."""
 
-    def __init__(self, socket_path: str | None = None) -> None:
+    on_silence: ClassVar[Callable[[str], None] | None] = None
+    """This is called with the socket's path whenever an answer is more than a moment late."""
+
+    def __init__(self, socket_path: str | None = None, *, patience: float | None = None) -> None:
+        """With `patience`, a call fails once the daemon has been silent for so many seconds."""
+        self._patience = patience
         self.socket_path = socket_path or locations.find_socket()
         self.simulated = False
         """Whether the last answer came from a daemon with simulated cards."""
@@ -30,29 +38,43 @@ class Transport:
         """Whether the last answer said that this user has unread notices."""
         self.cut_off = False
         """Whether the last answer came while the lab's database was out of reach."""
+        self.config_rejected = False
+        """Whether the last answer came from a daemon that runs on its last good config."""
         self._has_answered = False
 
     def _call(
-        self, method: str, path: str, body: object = None, retry_timeout: float = _RETRY_TIMEOUT
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        retry_timeout: float = _RETRY_TIMEOUT,
+        takes: float = 0,
     ) -> Any:
-        """Send the request and return the answer's JSON, or raise the error that it holds."""
+        """Send the request and return the answer's JSON, or raise the error that it holds.
+
+        `takes` is the time for which the request asks the daemon to wait before it answers.
+        """
         data = b"" if body is None else json.dumps(body).encode()
         request = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
         deadline, sent = None, False
+        late_at = time.monotonic() + takes + _SILENCE
         while True:
             try:
                 with self._connect() as connection:
                     sent = True
-                    return self._parse_answer(*_exchange(connection, request))
+                    return self._parse_answer(*self._exchange(connection, request, late_at))
             except (ConnectionError, FileNotFoundError, TimeoutError) as error:
                 if not sent and not self._has_answered:
                     raise self._not_running() from None
-                deadline = deadline or time.monotonic() + retry_timeout
+                late_at = min(late_at, time.monotonic() + _SILENCE)
+                deadline = deadline or time.monotonic() + (self._patience or retry_timeout)
                 if isinstance(error, TimeoutError) or time.monotonic() > deadline:
                     raise Unreachable(
                         f"the daemon at {self.socket_path} stopped answering\n"
                         "Running jobs continue. When it is back, check `gpud queue --mine`"
                     ) from None
+                if time.monotonic() > late_at:
+                    self._note_silence()
                 time.sleep(RETRY_PAUSE)
             except OSError as error:
                 cause = error.strerror or error
@@ -63,7 +85,14 @@ class Transport:
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         try:
-            connection.connect(self.socket_path)
+            connection.setblocking(False)
+            try:
+                connection.connect(self.socket_path)
+            except BlockingIOError:
+                # So many commands are waiting that the socket has no room for another.
+                self._note_silence()
+                connection.setblocking(True)
+                connection.connect(self.socket_path)
             if (owner := Peer.of(connection).uid) not in (0, os.geteuid()):
                 raise Forbidden(
                     f"{self.socket_path} belongs to uid {owner}, but gpud talks only to a daemon "
@@ -72,13 +101,38 @@ class Transport:
         except BaseException:
             connection.close()
             raise
-        connection.settimeout(_ANSWER_TIMEOUT)
+        connection.settimeout(self._patience or _ANSWER_TIMEOUT)
         return connection
+
+    def _exchange(
+        self, connection: socket.socket, request: bytes, late_at: float
+    ) -> tuple[bytes, bytes]:
+        """Send the request, and return the answer's head in lower case, and its body."""
+        try:
+            if rest := request[connection.send(request) :]:
+                self._note_if_late(connection, select.POLLOUT, late_at)
+                connection.sendall(rest)
+        except ConnectionError:
+            pass  # A refusal can come before the request is all sent.
+        self._note_if_late(connection, select.POLLIN, late_at)
+        return _read_answer(connection)
+
+    def _note_if_late(self, connection: socket.socket, event: int, late_at: float) -> None:
+        if Transport.on_silence is not None:
+            poll = select.poll()
+            poll.register(connection, event)
+            if not poll.poll(max(late_at - time.monotonic(), 0) * 1000):
+                self._note_silence()
+
+    def _note_silence(self) -> None:
+        if Transport.on_silence is not None:
+            Transport.on_silence(self.socket_path)
 
     def _parse_answer(self, head: bytes, body: bytes) -> Any:
         self._has_answered = True
         self.simulated = b"\r\ngpud-simulated:" in head
         self.cut_off = b"\r\ngpud-cut-off:" in head
+        self.config_rejected = b"\r\ngpud-config-rejected:" in head
         self.has_notices = b"\r\ngpud-notices:" in head
         try:
             answer = json.loads(body)
@@ -105,12 +159,7 @@ class Transport:
         )
 
 
-def _exchange(connection: socket.socket, request: bytes) -> tuple[bytes, bytes]:
-    """Send the request, and return the answer's head in lower case, and its body."""
-    try:  # noqa: SIM105
-        connection.sendall(request)
-    except ConnectionError:
-        pass  # A refusal can come before the request is all sent.
+def _read_answer(connection: socket.socket) -> tuple[bytes, bytes]:
     with connection.makefile("rb") as answer:
         head, length = b"", 0
         while (line := answer.readline(8192).lower()).strip():

@@ -80,12 +80,22 @@ def unknown_names(config: Config) -> Iterator[str]:
         ("users", config.users, pwd.getpwnam),
         ("groups", config.groups, grp.getgrnam),
         ("outside.ignore_users", sorted(config.outside.ignore_users), pwd.getpwnam),
+        ("outside.exempt_users", sorted(config.outside.exempt_users), pwd.getpwnam),
     ):
         for name in names:
             try:
                 look_up(name)
             except (KeyError, ValueError):
                 yield f"{key}: {name!r} is unknown on this box, so that setting does nothing"
+
+
+def changed_sections(old: Config, new: Config) -> Iterator[str]:
+    """Yield the name of each section that differs. No value is given, as it may be a secret."""
+    yield from (f"[{name}]" for name in SECTIONS if getattr(old, name) != getattr(new, name))
+    for name in NAMED:
+        before, after = getattr(old, name), getattr(new, name)
+        changed = (who for who in sorted({*before, *after}) if before.get(who) != after.get(who))
+        yield from (f"[{name}.{who}]" for who in changed)
 
 
 def _config(document: dict[str, Any]) -> Config:
@@ -118,6 +128,8 @@ def _section(kind: Any, name: str, table: object) -> Any:
             raise BadInput(f"{name}.{key}: {_without_urls(str(error), value)}") from None
     if values.get("default_time", 0) > values.get("max_time", math.inf):
         raise BadInput(f"{name}.default_time is longer than {name}.max_time")
+    if "keep_logs_for" in values and values["keep_logs_for"] > kind(**values).keep_for:
+        raise BadInput("jobs.keep_logs_for is longer than jobs.keep_for: raise that one too")
     if ("tls_cert" in values) != ("tls_key" in values):
         raise BadInput(f"give both {name}.tls_cert and {name}.tls_key, or neither")
     for key in ("token", "database_url"):

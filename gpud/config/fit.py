@@ -1,5 +1,6 @@
 """This module finds settings that do not fit the box's cards, for the doctor and the log."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import floor
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from gpud.model.cards.card import Card, matches_model
 from gpud.model.cards.mig import arrange
+from gpud.model.formats.quantities import format_size
 from gpud.model.planning.policy import MigPolicy, Policy
 
 
@@ -30,6 +32,9 @@ def misfits(cards: Sequence[Card], policy: Policy) -> Iterator[Misfit]:
             yield Misfit("MIG", detail, fix)
     if shortfall := power_shortfall(cards, policy.budget_watts):
         yield Misfit("power", *shortfall)
+    if policy.default_mem:
+        in_box = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        yield from memory_misfits(cards, policy, in_box)
     for part in policy.model_weights:
         if not any(matches_model(part, card.name) for card in cards):
             yield Misfit("weights", f"no card here is a {part}", "Check [scheduler] model_weights")
@@ -37,6 +42,16 @@ def misfits(cards: Sequence[Card], policy: Policy) -> Iterator[Misfit]:
         alone = replace(policy, display_cards=frozenset([name]))
         if not any(map(alone.is_for_display, cards)):
             yield Misfit("display", f"no card here matches {name}", "Check [gpus] display_cards")
+
+
+def memory_misfits(cards: Sequence[Card], policy: Policy, in_box: int) -> Iterator[Misfit]:
+    if (given := policy.mem_per_card(cards, in_box)) and given != policy.default_mem:
+        detail = (
+            f"the box's {format_size(in_box)} of RAM is too little to give every card default_mem, "
+            f"so a job gets {format_size(given)} for each card"
+        )
+        fix = "Lower [limits] default_mem, and leave some RAM for the system and for loans"
+        yield Misfit("memory", detail, fix)
 
 
 def mig_complaints(cards: Sequence[Card], policy: MigPolicy) -> Iterator[str]:

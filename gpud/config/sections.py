@@ -8,8 +8,11 @@ from gpud.config import values
 from gpud.config.values import Address
 from gpud.model.formats.quantities import DAY, GIB, HOUR, MINUTE
 from gpud.model.jobs.notice import Event
+from gpud.model.planning.policy import QuickPolicy
 
 T = TypeVar("T")
+# These defaults also stand for another box of the lab whose gpud is too old to report them.
+_QUICK = QuickPolicy()
 
 
 def _setting(default: T, parse: Callable[[object], T], *, secret: bool = False) -> T:
@@ -72,6 +75,8 @@ class Jobs:
 
     kill_grace: float = _setting(30.0, values.duration())
     keep_for: float = _setting(180.0 * DAY, values.duration(minimum=1))
+    keep_logs_for: float | None = _setting(None, values.duration(minimum=1))
+    max_log: int | None = _setting(None, values.size_from_1m)
     launcher: str = _setting("auto", values.one_of("auto", "systemd", "plain"))
     numa: bool = _setting(True, values.flag)
 
@@ -85,6 +90,8 @@ class Outside:
     idle_memory: int = _setting(GIB, values.size)
     idle_after: float = _setting(60.0, values.duration())
     stop_after_reservation: bool = _setting(False, values.flag)
+    logins: str = _setting("allow", values.one_of("allow", "deny"))
+    exempt_users: frozenset[str] = _setting(frozenset(), values.names)
 
 
 @dataclass(frozen=True)
@@ -117,12 +124,26 @@ class Preemptible:
 
 
 @dataclass(frozen=True)
+class Quick:
+    """The [quick] section says which jobs are quick, and how they get a card on a full box."""
+
+    max_time: float = _setting(_QUICK.max_time, values.duration(minimum=1))
+    cards: int = _setting(_QUICK.cards, values.integer(minimum=0))
+    lend: bool = _setting(_QUICK.lend, values.flag)
+    max_pause: float = _setting(_QUICK.max_pause, values.duration(minimum=1))
+    rest: float = _setting(_QUICK.rest, values.duration())
+    charge: float = _setting(_QUICK.charge, values.fraction)
+
+
+@dataclass(frozen=True)
 class Limits:
     """The [limits] section sets the limits that apply to each user."""
 
-    max_gpus: int | None = _setting(None, values.integer(minimum=1))
+    max_gpus: int | None = _setting(None, values.integer(minimum=0))
+    max_preemptible_gpus: int | None = _setting(None, values.integer(minimum=0))
     default_time: float | None = _setting(None, values.duration(minimum=1))
     max_time: float | None = _setting(None, values.duration(minimum=1))
+    default_mem: int | None = _setting(None, values.size_from_1m)
     waiting_jobs: int = _setting(20_000, values.integer(minimum=1))
     cardless_jobs: int = _setting(16, values.integer(minimum=1))
     services: int = _setting(1, values.integer(minimum=0))
@@ -172,9 +193,11 @@ class UserSettings:
     """A [users.NAME] or [groups.NAME] section sets the weight and limits of a user or group."""
 
     weight: float | None = _setting(None, values.positive_number)
-    max_gpus: int | None = _setting(None, values.integer(minimum=1))
+    max_gpus: int | None = _setting(None, values.integer(minimum=0))
+    max_preemptible_gpus: int | None = _setting(None, values.integer(minimum=0))
     default_time: float | None = _setting(None, values.duration(minimum=1))
     max_time: float | None = _setting(None, values.duration(minimum=1))
+    until: float | None = _setting(None, values.last_moment)
 
 
 @dataclass(frozen=True)
@@ -191,6 +214,7 @@ class Config:
     idle: Idle = field(default_factory=Idle)
     bookings: Bookings = field(default_factory=Bookings)
     preemptible: Preemptible = field(default_factory=Preemptible)
+    quick: Quick = field(default_factory=Quick)
     limits: Limits = field(default_factory=Limits)
     metrics: Metrics = field(default_factory=Metrics)
     prices: Prices = field(default_factory=Prices)

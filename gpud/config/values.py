@@ -4,10 +4,11 @@ import json
 import math
 import re
 from collections.abc import Callable
+from datetime import date, datetime, time
 from typing import NamedTuple
 
 from gpud.model.errors import BadInput
-from gpud.model.formats.quantities import format_duration, parse_duration, parse_size
+from gpud.model.formats.quantities import MIB, format_duration, parse_duration, parse_size
 from gpud.model.jobs.notice import check_target
 from gpud.model.options import ANY_HOST, HOST_NAME
 from gpud.model.request import PROFILE_NAME
@@ -108,6 +109,12 @@ def size(value: object) -> int:
     return parse_size(str(value))
 
 
+def size_from_1m(value: object) -> int:
+    if (amount := size(value)) < MIB:
+        raise BadInput(f"{value!r} is too small: the minimum is 1M. For no limit, remove the line")
+    return amount
+
+
 def duration(minimum: float = 0) -> Callable[[object], float]:
     def parse(value: object) -> float:
         seconds = parse_duration(str(value))
@@ -116,6 +123,22 @@ def duration(minimum: float = 0) -> Callable[[object], float]:
         return seconds
 
     return parse
+
+
+def last_moment(value: object) -> float:
+    """Return a date and time as seconds since 1970. A date alone means the end of that day.
+
+    A time like "friday" is refused, because each reload would move it.
+    """
+    typed = value.isoformat() if isinstance(value, date | time) else str(value).strip()
+    try:
+        if not re.match("[0-9]{4}-[0-9]{2}-[0-9]{2}($|[ T])", typed):
+            raise ValueError
+        moment = datetime.fromisoformat(typed if len(typed) > 10 else f"{typed} 23:59:59")
+        return moment.astimezone().timestamp()
+    except (ValueError, OverflowError, OSError):
+        example = '2027-01-15 or "2027-01-15 18:00"'
+        raise BadInput(f"expected a date, like {example}, not {typed[:100]!r}") from None
 
 
 def one_of(*choices: str) -> Callable[[object], str]:

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpud.daemon.actors.dispatch import Dispatch
+from gpud.daemon.actors.log_care import LogCare
 from gpud.daemon.lab.claims import Claims
 from gpud.daemon.loop import Loop
 from gpud.daemon.state import recovery
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.local_box import LocalBox
+from gpud.daemon.state.pausability import Pausability
 from gpud.daemon.state.recorder import Recorder
 from gpud.daemon.state.settings import Settings
 from gpud.daemon.state.telemetry import Telemetry
-from gpud.daemon.tasks import Tasks
+from gpud.daemon.tasks import Tasks, only_logging_faults
 from gpud.daemon.trigger import Trigger
 from gpud.model.errors import StorageError
 from gpud.model.jobs.job import Job, Kind
@@ -42,10 +44,12 @@ class Daemon:
     runner: Runner
     telemetry: Telemetry
     box: LocalBox
+    pausability: Pausability
     recorder: Recorder
     dispatch: Dispatch
     claims: Claims
     loop: Loop
+    log_care: LogCare
     ready: bool = False
 
     async def start(self) -> None:
@@ -55,12 +59,15 @@ class Daemon:
         await self.telemetry.start()
         await self._recover(folders)
         self.tasks.spawn(self.telemetry.run())
+        await self.dispatch.logins.start()
         await self.dispatch.resume(list(ledger.jobs.values()))
         await self.claims.start()
         await self._refresh_groups()
+        await self.pausability.check_all()
         await self.loop.make_pass()
         self.tasks.spawn(self.loop.run())
         self.tasks.spawn(self._maintain())
+        self.tasks.spawn_for("watching the logs", self.log_care.run())
         self.ready = True
         self.recorder.start()
 
@@ -68,6 +75,7 @@ class Daemon:
         """Act on settings that have just been replaced."""
         self.tasks.spawn(self._refresh_groups())
         self.claims.reload()
+        self.dispatch.logins.reload()
 
     async def close(self) -> None:
         """Stop the daemon. Running jobs continue, and the next daemon adopts them."""
@@ -88,7 +96,13 @@ class Daemon:
     async def _recover(self, folders: Sequence[AttemptFolder]) -> None:
         """Make the database, the spool and the attempts' folders agree with each other."""
         database, runner = self.database, self.runner
-        repaired = await recovery.recover(database, folders, self.telemetry.cards)
+        repaired = await recovery.recover(
+            database,
+            folders,
+            self.telemetry.cards,
+            lambda job: runner.pauser(job).state(),
+            self.settings.policy.half_life,
+        )
         self._adopt(repaired.running)
         for job in repaired.running:
             self.telemetry.mark_stale([grant.device.card_uuid for grant in job.grants])
@@ -109,7 +123,10 @@ class Daemon:
             self.runner.write_heartbeat()
             keep_for = self.settings.current.jobs.keep_for
             try:
-                await self.claims.prune(await self.database.pruning_cutoff(keep_for))
+                cutoff = await self.database.pruning_cutoff(keep_for)
+                with only_logging_faults("deleting old logs"):
+                    await self.log_care.prune(cutoff + keep_for)
+                await self.claims.prune(cutoff)
             except StorageError as error:
                 log.warning("the records of old jobs were not deleted: %s", error)
             await asyncio.sleep(min(HEARTBEAT, keep_for))
@@ -119,4 +136,5 @@ class Daemon:
     async def _refresh_groups(self) -> None:
         standings = ranking.standings(self.box.snapshot(self.box.now()))
         await self.settings.look_up_groups([standing.user for standing in standings])
+        await self.settings.look_up_owners(self.database.ledger.backlog.bookings.values())
         self.trigger.wake()

@@ -69,11 +69,15 @@ class Loop:
         self._up_since += step
 
     async def _plan_and_commit(self) -> bool:
-        """Return False if the lab refused a claim, so that the plan must be made again."""
+        """Return False if another pass must follow at once, as when the lab refused a claim."""
         async with self._dispatch.transaction() as ledger:
             now = self._box.now()
-            self._record_endings(ledger, now)
-            snapshot = self._box.snapshot(now)
+            self._record_reports(ledger, now)
+            reported = (ledger.active.get(job_id) for job_id in self._actor_state.loan_reports)
+            if any(job is None or job.loan is None for job in reported):
+                # A plan could pause the job again, and no actor would then see that it resumed.
+                return False
+            snapshot = self._box.moves.narrowed(self._box.snapshot(now))
             plan = planner.plan(snapshot, now)
             if not await self._claims.claim_jobs(plan, snapshot):
                 return False
@@ -82,11 +86,13 @@ class Loop:
         self._dispatch.carry_out(plan, now)
         return True
 
-    def _record_endings(self, ledger: Ledger, now: float) -> None:
+    def _record_reports(self, ledger: Ledger, now: float) -> None:
         outcomes = self._actor_state.outcomes
         cards_used = self._recorder.cards_seen.cards_used
         half_life = self._box.settings.policy.half_life
-        apply.outcomes(ledger, outcomes, self._up_since, now, half_life, cards_used)
+        apply.loans(ledger, self._actor_state.loan_reports, outcomes, now)
+        window = self._box.window_file.announced
+        apply.outcomes(ledger, outcomes, self._up_since, now, half_life, cards_used, window)
         apply.departures(ledger, self._actor_state.departed_runs, now)
         apply.consequences(ledger, now)
 

@@ -14,13 +14,14 @@ def choose_backend(
     simulate: str | None = None,
     busy_grants: Callable[[], Collection[Grant]] = list,
     remembered: Iterable[Card] = (),
+    frozen_grants: Callable[[], Collection[Grant]] = list,
 ) -> Backend:
     """Return the back end for this box's real cards, or for the cards that `simulate` describes.
 
-    `timeout` is how long one call of the driver may take. The last two arguments are for simulated
-    cards only: they look busy under the grants that `busy_grants` returns, and start with the
-    slices of the `remembered` cards.
+    `timeout` is how long one call of the driver may take. The last three arguments are for
+    simulated cards only: they look busy under the grants that `busy_grants` returns, and start with
+    the slices of the `remembered` cards. `frozen_grants` take memory, but do no work.
     """
     if simulate is None:
         return NvmlBackend(timeout)
-    return SimulatedBackend(simulate, busy_grants, remembered)
+    return SimulatedBackend(simulate, busy_grants, remembered, frozen_grants)

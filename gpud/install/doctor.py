@@ -4,8 +4,10 @@ import contextlib
 import os
 import re
 import shutil
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from gpud import config
@@ -18,13 +20,17 @@ from gpud.model.cards.card import Card, Sample, can_be_fenced
 from gpud.model.errors import GpudError
 from gpud.model.formats.quantities import GIB, MIB, count, format_ids, format_size
 from gpud.model.planning.policy import Policy
+from gpud.presentation import disk_text, window_text
 from gpud.system import locations
 
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 _DRIVER_FIXES = {
     "no_driver": "Install NVIDIA's driver, 510 or newer, and check that nvidia-smi works",
     "driver_too_old": "Upgrade NVIDIA's driver to 510 or newer, and reboot",
-    "driver_upgraded": "Run `sudo gpud drain`, then reboot when the running jobs have ended",
+    "driver_upgraded": (
+        "Run `sudo gpud drain --until-reboot`, then reboot when the running jobs have ended. "
+        "The queue then goes on by itself"
+    ),
 }
 _NOT_FENCED = "so jobs are not fenced: they can open cards that they were not given"
 _LOOK_AT_KERNEL_LOG = "Look for Xid lines in `sudo dmesg`. A reboot usually brings a card back"
@@ -42,10 +48,19 @@ class Finding:
 
 def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator[Finding]:
     """Yield the findings of every check. `status` asks the daemon for the box's status."""
-    settings, finding = _read_config(layout)
-    yield finding
+    told: Mapping[str, Any] = {}
+    with contextlib.suppress(GpudError):
+        told = status()
+    personal = locations.is_personal()
+    usual = locations.default_config() if personal else locations.SYSTEM_CONFIG
+    settings, finding = _read_config(layout.at(told.get("config_file") or usual), required=False)
+    yield _unless_rejected(finding, told)
     sample = survey.read_cards(settings.gpus.timeout)
-    yield driver(sample)
+    if os.geteuid() != 0 and layout.login_message.exists() and driver(sample).status != "ok":
+        detail = "it was not checked, because your login may be fenced from the cards"
+        yield Finding("driver", "warning", detail, "sudo gpud doctor")
+    else:
+        yield driver(sample)
     if sample.cards:
         yield persistence(sample)
     yield from settings_fit(sample.cards, policy_of(settings), status)
@@ -59,29 +74,64 @@ def examine(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> Iterator
     yield daemon(status)
     with contextlib.suppress(GpudError):
         yield from records(box := status())
+        yield from maintenance(box)
+        yield from bookings(box)
         yield from selftest(box)
+        yield from moving(box)
+        yield from logins(box, layout)
         yield from lab(box)
-    state = layout.at(settings.server.state_dir or locations.SYSTEM_STATE)
+    host = settings.cluster.host or socket.gethostname().partition(".")[0]
+    usual = locations.default_state(host) if personal else locations.SYSTEM_STATE
+    state = layout.at(told.get("state_dir") or settings.server.state_dir or usual)
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
-    yield disk(str(state), shutil.disk_usage(nearest).free)
+    own, warnings = disk(str(state), shutil.disk_usage(nearest).free), list(nearly_full_disks(told))
+    if own.status != "ok" or not warnings:
+        yield own
+    yield from warnings
 
 
-def _read_config(layout: Layout) -> tuple[config.Config, Finding]:
-    settings, path = config.Config(), layout.config
-    if path.exists() and not os.access(path, os.R_OK):
+def examine_config(path: Path) -> Iterator[Finding]:
+    """Yield the findings for one config file, which need not be in use."""
+    settings, finding = _read_config(path, required=True)
+    yield finding
+    if finding.status != "problem" and (cards := survey.read_cards(settings.gpus.timeout).cards):
+        for misfit in misfits(cards, policy_of(settings)):
+            yield Finding(misfit.check, "warning", misfit.detail, misfit.fix)
+
+
+def _read_config(path: Path, *, required: bool) -> tuple[config.Config, Finding]:
+    settings = config.Config()
+    if not required and path.exists() and not os.access(path, os.R_OK):
         detail = f"{path} was not checked, because you may not read it"
         return settings, Finding("config", "warning", detail, "sudo gpud doctor")
     try:
-        settings = config.load(path, required=False)
-        if os.geteuid() == 0:
+        settings = config.load(path, required=required)
+        if os.geteuid() == 0 or locations.is_personal():
             read_secrets(settings)
     except config.ConfigError as error:
-        fix = "Correct the file, then run: sudo systemctl reload gpud"
+        fix = "Correct the file" if required else f"Correct the file, then {_reload()}"
         return settings, Finding("config", "problem", str(error), fix)
     if complaint := next(config.unknown_names(settings), None):
         return settings, Finding("config", "warning", complaint, f"Check its spelling in {path}")
     detail = str(path) if path.exists() else f"there is no {path}, so the defaults apply"
     return settings, Finding("config", "ok", detail)
+
+
+def _unless_rejected(of_file: Finding, box: Mapping[str, Any]) -> Finding:
+    """Return the finding for the config file, or a problem if the daemon has rejected the file."""
+    if not box.get("config_rejected"):
+        return of_file
+    error = of_file.detail if of_file.status == "problem" else box.get("config_error")
+    cause = error or "`sudo gpud doctor` shows the error"
+    detail = f"gpud runs on its last good config, as it rejected the new one: {cause}"
+    fix = f"Correct the file if you have not, then {_reload()}"
+    return Finding("config", "problem", detail, fix)
+
+
+def _reload() -> str:
+    if locations.is_personal():
+        return "send your `gpud serve` SIGHUP, or start it again"
+    return "run: sudo systemctl reload gpud"
 
 
 def driver(sample: Sample) -> Finding:
@@ -182,7 +232,8 @@ def daemon(status: Callable[[], Mapping[str, Any]]) -> Finding:
     except GpudError as error:
         fix = "Run `sudo gpud install`. If gpud is installed already, see `journalctl -u gpud`"
         return Finding("socket", "problem", str(error).partition("\n")[0], fix)
-    if unhealthy := [card for card in box["cards"] if card["reason"]]:
+    out_of_service = (card for card in box["cards"] if card["reason"])
+    if unhealthy := [card for card in out_of_service if card.get("reason_code") != "maintenance"]:
         card = unhealthy[0]
         detail = f"gpud answers, but card {card['index']} is out of service: {card['reason']}"
         return Finding("socket", "warning", detail, "Fix the cause, then run: sudo gpud undrain")
@@ -198,6 +249,24 @@ def records(box: Mapping[str, Any]) -> Iterator[Finding]:
         yield Finding("records", "warning", warning, "Check the jobs in `gpud queue --all`")
 
 
+def maintenance(box: Mapping[str, Any]) -> Iterator[Finding]:
+    if (window := box.get("window")) and window["begun"]:
+        fix = "Reboot when the work is done, or run" if window["until_reboot"] else "To end it, run"
+        fix += ": sudo gpud undrain --window"
+        yield Finding("maintenance", "warning", window_text.describe(window), fix)
+    elif window:
+        yield Finding("maintenance", "ok", window_text.describe(window))
+
+
+def bookings(box: Any) -> Iterator[Finding]:
+    fix = "Shorten [bookings] horizon, or set [limits] default_time, so that every job has a limit"
+    for booking in (booking for booking in box.get("bookings", ()) if booking["firm"]):
+        gpus, start = booking["request"]["gpus"], booking["booked_start"]
+        if cost := window_text.booking_cost(box, gpus, start):
+            detail = f"Booking {booking['id']} of {booking['user']} is far ahead. {cost}"
+            yield Finding("bookings", "warning", detail, fix)
+
+
 def selftest(box: Mapping[str, Any]) -> Iterator[Finding]:
     if box["simulated"] or not box["driver"]:
         return
@@ -207,6 +276,52 @@ def selftest(box: Mapping[str, Any]) -> Iterator[Finding]:
     else:
         how = "failed" if last and last["driver"] == driver else "has not passed"
         yield Finding("selftest", "warning", f"it {how} on driver {driver}", "sudo gpud selftest")
+
+
+def moving(box: Mapping[str, Any]) -> Iterator[Finding]:
+    """Say whether pausable jobs may be moved out. It is no fault of a box that has never tried."""
+    if box["simulated"] or not box["driver"] or not (found := box.get("moving")):
+        return
+    off, test = "no job is moved out to lend its card", "sudo gpud selftest --pause"
+    fix = f"When the box is empty, run: {test}"
+    possible = [card for card in found["cards"] if not card["obstacle"]]
+    on = [card["index"] for card in possible if card["on"]]
+    untested = format_ids([card["index"] for card in possible if not card["on"]])
+    if found["failure"]:
+        yield Finding("moving", "warning", f"{off}, since {found['failure']}", fix)
+    elif not possible:
+        why = next((card["obstacle"] for card in found["cards"]), "there is no card")
+        yield Finding("moving", "ok", f"{off}, because {why}")
+    elif found["tested_driver"] not in (None, box["driver"]):
+        detail = f"{off}, since the driver is no longer {found['tested_driver']}"
+        yield Finding("moving", "warning", detail, fix)
+    elif on:
+        rest = f". For card {untested}, run `{test}` on the empty box" if untested else ""
+        yield Finding("moving", "ok", f"jobs can be moved out of card {format_ids(on)}{rest}")
+    else:
+        yield Finding("moving", "ok", f"{off} until `{test}` has passed on the empty box")
+
+
+def logins(box: Mapping[str, Any], layout: Layout) -> Iterator[Finding]:
+    if not (found := box.get("logins")):
+        return
+    own_cgroup = layout.at("/proc/self/cgroup").read_bytes()
+    if found["error"]:
+        detail = f"the fence around logins does not work, because {found['error']}"
+        fix = "It needs real cards, fenced jobs and Linux 5.8 or newer. Or remove [outside] logins"
+        yield Finding("logins", "problem", detail, fix)
+    elif not found["fenced"]:
+        yield Finding("logins", "ok", "fenced only for users who still hold cards")
+    elif re.search(rb"/system\.slice/(.*/)?sshd?[.@]", own_cgroup):
+        detail = "sshd does not tell systemd of its logins, so they are not fenced"
+        fix = "Install libpam-systemd, and set `UsePAM yes` in /etc/ssh/sshd_config"
+        yield Finding("logins", "problem", detail, fix)
+    elif found["spared"]:
+        detail = f"fenced, except for users who were already at work: {', '.join(found['spared'])}"
+        fix = "Wait. Each is fenced ten minutes after their work outside gpud has ended"
+        yield Finding("logins", "warning", detail, fix)
+    else:
+        yield Finding("logins", "ok", "fenced")
 
 
 def lab(box: Mapping[str, Any]) -> Iterator[Finding]:
@@ -226,3 +341,11 @@ def disk(folder: str, free: int) -> Finding:
         return Finding("disk", "ok", detail)
     fix = "Free some space. When the disk is full, submits are refused and no job starts"
     return Finding("disk", "warning" if free >= 64 * MIB else "problem", detail, fix)
+
+
+def nearly_full_disks(box: Mapping[str, Any]) -> Iterator[Finding]:
+    for found in (each for each in box.get("disks", ()) if each["nearly_full"]):
+        fix = "Free some space. [jobs] max_log and keep_logs_for can limit the logs"
+        if found["job"] is not None:
+            fix += f". To stop that job, run: gpud cancel {found['job']}"
+        yield Finding("disk", "warning", disk_text.nearly_full(found), fix)

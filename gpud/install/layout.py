@@ -25,7 +25,10 @@ class Layout:
         self.current = self.home / "current"
         self.command = self.at("/usr/local/bin/gpud")
         self.config = self.at(locations.SYSTEM_CONFIG)
+        self.last_good = self.at(locations.SYSTEM_STATE) / "last-good"
         self.needrestart = self.at("/etc/needrestart/conf.d/gpud.conf")
+        self.login_message = self.at(locations.LOGIN_MESSAGE)
+        self.login_files = (self.at(locations.LOGIN_FENCE), self.login_message)
 
     def at(self, path: str) -> Path:
         return self.root / path.lstrip("/")

@@ -1,13 +1,14 @@
 """An install or uninstall is a list of steps, so that a dry run shows just what would happen."""
 
+import contextlib
 import os
 import shutil
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tomlkit
 
@@ -85,6 +86,8 @@ def uninstall(layout: Layout) -> list[Step]:
     if units := [name for name in UNITS if conflicts.is_our_unit(layout.unit(name))]:
         steps.append(Step(f"Stop and remove {' and '.join(units)}", lambda: _stop(layout, units)))
         steps.append(Step(_RELOAD, _reload))
+    if found := [path for path in layout.login_files if os.path.exists(path)]:
+        steps.append(Step("Let logins open every card again", lambda: [*map(os.remove, found)]))
     # Jobs that are still running need the exception.
     list_jobs = ("systemctl", "list-units", "-q", "gpud-job-*")
     if layout.needrestart.exists() and not programs.ask(*list_jobs):
@@ -94,6 +97,20 @@ def uninstall(layout: Layout) -> list[Step]:
     if layout.home.exists() and conflicts.is_our_home(layout):
         steps.append(Step(f"Remove {layout.home}", lambda: shutil.rmtree(layout.home)))
     return steps
+
+
+def paths_in_use(layout: Layout, status: Callable[[], Mapping[str, Any]]) -> tuple[str, str]:
+    """Return the state folder and the config file. Only the daemon knows of its own flags."""
+    told: Mapping[str, Any] = {}
+    with contextlib.suppress(GpudError):
+        told = status()
+    file = told.get("config_file") or locations.SYSTEM_CONFIG
+    if state := told.get("state_dir"):
+        return state, file
+    for path in (layout.at(file), layout.last_good / "config.toml"):
+        with contextlib.suppress(config.ConfigError, OSError):
+            return config.load(path).server.state_dir or locations.SYSTEM_STATE, file
+    return locations.SYSTEM_STATE, file
 
 
 def scrape_stanza(address: config.Address, server: Server) -> str:
@@ -174,6 +191,7 @@ def _start_or_roll_back(layout: Layout, state: Path) -> Callable[[], None]:
     earlier = layout.current.resolve()
     files = (layout.config.resolve(), *map(layout.unit, UNITS))
     contents = {file: file.read_bytes() for file in files if file.exists()}
+    hidden = layout.last_good.with_name("last-good-before-upgrade")
 
     def roll_back() -> Iterator[str]:
         """Yield what the admin is to be told."""
@@ -182,6 +200,9 @@ def _start_or_roll_back(layout: Layout, state: Path) -> Callable[[], None]:
         changed = [file for file, content in contents.items() if file.read_bytes() != content]
         for file in changed:
             file.write_bytes(contents[file])
+        if hidden.exists():
+            shutil.rmtree(layout.last_good, ignore_errors=True)
+            hidden.rename(layout.last_good)
         if any(file.name in UNITS for file in changed):
             _reload()
         schema = release.older_schema(earlier)
@@ -191,6 +212,10 @@ def _start_or_roll_back(layout: Layout, state: Path) -> Callable[[], None]:
         yield "The earlier version and config are running again"
 
     def start() -> None:
+        # A config that does not work must fail the upgrade, and not be hidden by the last good one.
+        if layout.last_good.exists():
+            shutil.rmtree(hidden, ignore_errors=True)
+            layout.last_good.rename(hidden)
         try:
             _start()
         except GpudError as failure:
@@ -200,6 +225,7 @@ def _start_or_roll_back(layout: Layout, state: Path) -> Callable[[], None]:
             except GpudError as second:
                 lines.append(f"Jobs continue, but the earlier version is not back either: {second}")
             raise GpudError("\n".join(lines)) from None
+        shutil.rmtree(hidden, ignore_errors=True)
 
     return start
 

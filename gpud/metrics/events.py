@@ -37,6 +37,12 @@ class Events:
         self._finished = Counter(
             "gpud_jobs_finished_total", "Jobs that ended.", ["user", "state"], registry=None
         )
+        self._pauses = Counter(
+            "gpud_pauses_total",
+            "Times that a user's jobs were paused, to lend their cards.",
+            ["user"],
+            registry=None,
+        )
         self._notices = Counter(
             "gpud_notices_total",
             "Notices that gpud sent, or failed to send.",
@@ -60,18 +66,20 @@ class Events:
         self._finished.labels(job.user, job.state.value).inc()
 
     def observe(self, change: Change) -> None:
-        """Count a job's end, or the wait before its first start."""
+        """Count a job's end, its pause, or the wait before its first start."""
         before, job = change.before, change.after
         if job.state.final:
             self._relaunching.discard(job.id)
             self.count_end(job)
+        elif job.lending.pauses > before.lending.pauses:
+            self._pauses.labels(job.user).inc()
         elif job.state is State.PENDING and before.state.in_progress:
             self._relaunching.add(job.id)
         elif job.attempt and before.state is State.PENDING and job.id not in self._relaunching:
             self._waits.observe(max(job.attempt.started_at - _waiting_since(job), 0))
 
     def collect(self) -> Iterator[Metric]:
-        for metric in (self._waits, self._finished, self._notices, self.passes):
+        for metric in (self._waits, self._finished, self._pauses, self._notices, self.passes):
             for family in metric.collect():
                 family.samples = [s for s in family.samples if not s.name.endswith("_created")]
                 yield family

@@ -19,7 +19,7 @@ def collect(view: View) -> Iterator[Metric]:
     outside: defaultdict[tuple[str, str], float] = defaultdict(float)
     for job in snapshot.active.values():
         if job.parent is None:
-            for grant in job.grants:
+            for grant in job.grants_in_use:
                 granted[grant.device.card_uuid, job.user] += grant.fraction
     for use in snapshot.uses:
         if use.role is Role.OUTSIDE:

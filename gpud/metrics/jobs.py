@@ -30,3 +30,12 @@ def collect(view: View) -> Iterator[Metric]:
         "The job's part of the card's energy.",
         ((labels, energy.get((load.holder, load.device.card_uuid))) for labels, load in read),
     )
+    yield family(
+        "gpud_job_log_growth_bytes_per_second",
+        "How fast the log grows, for the job whose log grows fastest on a nearly full disk.",
+        (
+            ({"mountpoint": d.mount, "job_id": str(d.job_id), "user": d.user or ""}, d.growth)
+            for d in view.disks
+            if d.nearly_full
+        ),
+    )

@@ -61,3 +61,14 @@ def collect(view: View) -> Iterator[Metric]:
         not view.lab_error if view.in_lab else None,
     )
     yield single("gpud_fenced", "Whether jobs can open only their own cards.", view.fenced)
+    disks = [({"mountpoint": disk.mount}, disk) for disk in view.disks]
+    yield family(
+        "gpud_disk_free_bytes",
+        "Free space on a disk that holds gpud's state or a running job's log.",
+        ((labels, disk.free) for labels, disk in disks),
+    )
+    yield family(
+        "gpud_disk_nearly_full",
+        "Whether less than 5% and less than 20 GiB of that disk is free.",
+        ((labels, disk.nearly_full) for labels, disk in disks),
+    )

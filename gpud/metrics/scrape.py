@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from gpud.metrics import cards, dcgm, holders, jobs, process, queue, slices, users
+from gpud.metrics import cards, dcgm, holders, jobs, loans, process, queue, slices, users
 from gpud.metrics.events import Events
 from gpud.model.planning.view import View
 
@@ -29,6 +29,7 @@ class Scrape:
             yield from subject.collect(self.view)
         if self.events is not None:
             yield from queue.collect(self.view)
+            yield from loans.collect(self.view)
             yield from self.events.collect()
             if self.per_job:
                 yield from jobs.collect(self.view)

@@ -1,12 +1,12 @@
 """This module turns a submit or a rerun into jobs. A draft is a job that has no id yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpud.model.cards.process import ProcessId
 from gpud.model.formats.quantities import Ranges, from_ranges, to_ranges
 from gpud.model.formats.text import printable
-from gpud.model.jobs import log_paths
+from gpud.model.jobs import lifecycle, log_paths
 from gpud.model.jobs.job import Booking, Job, Kind, User
 from gpud.model.jobs.naming import MAX_NAME, default_name
 from gpud.model.options import Options
@@ -20,7 +20,7 @@ def from_submission(
 ) -> Iterator[Job]:
     """Yield a draft for each job that the submission asks for. `host` is this box's name."""
     for draft in _drafts(submission, user, caller, now):
-        yield _with_log_filled_in(draft, host) if draft.log else draft
+        yield _with_logs_filled_in(draft, host) if draft.log or draft.options.error_log else draft
 
 
 def _drafts(
@@ -46,6 +46,8 @@ def _drafts(
         options=submission.options,
         booking=None if submission.start is None else Booking(submission.start),
     )
+    if submission.options.slurm and submission.options.slurm.hold:
+        draft = lifecycle.hold(draft, user.name)
     spread = submission.sweep
     if spread is None:
         yield draft
@@ -113,6 +115,7 @@ def numbered(
             log=log_paths.with_ids(draft.log, job_id, first)
             if draft.log
             else (logs and f"{logs}/{job_id}.log"),
+            options=_with_error_log(draft.options, log_paths.with_ids, job_id, first),
             spool=spool,
             sweep=sweep,
         )
@@ -126,10 +129,15 @@ def _options_of_rerun(job: Job, rerun: Rerun) -> Options:
     old = job.options
     code = old.code if old.snapshot else rerun.code.get(job.cwd or "")
     programs = tuple(filter(None, (rerun.programs.get(path, path) for path in old.programs)))
-    return replace(old, code=code, programs=programs, start=None)
+    # A rerun writes to the same files, and must not erase what the original wrote.
+    slurm = old.slurm and replace(old.slurm, truncate=False, hold=False)
+    new = replace(old, code=code, programs=programs, start=None, slurm=slurm)
+    return _with_error_log(new, log_paths.escape)
 
 
 def _for_task(draft: Job, task: Task) -> Job:
+    if draft.options.slurm and draft.options.slurm.by_sbatch:
+        return replace(draft, task=task)
     return replace(
         draft,
         task=task,
@@ -138,10 +146,19 @@ def _for_task(draft: Job, task: Task) -> Job:
     )
 
 
-def _with_log_filled_in(draft: Job, host: str) -> Job:
+def _with_logs_filled_in(draft: Job, host: str) -> Job:
     host = draft.options.host or host
     facts = log_paths.Facts(draft.cwd or "/", draft.name, draft.user, host, draft.task)
-    return replace(draft, log=log_paths.with_facts(draft.log or "", facts))
+    log = draft.log and log_paths.with_facts(draft.log, facts)
+    options = _with_error_log(draft.options, log_paths.with_facts, facts)
+    return replace(draft, log=log, options=options)
+
+
+def _with_error_log(options: Options, fill: Callable[..., str], *values: object) -> Options:
+    """Return the options with `fill` applied to the path of their error file, if they have one."""
+    if options.slurm is None or options.slurm.error is None:
+        return options
+    return replace(options, slurm=replace(options.slurm, error=fill(options.slurm.error, *values)))
 
 
 def _with_new_dependencies(jobs: list[Job], copies: dict[int, int]) -> list[Job]:

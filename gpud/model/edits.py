@@ -35,6 +35,7 @@ class Edit:
     """Whether a reservation may get a time that has already passed, which ends it."""
     rest_of_sweeps: tuple[int, ...] = ()
     """Jobs that were not named, and that change only their `at_once`. The daemon fills it in."""
+    pausable: bool | None = None
 
     def __post_init__(self) -> None:
         check_ids(self.ids or self.rest_of_sweeps)
@@ -48,7 +49,7 @@ class Edit:
     @property
     def changes_each_job(self) -> bool:
         """Whether it changes more than `at_once`, which belongs to a whole sweep."""
-        own = (self.name, self.priority, self.after, self.after_any, self.start)
+        own = (self.name, self.priority, self.after, self.after_any, self.start, self.pausable)
         return bool(self.request) or any(value is not None for value in own)
 
     @property
@@ -79,7 +80,7 @@ class Edit:
         return replace(job, sweep=replace(job.sweep, at_once=self.at_once or None))
 
     def _options(self, old: Options) -> Options:
-        if self.priority is None and self.start is None and not self.changes_dependencies:
+        if (self.priority, self.start, self.pausable, self.after, self.after_any) == (None,) * 5:
             return old
         return replace(
             old,
@@ -87,6 +88,7 @@ class Edit:
             after=old.after if self.after is None else self.after,
             after_any=old.after_any if self.after_any is None else self.after_any,
             start=old.start if self.start is None else self.start or None,
+            pausable=old.pausable if self.pausable is None else self.pausable,
         )
 
 
@@ -118,6 +120,8 @@ class BoxRequest:
     cancel_if_waiting: tuple[int, ...] = ()
     check_only: bool = False
     """Whether the box is only to say if it would refuse."""
+    note: str | None = None
+    """Why the jobs are cancelled."""
 
     @classmethod
     def of(cls, user: User, **what: Any) -> "BoxRequest":

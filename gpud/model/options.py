@@ -15,7 +15,8 @@ HOST_NAME = r"[0-9A-Za-z_][0-9A-Za-z_.-]{0,63}"
 MAX_RETRIES = 100
 MAX_REQUEUES = 20
 HIGHEST_PRIORITY = 1000
-_MAX_RANGES, _MAX_PATH = 100, 4096
+MAX_TASKS = 1024
+_MAX_RANGES, _MAX_PATH, _MAX_TEXTS = 100, 4096, 32
 CATCHABLE = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU")
 
 
@@ -69,6 +70,51 @@ class Preemption:
 
 
 @dataclass(frozen=True, slots=True)
+class SlurmTerms:
+    """These are the terms of a job that was written for Slurm, where gpud has no flag for them."""
+
+    tasks: int = 1
+    """How many tasks an `srun` in the job starts."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """Those of Slurm's variables that are known at the submit."""
+    error: str | None = None
+    """The file for standard error. It is a pattern until the job has its id."""
+    truncate: bool = False
+    """Whether its first attempt empties the log and the error file."""
+    signal: str | None = None
+    """The signal that warns the tasks of srun, `warn` seconds before the time limit."""
+    warn: float = 60
+    warn_shell: bool = False
+    """Whether that signal goes to the script's shell instead."""
+    requeue: bool | None = None
+    """True if it runs again after a reboot, and False if it must never be queued again."""
+    hold: bool = False
+    """Whether it was held at its submit."""
+    events: tuple[str, ...] = ()
+    """If any, the only events of which --notify tells."""
+    by_sbatch: bool = False
+    """If so, `{task}` in its command is only text. It gets no MASTER_PORT, which stops submitit."""
+    program: str | None = None
+    """The path of `gpud`, if the job is to have Slurm's commands on its PATH."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.tasks <= MAX_TASKS:
+            raise BadInput(f"a job can have 1 to {MAX_TASKS:,} tasks")
+        _check_stop(self.signal or "TERM", None)
+        if not 0 < self.warn <= MAX_DURATION:
+            raise BadInput("the time of a warning must be above 0 and within ten years")
+        if not all(re.fullmatch("(GPUD_)?SLURM_[A-Z_]+", name) for name, _ in self.variables):
+            raise BadInput("the names of Slurm's variables begin with SLURM_")
+        if len(self.texts) > _MAX_TEXTS or any(len(text) > _MAX_PATH for text in self.texts):
+            raise BadInput(f"`slurm` takes {_MAX_TEXTS} texts of {_MAX_PATH:,} characters at most")
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        variables = (name + value for name, value in self.variables)
+        return (*variables, *self.events, self.error or "", self.program or "")
+
+
+@dataclass(frozen=True, slots=True)
 class Options:
     """Options are the choices of a submit that do not concern resources, such as retries."""
 
@@ -106,6 +152,9 @@ class Options:
     """Whether it is queued again if it stops because of its time limit."""
     programs: tuple[str, ...] = ()
     """The paths at which the submit found its program and, for a script, `python`."""
+    pausable: bool = False
+    """Whether it may be paused, so that quick jobs can borrow its card."""
+    slurm: SlurmTerms | None = None
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -134,12 +183,23 @@ class Options:
         arguments.convert(self, priority=number, retries=number, after=ranges, after_any=ranges)
         arguments.convert(self, grace=seconds, warn=seconds, start=arguments.moment)
         arguments.convert(self, signal=signal_name, host=arguments.text)
-        arguments.convert(self, **dict.fromkeys(("service", "notify", "requeue"), arguments.flag))
+        flags = ("service", "notify", "requeue", "pausable")
+        arguments.convert(self, **dict.fromkeys(flags, arguments.flag))
         arguments.check("preemption", self.preemption, Preemption, "a Preemption")
+        arguments.check("slurm", self.slurm, SlurmTerms, "a SlurmTerms")
 
     @property
     def dependencies(self) -> Dependencies:
         return Dependencies(self.after, self.after_any)
+
+    @property
+    def error_log(self) -> str | None:
+        """Return the file for standard error, if that does not go to the job's log."""
+        return self.slurm.error if self.slurm else None
+
+    def tells_of(self, event: str) -> bool:
+        """Return whether a job with --notify is to tell its owner of this event."""
+        return not (self.slurm and self.slurm.events) or event in self.slurm.events
 
     def stop_grace(self, usual: float) -> float:
         """Return how long the job has to save its work when it is stopped, and not preempted."""

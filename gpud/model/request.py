@@ -46,9 +46,11 @@ class Request:
     """Whether it wants only `gpu_mem` of a card, which other such jobs may use too."""
     uuid: str | None = None
     """If set, the only card or slice that will do."""
+    mem_is_default: bool = False
+    """Whether admission filled in `mem`. If so, it does that anew after an edit or a rerun."""
 
     def __post_init__(self) -> None:
-        arguments.convert(self, **_CONVERTERS, uuid=arguments.text)
+        arguments.convert(self, **_CONVERTERS, uuid=arguments.text, mem_is_default=arguments.flag)
         self._check_amounts()
         self._check_cards()
         self._check_sharing()
@@ -97,6 +99,11 @@ class Request:
         """
         return self if self.time_limit is None else _without_limit(self)
 
+    @property
+    def as_asked(self) -> "Request":
+        """Return the request without the admin's default for --mem."""
+        return replace(self, mem=None, mem_is_default=False) if self.mem_is_default else self
+
     def describe(self) -> str:
         words = f"a {self.mig} slice" if self.mig else count(self.gpus, "card")
         if self.shared:
@@ -141,7 +148,7 @@ def changed(request: Request, changes: RequestChanges) -> Request:
         implied = {"gpus": 1, "shared": False}
     elif changes.get("shared") or changes.get("gpus", 1) > 1:
         implied = {"mig": None}
-    return replace(request, **(implied | changes))
+    return replace(request.as_asked if "mem" in changes else request, **(implied | changes))
 
 
 @lru_cache(maxsize=4096)

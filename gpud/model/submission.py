@@ -73,6 +73,10 @@ class Submission:
             raise BadInput("--in takes the id of a reservation")
         if self.output is not None:
             _check_path("the output file", self.output)
+        if self.options.error_log is not None:
+            _check_path("the error file", self.options.error_log)
+        for text in self.options.slurm.texts if self.options.slurm else ():
+            _check_bytes("an option of Slurm's", text)
         for word in self.command:
             _check_bytes("an argument", word)
         if self.kind is Kind.RESERVATION:
@@ -102,8 +106,8 @@ class Submission:
         plain = Options(variables=given.variables, no_grace=given.no_grace, notify=given.notify)
         if self.kind is not Kind.JOB and (self.options != plain or self.sweep is not None):
             raise BadInput(
-                "sweeps, --after, --retries, --preemptible, --warn, --requeue and --host are only "
-                "for batch jobs"
+                "sweeps, --after, --retries, --preemptible, --pausable, --warn, --requeue and "
+                "--host are only for batch jobs"
             )
         if self.options.host is not None and self.reservation is not None:
             raise BadInput("a job runs where its reservation is: remove --host or --in")
@@ -173,6 +177,19 @@ def check_together(request: Request, options: Options, reservation: int | None) 
         raise BadInput(
             "--preemptible runs a job on the box's spare cards, so it cannot be used with "
             "--in or --gpus 0"
+        )
+    if options.pausable:
+        _check_pausable(request, options, reservation)
+
+
+def _check_pausable(request: Request, options: Options, reservation: int | None) -> None:
+    if options.preemption:
+        raise BadInput("a --preemptible job is stopped, not paused: remove it or --pausable")
+    if reservation is not None:
+        raise BadInput("a reservation's cards are never lent: remove --in or --pausable")
+    if request.gpus != 1 or request.mig or request.shared:
+        raise BadInput(
+            f"--pausable is for a job with one whole card, and not for {request.describe()}"
         )
 
 

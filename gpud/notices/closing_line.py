@@ -15,7 +15,8 @@ def closing_line(change: Change, outcome: Outcome) -> str | None:
     job, by_itself = change.after, outcome.cause is None and outcome.signal is None
     if outcome.cause in _NEVER_RAN:
         return None
-    if by_itself and not lifecycle.reached_limit(change.before, outcome):
+    before = change.before
+    if by_itself and not before.requeue_asked and not lifecycle.reached_limit(before, outcome):
         return None
     reason = job.ending.reason if job.state.final and job.ending else job.setback
     verb = ENDING_PHRASES.get(job.state, "stopped, and is queued again")

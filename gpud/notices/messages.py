@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gpud.model.cards.card import Card
 from gpud.model.formats.quantities import count, format_duration, format_ids, format_size
+from gpud.model.formats.times import format_when
 from gpud.model.jobs import kernels
 from gpud.model.jobs.endings import ENDING_PHRASES
 from gpud.model.jobs.job import Change, Job, Kind
 from gpud.model.jobs.notice import Event
 from gpud.model.jobs.state import State
 from gpud.model.planning.action import Warn, WarnOfMemory
+from gpud.model.planning.window import Window
 from gpud.model.sweep import FAIL_FAST, Sweep
 from gpud.notices.late_starts import is_first_start
 
 # The owner neither asked for these endings nor could foresee them.
-_UNEXPECTED_ENDINGS = ("idle", "booking_missed", "over_gpu_mem")
+_UNEXPECTED_ENDINGS = ("idle", "booking_missed", "over_gpu_mem", "maintenance")
 
 
 def idle_warning(job: Job, warning: Warn) -> str:
@@ -48,12 +50,49 @@ def lapse_warning(job: Job, left: float) -> str:
     return f"{_title(job)} ends in {format_duration(left)}. {advice}"
 
 
+def window_warning(job: Job, window: Window) -> str:
+    """Return the notice for a job that may still be there when a maintenance window begins."""
+    text = f"{_title(job)} may not end before {_maintenance(window)}."
+    if job.kind is Kind.RESERVATION:
+        return f"{text} During the maintenance, no job starts on its cards."
+    cause = "It will be stopped then"
+    if not window.stop:
+        cause = f"{'The reboot' if window.until_reboot else 'An admin'} may stop it"
+    if job.survives_window and (window.stop or window.until_reboot):
+        return f"{text} {cause}, and it is then queued again."
+    return f"{text} {cause}, so make sure that it saves its work."
+
+
+def window_lifted(job: Job) -> str:
+    return f"{_title(job)} is no longer affected by maintenance."
+
+
+def window_change(window: Window | None) -> str:
+    """Return what an admin did, for the daemon's log."""
+    return f"announced {_maintenance(window)}" if window else "withdrew the maintenance window"
+
+
+def early_reboot(window: Window) -> str:
+    return (
+        f"The box has rebooted long before {_maintenance(window)}, which is therefore still "
+        "planned. If the work is done, run `sudo gpud undrain --window`."
+    )
+
+
+def late_reboot(window: Window) -> str:
+    return (
+        f"The box has not rebooted since {_maintenance(window)} began, so jobs still wait. "
+        "Reboot it, or run `sudo gpud undrain --window`."
+    )
+
+
 def unexpected_change(change: Change) -> str | None:
     """Return the notice that the owner gets for this change even without --notify, if any."""
     job = change.after
     reason = job.ending.reason if job.ending and change.before.ending is None else None
     if reason is not None and reason.code in _UNEXPECTED_ENDINGS:
-        return f"{_title(job)} was ended: {reason.text}."
+        verb = "will be queued again" if job.being_preempted else "was ended"
+        return f"{_title(job)} {verb}: {reason.text}."
     return _held_sweep(change)
 
 
@@ -135,6 +174,11 @@ def _held_sweep(change: Change) -> str | None:
     ids = f"{job.sweep.first}-{job.sweep.last}"
     failures = count(job.sweep.fail_fast or 0, "failure")
     return f"The rest of sweep {ids} is held after {failures}. To go on, run `gpud unhold {ids}`."
+
+
+def _maintenance(window: Window) -> str:
+    note = f" ({window.note})" if window.note else ""
+    return f"the maintenance at {format_when(window.start)}{note}"
 
 
 def _cards(job: Job) -> str:

@@ -1,25 +1,34 @@
 """These functions build the JSON for a whole box: its status, and its users' fair shares."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from gpud.model.cards.card import Card
 from gpud.model.cards.readings import Readings
 from gpud.model.formats.json import Json
 from gpud.model.jobs.job import Job
+from gpud.model.jobs.loan import Phase
 from gpud.model.jobs.state import State
 from gpud.model.planning.occupancy import Occupancy
 from gpud.model.planning.snapshot import Snapshot, Use
 from gpud.model.planning.view import View
-from gpud.presentation.fields import holder, request, share, stamp, standing
+from gpud.model.usage.disk import Disk
+from gpud.presentation.fields import holder, request, share, stamp, standing, window
 
 
-def status(view: View) -> Json:
-    """Return the box's `StatusJson`."""
+def status(view: View, kept: Collection[str] = ()) -> Json:
+    """Return the box's `StatusJson`. `kept` has the UUIDs of the cards kept for quick jobs."""
     occupancy = Occupancy(view.snapshot)
     used = {(load.job_id, load.device.uuid): load.memory for load in view.metered.loads}
-    waiting, booked = _waiting(view), view.snapshot.backlog.bookings.values()
+    # Nothing is measured for a paused job, so it is shown with the memory that it has left behind.
+    lenders = (
+        job for job in view.snapshot.active.values() if job.loan and job.loan.phase is Phase.LENT
+    )
+    used |= {(job.id, g.device.uuid): g.memory for job in lenders for g in job.grants_in_use}
+    waiting, bar = _waiting(view), view.snapshot.policy.bar
+    booked = (job for job in view.snapshot.backlog.bookings.values() if bar(job) is None)
     counts = view.snapshot.backlog.counts.items()
+    quota = view.snapshot.policy.default_quota
     return {
         "host": view.host,
         "version": view.version,
@@ -28,7 +37,9 @@ def status(view: View) -> Json:
         "fenced": view.fenced,
         "storage_error": view.storage_error,
         "records_warning": view.records_warning,
+        "loan_warnings": list(_loan_warnings(view)),
         "full_disks": list(view.full_disks),
+        "disks": [_disk(disk) for disk in view.disks],
         "config_rejected": view.reload_failed,
         "in_lab": view.in_lab,
         "lab_error": view.lab_error,
@@ -36,12 +47,19 @@ def status(view: View) -> Json:
         "in_contact": view.in_contact,
         "last_seen": None if view.in_contact else stamp(max(view.now - view.sample_age, 0)),
         "cards": [
-            _card(card, occupancy, used, view.snapshot) | _mig(card, view.snapshot)
+            _card(card, occupancy, used, view.snapshot)
+            | _mig(card, view.snapshot)
+            | {"kept": card.uuid in kept}
             for card in view.snapshot.cards
         ],
+        "window": window(view.snapshot, view.host, view.now),
+        "overrunning": list(view.overrunning),
+        "default_time": quota.default_time or quota.max_time,
         "power_budget": view.snapshot.policy.budget_watts,
         "power_committed": view.committed_watts,
         "running": len(view.snapshot.active),
+        "paused": sum(job.state is State.PAUSED for job in view.snapshot.active.values()),
+        "quick_max_time": view.snapshot.policy.quick.max_time,
         "waiting": {s.user: waiting[s.user] for s in view.standings if waiting[s.user]},
         "offers": _offers(view),
         "warned_idle": sorted(view.snapshot.warned.keys() & view.snapshot.active.keys()),
@@ -50,9 +68,9 @@ def status(view: View) -> Json:
     }
 
 
-def overview(view: View) -> Json:
+def overview(view: View, kept: Collection[str] = ()) -> Json:
     """Return the status, with each card's utilisation at its last polls."""
-    found = status(view)
+    found = status(view, kept)
     for card in found["cards"]:
         card["history"] = list(view.metered.history.get(card["uuid"], ()))
     return found
@@ -70,9 +88,23 @@ def fairshare(views: Sequence[View], totals: Mapping[str, float]) -> list[Json]:
             **dict(zip(("fair_share", "used_share"), view.shares(entry), strict=True)),
             "total_seconds": totals.get(entry.user, 0.0),
             "waiting": waiting[entry.user],
+            "max_gpus": 0 if quota.barred else quota.max_gpus,
+            "until": stamp(quota.until),
         }
         for rank, entry in enumerate(view.standings, start=1)
+        for quota in [view.snapshot.policy.quota(entry.user)]
     ]
+
+
+def _loan_warnings(view: View) -> Iterator[str]:
+    if view.pause_failure:
+        yield (
+            "No job is moved out of its card until `gpud selftest --pause` passes again, because "
+            f"{view.pause_failure}."
+        )
+    for job_id, why in view.no_room.items():
+        if job := view.snapshot.active.get(job_id):
+            yield f"Job {job_id} of {job.user} stays paused, because {why}."
 
 
 def _waiting(view: View) -> Counter[str]:
@@ -122,13 +154,15 @@ def _card(
     readings, reason = card.readings or Readings(), card.out_of_service
 
     def occupants(uuid: str) -> Json:
+        # Whoever reads only the first holder wants the job that is at work on the card.
+        holders = sorted(occupancy.holders[uuid], key=lambda held: held[0].loan is not None)
         return {
             "state": occupancy.of_device(card, uuid),
             "holders": [
                 holder(job)
                 | {"reservation": grant.parent, "share": share(grant)}
                 | {"memory_used": used.get((job.id, uuid))}
-                for job, grant in occupancy.holders[uuid]
+                for job, grant in holders
             ],
             "processes": [_process(use) for use in occupancy.uses[uuid]],
             "memory_unlisted": snapshot.unlisted.get(uuid),
@@ -193,4 +227,16 @@ def _process(use: Use) -> Json:
         "role": use.role,
         "job": use.process.job_id,
         "idle_seconds": use.process.idle_for,
+    }
+
+
+def _disk(disk: Disk) -> Json:
+    return {
+        "mount": disk.mount,
+        "size": disk.size,
+        "free": disk.free,
+        "nearly_full": disk.nearly_full,
+        "job": disk.job_id,
+        "user": disk.user,
+        "growth": disk.growth,
     }

@@ -8,10 +8,11 @@ from gpud.model.formats.documents import (
     CardJson,
     DeviceJson,
     HolderJson,
+    LoanJson,
     QueueRowJson,
     StatusJson,
 )
-from gpud.model.formats.quantities import GIB, MIB, count, format_size
+from gpud.model.formats.quantities import GIB, MIB, count, format_duration, format_size
 from gpud.presentation.job_text import clock
 
 COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
@@ -45,7 +46,10 @@ def share_size(holder: HolderJson) -> int:
 
 
 def share_memory(holder: HolderJson) -> str:
+    """Return the memory that the holder uses, out of its share if it has one."""
     used = holder["memory_used"]
+    if not holder["share"]:
+        return "-" if used is None else f"{used / GIB:.1f}G"
     return f"{'-' if used is None else f'{used / GIB:.1f}'}/{format_size(share_size(holder))}"
 
 
@@ -66,6 +70,18 @@ def sharers(device: DeviceJson) -> list[HolderJson]:
     return [job for job in device["holders"] if job["share"] and job["reservation"] is None]
 
 
+def loan(device: DeviceJson) -> LoanJson | None:
+    """Return the loan for which one of the device's holders is paused, if there is one."""
+    return next(filter(None, (job.get("loan") for job in device["holders"])), None)
+
+
+def parts(card: CardJson) -> list[tuple[str, HolderJson]]:
+    """Return the holders that get a row of their own under the card, each with its label."""
+    if loan(card):
+        return [("paused" if job.get("loan") else "borrower", job) for job in card["holders"]]
+    return [("share", job) for job in sharers(card)]
+
+
 def outside_users(device: DeviceJson) -> list[str]:
     return sorted({p["user"] or "unknown" for p in device["processes"] if p["role"] == "outside"})
 
@@ -75,7 +91,9 @@ def state(card: CardJson) -> str:
         return count(len(card["slices"]), "slice")
     if card["state"] == "free" and card.get("for_display"):
         return "for display"
-    busy = "shared" if sharers(card) else "in use"
+    if card["state"] == "free" and card.get("kept"):
+        return "free for quick jobs"
+    busy = "lent" if loan(card) else "shared" if sharers(card) else "in use"
     return busy if card["state"] in ("granted", "outside") else card["state"]
 
 
@@ -95,6 +113,19 @@ def remarks(card: CardJson) -> Iterator[str]:
         yield "is busy with no process. If that lasts, an admin may have to reset it"
     if card.get("exclusive"):
         yield "is in the Exclusive_Process compute mode, so --shared jobs use it one at a time"
+
+
+def config_warning(box: StatusJson) -> str | None:
+    if not box["config_rejected"]:
+        return None
+    error = box.get("config_error")
+    cause = f"The error is: {error}" if error else "`sudo gpud doctor` on that box shows the error"
+    return f"gpud runs on its last good config, because the new config was rejected. {cause}."
+
+
+def kept_for(box: StatusJson) -> str:
+    """Say which jobs may use the box's kept cards."""
+    return f"kept for quick jobs, with a --time of at most {format_duration(box['quick_max_time'])}"
 
 
 def boxes(box: StatusJson) -> list[StatusJson]:

@@ -8,6 +8,7 @@ from gpud.model.jobs.grant import Grant
 from gpud.model.jobs.job import Job
 from gpud.model.options import ANY_HOST
 from gpud.model.planning.estimates import Estimate
+from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.view import Standing
 
 
@@ -16,6 +17,24 @@ def stamp(moment: float | None) -> str | None:
     if moment is None or moment == inf:
         return None
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def window(snapshot: Snapshot, host: str, now: float) -> Json | None:
+    """Return the `WindowJson` of the box's maintenance window, if it has one."""
+    if (found := snapshot.window) is None:
+        return None
+    return {
+        "host": host,
+        "by": found.by,
+        "note": found.note,
+        "cards": found.cards
+        and [card.index for card in snapshot.cards if card.uuid in found.cards],
+        "start": stamp(found.start),
+        "end": stamp(found.end),
+        "until_reboot": found.until_reboot,
+        "stop": found.stop,
+        "begun": found.has_begun(now),
+    }
 
 
 def estimate(estimate: Estimate | None) -> Json:
@@ -60,6 +79,24 @@ def holder(job: Job) -> Json:
         "started_at": stamp(job.attempt.started_at if job.attempt else None),
         "deadline": stamp(job.deadline),
         "preemptible": job.preemptible,
+        "pausable": job.options.pausable,
+        "loan": _loan(job),
+        "pauses": job.lending.pauses,
+        "paused_seconds": job.lending.paused_for,
+    }
+
+
+def _loan(job: Job) -> Json | None:
+    if (loan := job.loan) is None:
+        return None
+    return {
+        "borrower": loan.borrower,
+        "borrower_user": loan.borrower_user,
+        "method": loan.method,
+        "phase": loan.phase,
+        "since": stamp(loan.since),
+        "until": stamp(loan.until),
+        "then_stops": job.ending is not None,
     }
 
 

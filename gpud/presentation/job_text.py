@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         EstimateJson,
         JobJson,
         JobSummaryJson,
+        LoanJson,
         OutlookJson,
         WaitJson,
     )
@@ -34,12 +35,19 @@ _SHORT_REASONS = {
     "cards_busy": "cards busy",
     "behind": "not its turn",
     "booked": "cards booked",
+    "maintenance": "maintenance",
     "booking_firm": "firm booking",
     "booking_tentative": "tentative",
+    "barred": "barred",
+    "no_account": "no account",
     "after": "--after",
     "after_failed": "--after not met",
     "start_time": "--start",
     "displacing": "preempting",
+    "pausing": "pausing a job",
+    "kept_for_quick": "card is kept",
+    "no_room": "no room yet",
+    "selftest": "box is tested",
     "no_spare_cards": "no spare card",
     "reservation_pending": "its reservation",
     "sweep_limit": "sweep's limit",
@@ -59,6 +67,7 @@ _SHORT_REASONS = {
 _MAX_ESTIMATE = 30 * DAY
 STATE_COLOURS = {
     "running": "green",
+    "paused": "cyan",
     **dict.fromkeys(("pending", "held", "stopping"), "yellow"),
     **dict.fromkeys(("failed", "timeout", "lost"), "red"),
 }
@@ -88,14 +97,27 @@ def date(stamp: str, form: str) -> str:
 def elapsed(job: JobJson) -> str:
     """Return how long the job has run or, if it has not started, how long it has waited."""
     end = moment(job["finished_at"]) if job["finished_at"] else time.time()
-    return format_duration(end - moment(job["started_at"] or job["submitted_at"]))
+    if job["started_at"] is None:
+        return format_duration(end - moment(job["submitted_at"]))
+    return format_duration(_running_time(job, end))
+
+
+def _running_time(job: JobSummaryJson, end: float) -> float:
+    """Return how long the job had run by `end`, leaving out its pauses."""
+    return end - moment(job["started_at"]) - paused_time(job, end) if job["started_at"] else 0
+
+
+def paused_time(job: JobSummaryJson, end: float) -> float:
+    """Return for how long in all the job had been paused by `end`."""
+    loan = job.get("loan")
+    return job.get("paused_seconds", 0) + (end - moment(loan["since"]) if loan else 0)
 
 
 def holding_time(holder: JobSummaryJson) -> str:
     """Return when a reservation ends, or how long any other holder of a card has run."""
     if holder["kind"] == "reservation":
         return f"until {clock(holder['deadline'])}"
-    seconds = time.time() - moment(holder["started_at"]) if holder["started_at"] else 0
+    seconds = _running_time(holder, time.time())
     return format_duration(seconds) + (", preemptible" if holder["preemptible"] else "")
 
 
@@ -202,7 +224,39 @@ def progress(job: JobJson) -> str:
     doubt = f", but {job['reason']}" if job["reason_code"] == "out_of_contact" else ""
     if job["kind"] == "reservation":
         return f"{title(job)} holds {held} until {clock(job['deadline'])}{doubt}."
-    return f"{title(job)} is running {'on' if job['gpus'] else 'with'} {held}{doubt}."
+    if loan := job.get("loan"):
+        why = job["reason"] if job["reason_code"] == "no_room" else borrower(loan, held)
+        return f"{title(job)} is paused: {why}{doubt}.{_after_pause(job, loan)}"
+    borrowed = f", borrowed from {names}" if (names := lenders(job)) else ""
+    return f"{title(job)} is running {'on' if job['gpus'] else 'with'} {held}{borrowed}{doubt}."
+
+
+def borrower(loan: LoanJson, card: str) -> str:
+    """Say who has a paused job's card and until when, in words that follow `is paused:`."""
+    if loan["phase"] == "resuming":
+        return f"it is getting {card} back"
+    verb = "gets" if loan["phase"] == "pausing" else "has"
+    who = f"{loan['borrower_user']}'s job {loan['borrower']}"
+    return f"{who} {verb} {card} until {clock(loan['until'])}"
+
+
+def short_loan(loan: LoanJson) -> str:
+    """Say the same for a narrow column."""
+    if loan["phase"] == "resuming":
+        return "resuming"
+    return f"lent to {loan['borrower_user']} until {clock(loan['until'])}"
+
+
+def _after_pause(job: JobJson, loan: LoanJson) -> str:
+    if not loan["then_stops"]:
+        return ""
+    cause = f"It was {job['reason']}, so it" if job["reason_code"] == "cancelled" else "It"
+    return f" {cause} is stopped once it runs again and can save its work."
+
+
+def lenders(job: JobJson) -> str:
+    """Name the paused jobs whose cards this job has, if there are any."""
+    return " and ".join(f"{each['user']}'s job {each['id']}" for each in job.get("lenders", ()))
 
 
 def _waiting(job: JobJson) -> Iterator[str | None]:
@@ -214,12 +268,24 @@ def _waiting(job: JobJson) -> Iterator[str | None]:
     if start := expected_start(job):
         yield f"It should start {start}."
     yield room_elsewhere(job)
+    yield quick_hint(job)
+
+
+def quick_hint(job: JobJson) -> str | None:
+    """Say which flags would start a waiting job now, and how to give it those flags."""
+    if not (hint := job.get("quick_hint")):
+        return None
+    edit = f"`gpud edit {job['id']} {hint['flags']}`"
+    way = f"run {edit}" if job["kind"] == "job" else f"run {edit} in another terminal"
+    return f"It would start now with {hint['flags']}. If that is enough for it, {way}."
 
 
 def reason(job: JobJson) -> str | None:
     """Return the job's reason. The daemon cannot give a time in the reader's time zone."""
     if job["reason_code"] == "start_time" and job.get("earliest_start"):
         return f"waiting until {clock(job['earliest_start'])}, its --start time"
+    if job["reason_code"] == "lent" and (loan := job.get("loan")):
+        return borrower(loan, cards(job))
     return job["reason"]
 
 

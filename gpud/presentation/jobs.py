@@ -6,6 +6,7 @@ from dataclasses import asdict
 from gpud.model.cards.card import Device
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ranges
+from gpud.model.jobs import events as job_events
 from gpud.model.jobs.job import Job, User
 from gpud.model.jobs.notice import Notice
 from gpud.model.jobs.state import State
@@ -16,9 +17,16 @@ from gpud.presentation.fields import estimate, holder, request, share, stamp, st
 _MAX_COMMANDS = 10
 
 
-def job(job: Job, reader: User, host: str, reason: Reason | None, start: Estimate | None) -> Json:
+def job(
+    job: Job,
+    reader: User,
+    host: str,
+    reason: Reason | None,
+    start: Estimate | None,
+    lenders: Sequence[Job] = (),
+) -> Json:
     """Return the job's `JobJson`. Only its owner and admins may read the private fields."""
-    private, preemption = job.is_open_to(reader), job.options.preemption
+    private, preemption, slurm = job.is_open_to(reader), job.options.preemption, job.options.slurm
     return {
         **holder(job),
         "command": job.command if private else None,
@@ -54,6 +62,10 @@ def job(job: Job, reader: User, host: str, reason: Reason | None, start: Estimat
         "preemption": preemption and {"signal": preemption.signal, "grace": preemption.grace},
         "gpus": [_gpu(grant.device) for grant in job.grants],
         "share": share(job.grants[0]) if job.grants else None,
+        "lenders": [
+            {"id": lender.id, "user": lender.user, "card": lender.grants[0].device.index}
+            for lender in lenders
+        ],
         "gpus_used": job.cards_used,
         "port": job.attempt.port if job.attempt and job.state.in_progress and private else None,
         "exit_code": job.exit_code,
@@ -66,6 +78,19 @@ def job(job: Job, reader: User, host: str, reason: Reason | None, start: Estimat
         "room_on": [],
         "cwd": job.cwd if private else None,
         "log": job.log if private else None,
+        "error_log": job.options.error_log if private else None,
+        "slurm": slurm and {"tasks": slurm.tasks, "requeue": slurm.requeue},
+    }
+
+
+def events(job: Job, reader: User | None) -> Json:
+    """Return who did what to the job. Only its owner and admins may read each `detail`."""
+    private = reader is not None and job.is_open_to(reader)
+    return {
+        "events": [
+            {"kind": e.kind, "at": stamp(e.at), "by": e.by, "detail": e.detail if private else None}
+            for e in job_events.of(job)
+        ]
     }
 
 

@@ -29,12 +29,18 @@ def summary(runs: Sequence[Run], cards: int, refused: int) -> Json:
         "utilization": overall["card_seconds"] / (span * cards) if span else 0.0,
         "cut_short": sum(run.cut_short for run in runs),
         "refused": refused,
+        "pausable": sum(run.row.pausable for run in runs),
+        "paused_jobs": sum(bool(run.loans) for run in runs),
+        "pauses": sum(len(run.loans) for run in runs),
+        "paused_seconds": sum(run.paused for run in runs),
         "users": users,
     }
 
 
 def write_schedule(runs: Sequence[Run], file: TextIO) -> None:
-    rows = ((run.row.job, run.start, run.end, " ".join(map(str, run.cards))) for run in runs)
+    """Write a row for each stretch in which a job had its cards, in the order of their starts."""
+    stretches = sorted(((s, run) for run in runs for s in run.stretches), key=lambda s: s[0][0])
+    rows = ((run.row.job, *times, " ".join(map(str, run.cards))) for times, run in stretches)
     write_csv(file, ("job", "start_s", "end_s", "cards"), rows)
 
 
@@ -42,7 +48,7 @@ def _delays(runs: Sequence[Run]) -> Json:
     delays = [run.delay for run in runs]
     return {
         "jobs": len(runs),
-        "card_seconds": sum((run.end - run.start) * run.size for run in runs),
+        "card_seconds": sum((run.end - run.start - run.paused) * run.size for run in runs),
         "mean_delay": fmean(delays),
         "median_delay": median(delays),
         "worst_delay": max(delays),

@@ -21,7 +21,7 @@ from gpud.system.decode import SPREADSHEET, decode_text
 
 _MAX_FILE_SIZE = 64 * MIB
 _REQUIRED = ("job", "user", "submit_s", "duration_s", "gpus")
-_OPTIONAL = ("name", "time_limit_s", "mig", "shared_mib")
+_OPTIONAL = ("name", "time_limit_s", "mig", "shared_mib", "pausable")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,7 @@ class Row:
     mig: str | None = None
     share: int | None = None
     """The card memory of a --shared job."""
+    pausable: bool = False
 
     @property
     def request(self) -> Request:
@@ -129,7 +130,10 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
         time_limit=limit and max(limit, 1),
         mig=cells.get("mig", "").lower()[:40] or None,
         share=int(share) if share else None,
+        pausable=_flag("pausable", cells.get("pausable", "")),
     )
+    if row.pausable and (row.gpus > 1 or row.mig or row.share):
+        raise ValueError("only a job with one whole card can have 1 in pausable")
     if row.mig and not re.fullmatch(PROFILE_NAME, row.mig):
         raise ValueError(f"mig must be a profile like 1g.10gb, not {row.mig!r}")
     if row.mig and (row.share or row.gpus > 1):
@@ -137,6 +141,13 @@ def _row(cells: Mapping[str, str], cards: int, *, decimal_comma: bool) -> Row:
     if row.share and not MIB <= row.share <= LARGEST_SIZE:
         raise ValueError("shared_mib must be from 1 to 1,000,000,000")
     return row
+
+
+def _flag(name: str, text: str) -> bool:
+    """Return the value of a cell with 1 or 0, which a spreadsheet may have saved in other ways."""
+    if not (found := re.fullmatch(r"(1([.,]0+)?|true)|0([.,]0+)?|false|", text.lower())):
+        raise ValueError(f"{name} must be 1 or 0, not {text[:40]!r}")
+    return bool(found[1])
 
 
 def _number(name: str, text: str, maximum: float, *, decimal_comma: bool) -> float:

@@ -18,10 +18,10 @@ from gpud.runner.folder import AttemptFolder
 from gpud.runner.order import second_order
 from gpud.runner.orphans import Orphans
 from gpud.runner.spool import serialised
+from gpud.runner.supervision.attempt import MAX_SECOND_COMMANDS
 from gpud.runner.supervision.control import MAX_MESSAGE, VERB_SINCE
 from gpud.runner.supervision.stop import pass_on_signal
 from gpud.runner.supervision.system import memory_file
-from gpud.runner.supervisor import MAX_SECOND_COMMANDS
 from gpud.system.peer import Peer
 
 # This covers a job that was started a moment ago, whose supervisor is not yet listening.
@@ -30,6 +30,9 @@ _CANNOT = {
     "time_limit": "its time limit cannot be changed",
     "signal": "gpud cannot send it a signal",
     "run": "no second command can run in it",
+    "pause": "it cannot be paused",
+    "lend": "it cannot lend its card",
+    "resume": "it cannot be resumed",
 }
 
 
@@ -46,11 +49,14 @@ class Control:
     in_turn: asyncio.Lock
     """This keeps the job's time limits in the order in which they were committed."""
 
-    def check(self, verb: str) -> None:
-        """Refuse if the job's supervisor is too old to know the verb."""
+    def knows(self, verb: str) -> bool:
+        """Return False if the job's supervisor is too old to know the verb."""
         order = self.folder.order()
         version = order.get("control", {}).get("version", 0)
-        if order and version < VERB_SINCE[verb] and not self._is_orphaned():
+        return not order or version >= VERB_SINCE[verb] or self._is_orphaned()
+
+    def check(self, verb: str) -> None:
+        if not self.knows(verb):
             raise Refused(
                 f"job {self.job.id} was started by an earlier version of gpud, so {_CANNOT[verb]}\n"
                 "The job runs on as before. This works for jobs that start after the upgrade."
@@ -66,7 +72,7 @@ class Control:
         """Give the supervisor the job's time limit. Refuse if the job is already being stopped."""
         seconds = self.job.request.time_limit
         async with self.in_turn:
-            await self._ask({"verb": "time_limit", "seconds": seconds})
+            await self.ask({"verb": "time_limit", "seconds": seconds})
             self.folder.note_time_limit(seconds)
 
     async def resend_time_limit(self) -> None:
@@ -75,7 +81,9 @@ class Control:
             await self.send_time_limit()
 
     async def send_signal(self, number: int, key: str) -> None:
-        result = await self._ask({"verb": "signal", "number": number, "key": key})
+        result = await self.ask({"verb": "signal", "number": number, "key": key})
+        if result == "orphaned" and self.folder.pause_record().step != "running":
+            raise self._is_paused("signal")
         if result == "orphaned" and await asyncio.to_thread(self._signal_orphans, number):
             return
         if result != "done":
@@ -87,7 +95,7 @@ class Control:
 
     async def run(self, second: SecondRun) -> None:
         """Have a second command started, which calls the waiting `gpud run`."""
-        result = await self._ask({"verb": "run", "key": second.key}, second)
+        result = await self.ask({"verb": "run", "key": second.key}, second)
         if result == "too_many":
             raise OverLimit(
                 f"job {self.job.id} already has {MAX_SECOND_COMMANDS} second commands, which is "
@@ -98,7 +106,7 @@ class Control:
         if result != "done":
             raise Refused(f"the supervisor of job {self.job.id} died, so {_CANNOT['run']}")
 
-    async def _ask(self, request: dict[str, Any], second: SecondRun | None = None) -> str:
+    async def ask(self, request: dict[str, Any], second: SecondRun | None = None) -> str:
         """Return the supervisor's result, or `orphaned` if the job runs on without one."""
         try:
             async with asyncio.timeout(_TIMEOUT):
@@ -109,7 +117,15 @@ class Control:
             raise NoAnswer(f"the supervisor of job {self.job.id} does not answer") from None
         if result == "ending":
             raise self._is_ending(request["verb"])
+        if result == "paused":
+            raise self._is_paused(request["verb"])
         return result
+
+    def _is_paused(self, verb: str) -> Refused:
+        return Refused(
+            f"job {self.job.id} is paused while a quick job has its card, so {_CANNOT[verb]}\n"
+            f"Try again when it has resumed. `gpud show {self.job.id}` says when that will be."
+        )
 
     def _is_ending(self, verb: str) -> Refused:
         return Refused(f"job {self.job.id} is ending, so {_CANNOT[verb]}")

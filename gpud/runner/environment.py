@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from gpud.model.cards.card import Card
 from gpud.model.jobs.job import Job
 from gpud.model.sweep import is_template
-from gpud.runner import nvidia
+from gpud.runner import nvidia, slurm
 
 # These are below torch's default of 29500, and below the ports that the kernel hands out.
 _PORTS = range(20000, 29000, 2)
@@ -53,7 +53,12 @@ def job_variables(
         added["GPUD_TASK"] = str(job.task.index)
     if "PYTHONUNBUFFERED" not in submitted:
         added["PYTHONUNBUFFERED"] = "1"
-    return added | _port_variables(job.attempt.port, submitted, added)
+    if job.options.slurm:
+        added |= slurm.variables(job, socket_folder(job), added.get("CUDA_VISIBLE_DEVICES", ""))
+    ports = _port_variables(job.attempt.port, submitted, added)
+    if job.options.slurm and job.options.slurm.by_sbatch:
+        ports.pop("MASTER_PORT", None)
+    return added | ports
 
 
 def for_second_command(
@@ -72,6 +77,8 @@ def for_second_command(
 def stale_variables(submitted: Mapping[str, str], typed: Collection[str]) -> list[str]:
     """Return the variables that describe where the job was submitted, and would be wrong in it."""
     stale = {*_TERMINAL_VARIABLES, *_JOB_VARIABLES}
+    stale |= {name for name in submitted if name.startswith("GPUD_SLURM_")}
+    stale |= {name for name in _TORCH_PORTS if not _is_chosen_port(submitted, name)}
     if ATTEMPT_VARIABLE in submitted or "SLURM_JOB_ID" in submitted:
         stale |= {name for name in submitted if name.startswith("SLURM_")} - {"SLURM_CONF"}
         if "LOCAL_RANK" in submitted:

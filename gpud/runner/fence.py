@@ -16,13 +16,29 @@ def allowed_devices(
     devices: Sequence[Device], cards: Sequence[Card], proc: Path = Path("/proc")
 ) -> list[str]:
     """Return the values for systemd's DeviceAllow=. They are numbers, so no node need exist yet."""
-    character_drivers = (proc / "devices").read_text().partition("Block devices")[0]
-    listed = [(name, int(major)) for major, name in re.findall(r"(\d+) (\S+)", character_drivers)]
+    listed = _character_drivers(proc)
     drivers = dict(listed)
     majors = (_LOADED_LATER | {major for _, major in listed}) - nvidia.fenced_majors(drivers)
-    nodes = nvidia.device_nodes(devices, cards, drivers, proc)
+    own = nvidia.device_nodes(devices, cards, drivers, proc)
     return [
         "block-*",
         *(f"char-{major}" for major in sorted(filter(None, majors))),
-        *(f"/dev/char/{major}:{minor}" for major, minor in nodes),
+        *(f"/dev/char/{major}:{minor}" for major, minor in own),
     ]
+
+
+def nodes(
+    devices: Sequence[Device], cards: Sequence[Card], proc: Path = Path("/proc")
+) -> list[tuple[int, int]]:
+    """Return the major and minor number of each node that these devices need."""
+    return list(nvidia.device_nodes(devices, cards, dict(_character_drivers(proc)), proc))
+
+
+def card_nodes(proc: Path = Path("/proc")) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """Return the first and the last node of each range that gives access to cards or slices."""
+    return nvidia.card_nodes(dict(_character_drivers(proc)))
+
+
+def _character_drivers(proc: Path) -> list[tuple[str, int]]:
+    listed = (proc / "devices").read_text().partition("Block devices")[0]
+    return [(name, int(major)) for major, name in re.findall(r"(\d+) (\S+)", listed)]

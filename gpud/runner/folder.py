@@ -19,6 +19,7 @@ from gpud.model.formats.text import printable
 from gpud.model.jobs.outcome import Outcome
 from gpud.model.usage.usage import Boot
 from gpud.runner import processes
+from gpud.runner.supervision.pause_record import PAUSE_FILE, PAUSE_MEMFD, PauseRecord
 
 FORMAT = 1
 _WITHDRAWN = "withdrawn"
@@ -129,6 +130,18 @@ class AttemptFolder:
         with contextlib.suppress(OSError):
             (self.path / "signalled").symlink_to(str(grace_ends_at))
 
+    def pause_record(self) -> PauseRecord:
+        """Return the record of the job's pauses, from its supervisor's memory while that lives."""
+        paths, supervisor = [self.path / PAUSE_FILE], self.supervisor()
+        if supervisor is not None and processes.is_alive(supervisor):
+            paths = [*processes.memory_files(supervisor.pid, PAUSE_MEMFD), *paths]
+        for path in paths:
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                record = PauseRecord(file.fileno())
+                record.load()
+                return record
+        return PauseRecord()
+
     def was_reported(self) -> bool:
         return os.path.exists(self.path / "reported")
 
@@ -193,6 +206,8 @@ class AttemptFolder:
         # The order goes first: once the claim is gone, a late supervisor must find nothing to run.
         (self.path / "order.json").unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
+        if self.path.exists():  # A lender's supervisor has just withdrawn the attempt.
+            shutil.rmtree(self.path, ignore_errors=True)
 
     def _process(self, name: str) -> ProcessId | None:
         try:

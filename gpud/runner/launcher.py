@@ -24,8 +24,13 @@ class Launcher(Protocol):
     enforces: Collection[str]
     """These are the limits, of `cpus` and `mem`, that it can enforce."""
 
-    async def launch(self, folder: Path, job: Job, cards: Sequence[Card]) -> None:
-        """Have a supervisor try to claim the folder. This may be repeated."""
+    async def launch(
+        self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
+    ) -> None:
+        """Have a supervisor try to claim the folder. This may be repeated.
+
+        `lenders` are the folders of the attempts that a shutdown must stop after this one.
+        """
 
     async def clean_up(self, folder: Path) -> None:
         """Undo what `launch` left, once the attempt is over."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpud.model.cards.process import ProcessId
 from gpud.runner import processes
-from gpud.runner.supervisor import FOLDER_MEMFD, ORDER_MEMFD
+from gpud.runner.supervision.attempt import FOLDER_MEMFD, ORDER_MEMFD
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gpud.runner.launcher import LaunchError
 _MAJOR = 195
 _SHARED_MINORS = (254, 255)  # These are nvidia-modeset and nvidiactl.
 _CAPS_DRIVER = "nvidia-caps"
+_LAST_MINOR = 2**20 - 1
 
 
 def variables(
@@ -31,6 +32,14 @@ def variables(
 def fenced_majors(drivers: Mapping[str, int]) -> set[int | None]:
     """Return the major numbers whose nodes a job may open only if they are listed one by one."""
     return {_MAJOR, drivers.get(_CAPS_DRIVER)}
+
+
+def card_nodes(drivers: Mapping[str, int]) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """Return the first and the last of the cards' nodes, and the same for the slices' nodes."""
+    ranges = [((_MAJOR, 0), (_MAJOR, min(_SHARED_MINORS) - 1))]
+    if caps_major := drivers.get(_CAPS_DRIVER):
+        ranges.append(((caps_major, 0), (caps_major, _LAST_MINOR)))
+    return ranges
 
 
 def device_nodes(

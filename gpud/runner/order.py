@@ -12,7 +12,7 @@ from typing import Any
 from gpud.model.cards.card import Card
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.submission import SecondRun
-from gpud.runner import containers, environment, numa
+from gpud.runner import containers, environment, numa, slurm
 from gpud.runner.spool import Spool
 from gpud.runner.supervision import control
 from gpud.system.locations import run_address
@@ -39,6 +39,8 @@ class AttemptSettings:
     time_limit: Callable[[], float | None]
     """This returns the job's time limit, which can change while it runs."""
     numa: bool = False
+    lenders: Sequence[Job] = ()
+    """These are the paused jobs whose cards the job borrows."""
 
 
 def order_for(
@@ -67,6 +69,7 @@ def order_for(
         "socket_folder": environment.socket_folder(job),
         "log": job.log,
         "private_log": job.private_log,
+        **slurm.order_keys(job),
         "code_check": _code_check(job),
         "banner": _banner(job),
         **stop_terms(job, settings.kill_grace),
@@ -86,11 +89,12 @@ def stop_terms(job: Job, kill_grace: float) -> dict[str, Any]:
     """Return the keys of the order that say how the job is warned, stopped and preempted."""
     options, preemption = job.options, job.options.preemption
     number = signal.Signals[f"SIG{options.signal or 'TERM'}"].value
+    warning = {"number": number, "before": options.warn}
     return {
         "kill_grace": 0 if options.no_grace else kill_grace,
         "stop": {"number": number, "grace": options.stop_grace(kill_grace)},
         "preemption": preemption and {"number": preemption.number, "grace": preemption.grace},
-        "warning": None if options.warn is None else {"number": number, "before": options.warn},
+        "warning": slurm.warning(job) if options.warn is None else warning,
     }
 
 

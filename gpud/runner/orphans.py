@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -13,7 +15,11 @@ from gpud.model.jobs.outcome import Outcome
 from gpud.runner import processes
 from gpud.runner.environment import ATTEMPT_VARIABLE
 from gpud.runner.folder import AttemptFolder
+from gpud.runner.launcher import SUPERVISOR
 from gpud.runner.order import AttemptSettings, stop_terms
+from gpud.runner.supervision import caller
+from gpud.runner.supervision.pause import Pause
+from gpud.runner.supervision.pause_record import PauseRecord
 from gpud.runner.supervision.stop import Stop
 from gpud.runner.supervision.system import uptime
 from gpud.runner.supervision.time_limit import TimeLimit
@@ -71,22 +77,55 @@ class Orphans:
             return False
 
 
+def take_over_pause(orphans: Orphans, folder: AttemptFolder) -> Pause:
+    """Return the job's pause as its supervisor left it, which `follow` carries on with."""
+
+    def family() -> list[Process]:
+        orphans.scan()
+        return orphans.family()
+
+    pause = Pause(family, _start_caller)
+    pause.take_over(str(folder.path))
+    return pause
+
+
+def _start_caller(record: PauseRecord, lock: int) -> None:
+    process = subprocess.Popen(
+        [*SUPERVISOR[:-1], caller.__file__, str(lock)],
+        pass_fds=[lock],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    threading.Thread(target=process.wait, daemon=True).start()
+
+
 async def follow(
     job: Job,
     folder: AttemptFolder,
     settings: AttemptSettings,
+    orphans: Orphans,
+    pause: Pause,
     on_scan: Callable[[Collection[ProcessId]], None],
 ) -> Outcome:
     """Do what the supervisor would, until no process is left. `on_scan` is given each scan."""
-    assert job.attempt is not None
-    orphans = Orphans(folder.leader(), job.uid, job.attempt.token)
     terms, cause, stop = stop_terms(job, settings.kill_grace), None, None
-    limit = TimeLimit(str(folder.path), _start_of(job, orphans.leader), terms["warning"])
+    started = _start_of(job, orphans.leader)
+    limit = TimeLimit(str(folder.path), started, terms["warning"], pause.job_clock)
     try:
         while True:
             await asyncio.to_thread(orphans.scan)
             on_scan(orphans.members)
+            # This is not done in a thread, as the daemon's requests change the pause too.
+            timeout = pause.advance(stopping=orphans.leader_ended or settings.stop.is_set())
+            if pause.is_active and (orphans.members or pause.has_caller):
+                await asyncio.sleep(timeout)
+                continue
             if not orphans.members:
+                if detail := pause.failure():
+                    return Outcome(time.time(), cause="pause_failed", detail=detail)
                 warned = limit.was_warned(settings.time_limit())
                 return Outcome(time.time(), cause=cause or "supervisor_died", warned=warned)
             if stop is not None:
@@ -98,6 +137,7 @@ async def follow(
                 await asyncio.to_thread(limit.warn_if_due, settings.time_limit(), orphans.family)
             await asyncio.sleep(_POLL if stop is None else _POLL_WHILE_STOPPING)
     finally:
+        pause.close()
         limit.ranks.release()
         if stop is not None:
             stop.close()

@@ -25,7 +25,9 @@ class PlainLauncher:
         with contextlib.suppress(OSError):  # The first launch tries again, and reports it.
             self._forker = _spawn()
 
-    async def launch(self, folder: Path, job: Job, cards: Sequence[Card]) -> None:
+    async def launch(
+        self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
+    ) -> None:
         try:
             if self._forker is None or self._forker.poll() is not None:
                 self._forker = _spawn()

@@ -8,7 +8,7 @@ import pwd
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,6 +91,17 @@ def shell_of(pid: int) -> Shell:
 
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def memory_files(pid: int, name: str) -> list[Path]:
+    """Return the paths of the memfds with this name that a process has open."""
+    found = []
+    with suppress(OSError):
+        for file in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if os.readlink(file) == f"/memfd:{name} (deleted)":
+                    found.append(file)
+    return found
 
 
 def is_alive(process: ProcessId) -> bool:

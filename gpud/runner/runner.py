@@ -26,7 +26,9 @@ from gpud.runner.folder import AttemptFolder
 from gpud.runner.launcher import Launcher, LaunchError
 from gpud.runner.live_supervisors import live_supervisors
 from gpud.runner.order import AttemptSettings, StopRequest, order_for
+from gpud.runner.pausing import Pauser
 from gpud.runner.spool import DamagedSpool, Spool
+from gpud.runner.supervision.pause import Pause
 from gpud.system.run_as import run_as
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,8 @@ log = logging.getLogger(__name__)
 HEARTBEAT = 60.0
 _CLAIM_TIMEOUT = 30.0
 _REMOVAL_TIMEOUT = 10.0
+# The daemon has this long after a borrower's latest end to give the card to the next one.
+_NEXT_BORROWER = 60.0
 
 
 class Runner:
@@ -49,7 +53,8 @@ class Runner:
         last_beat = self._heartbeat.stat().st_mtime if self._heartbeat.exists() else 0
         self._went_down_at = min(last_beat + HEARTBEAT, processes.current_boot().at)
         self._topmost: dict[int, Collection[ProcessId]] = {}
-        self._orphaned: set[int] = set()
+        self._orphaned: dict[int, Pause] = {}
+        """This holds the jobs whose supervisors have died, each with the pause that it is in."""
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         self._pinned: dict[int, Collection[int]] = {}
         """This holds the CPUs of each running job that has --cpus."""
@@ -94,6 +99,10 @@ class Runner:
     def control(self, job: Job) -> Control:
         return Control(job, self._folder(job), self._turns.setdefault(job.id, asyncio.Lock()))
 
+    def pauser(self, job: Job) -> Pauser:
+        taken_over = partial(self._orphaned.get, job.id)
+        return Pauser(job, self._folder(job), self.control(job), taken_over)
+
     def is_orphaned(self, job: Job) -> bool:
         return job.id in self._orphaned
 
@@ -134,7 +143,7 @@ class Runner:
         """Forget an attempt whose outcome is on disk. Return a coroutine that removes its files."""
         self._topmost.pop(job.id, None)
         self._pinned.pop(job.id, None)
-        self._orphaned.discard(job.id)
+        self._orphaned.pop(job.id, None)
 
         async def clean_up() -> None:
             await _remove_socket_folder(job)
@@ -201,7 +210,9 @@ class Runner:
                 raise LaunchError("the disk that holds gpud's state is full")
             if not settings.stop.is_set():
                 folder.prepare(self._order(job, settings))
-                await self.launcher.launch(folder.path, job, settings.cards)
+                await self._borrow(job, folder, settings)
+                lenders = [self._folder(lender).path for lender in settings.lenders]
+                await self.launcher.launch(folder.path, job, settings.cards, lenders)
                 await _wait_for_claim(folder)
         except DamagedSpool as error:
             detail = f"its saved environment cannot be used ({error}). Submit the job again"
@@ -214,6 +225,12 @@ class Runner:
         if folder.claim() is None:
             folder.withdraw()
         return outcome or _not_launched(settings, None)
+
+    async def _borrow(self, job: Job, folder: AttemptFolder, settings: AttemptSettings) -> None:
+        """Have the job's lenders stay paused until it has gone, or raise LaunchError."""
+        for lender in settings.lenders:
+            seconds = (settings.time_limit() or 0) + job.options.stop_grace(settings.kill_grace)
+            await self.pauser(lender).lend(folder, seconds + _NEXT_BORROWER)
 
     def _order(self, job: Job, settings: AttemptSettings) -> dict[str, Any]:
         pinned = Counter(cpu for cpus in self._pinned.values() for cpu in cpus)
@@ -241,10 +258,11 @@ class Runner:
         self, job: Job, folder: AttemptFolder, settings: AttemptSettings
     ) -> Outcome:
         log.warning("job %d: its supervisor died. The job keeps its cards until it ends", job.id)
-        self._orphaned.add(job.id)
-        return await orphans.follow(
-            job, folder, settings, partial(self._topmost.__setitem__, job.id)
-        )
+        assert job.attempt is not None
+        found = orphans.Orphans(folder.leader(), job.uid, job.attempt.token)
+        self._orphaned[job.id] = pause = orphans.take_over_pause(found, folder)
+        on_scan = partial(self._topmost.__setitem__, job.id)
+        return await orphans.follow(job, folder, settings, found, pause, on_scan)
 
 
 def _not_launched(settings: AttemptSettings, problem: str | None) -> Outcome:

@@ -2,197 +2,21 @@
 
 It is started as `python -I -S supervisor.py [FOLDER]`. With no folder it forks a supervisor for
 each one that is named on stdin, which saves Python's start. Its parts are in `supervision/`, and
-docs/architecture.md describes the files in the folder. Start reading at `supervise`.
+docs/architecture.md describes the files in the folder. Start reading at `supervise`, in
+`supervision/attempt.py`. That is not in this file, which Python compiles at every start.
 
 The daemon sends SIGUSR1 to stop the job, and SIGUSR2 to preempt it. SIGTERM comes from anyone
 else, such as a shutdown. All other requests come through the control socket.
 """
 
-import json
 import os
-import signal
 import sys
-import time
 
 if __name__ == "__main__":
     # With -I and -S, Python knows only the standard library.
     sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from gpud.runner.supervision.command import Command, take_signals
-from gpud.runner.supervision.control import ControlSocket
-from gpud.runner.supervision.first_process import note_leader
-from gpud.runner.supervision.second_command import start_second_command
-from gpud.runner.supervision.stop import Stop, pass_on_signal
-from gpud.runner.supervision.system import complain, is_readable, memory_file, read, uptime
-from gpud.runner.supervision.time_limit import TimeLimit
-from gpud.runner.supervision.tree import Process, descendants, identity
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-FORMAT = 1
-# An exit record is kept in memory for this long while there is no folder to write it to.
-RECORD_TIMEOUT = 86400.0
-ORDER_MEMFD, FOLDER_MEMFD = "gpud-order", "gpud-folder"
-MAX_SECOND_COMMANDS = 16
-
-
-class Supervisor(Command):
-    """A supervisor runs a job's command within its time limit, and records how it ended."""
-
-    def __init__(self, folder: str, signals: int) -> None:
-        order = read(f"{folder}/order.json")
-        super().__init__(folder, json.loads(order), signals)
-        # This stays the right file if the state folder is renamed.
-        self.exit_file = os.open(f"{folder}/exit.json", os.O_PATH)
-        self.limit: TimeLimit | None = None
-        self.second_commands: set[int] = set()
-        self.order_copy: int | None = None
-        self.moved_to: int | None = None
-        """This file holds the folder's path, which the daemon rewrites if the folder moves."""
-        self.control: ControlSocket | None = None
-        try:
-            self.order_copy = memory_file(ORDER_MEMFD, order)
-            self.moved_to = memory_file(FOLDER_MEMFD, os.fsencode(folder))
-            if control := self.order.get("control"):
-                self.control = ControlSocket(control["address"], self.handlers, self.serve)
-        except OSError as error:
-            complain(f"the daemon may not be able to reach this job: {error}")
-
-    def after_fork(self, parent: int) -> None:
-        note_leader(self.folder, parent)
-
-    def family(self) -> list[Process]:
-        return descendants(but=self.second_commands)
-
-    def child_ended(self, pid: int) -> None:
-        self.second_commands.discard(pid)
-
-    def wait_while_running(self) -> None:
-        self.limit = self.limit or TimeLimit(self.folder, uptime(), self.order.get("warning"))
-        if self.limit.left(self.order["time_limit"]) <= 0:
-            self.stop("time_limit")
-        else:
-            timeout = self.limit.warn_if_due(self.order["time_limit"], self.family)
-            self.wait(list(self.limit.ranks.awaited), timeout)
-
-    def begin_stop(self, terms: "dict[str, Any]") -> Stop:
-        stop = super().begin_stop(terms)
-        try:  # noqa: SIM105
-            os.symlink(str(uptime() + terms["grace"]), f"{self.folder}/signalled")
-        except OSError:
-            pass  # It only matters if this process is killed during the grace period.
-        for pid in self.second_commands:
-            os.kill(pid, signal.SIGUSR1)
-        return stop
-
-    def serve(self, request: "dict[str, Any]", files: list[int]) -> str:
-        """Carry out a request of the daemon. Return `done`, or a word for why it was not."""
-        verb = request["verb"]
-        if verb == "time_limit" and self.is_running():
-            return self.set_time_limit(request["seconds"])
-        if verb not in ("time_limit", "signal", "run"):
-            return "unknown"
-        if not self.is_running():
-            return "ending"
-        if self.limit is None:
-            return "starting"
-        if verb == "signal":
-            return "done" if pass_on_signal(self.family(), request["number"]) else "not_handled"
-        if len(self.second_commands) >= MAX_SECOND_COMMANDS:
-            return "too_many"
-        try:
-            self.second_commands.add(start_second_command(self.order, *files))
-        except OSError:
-            return "cannot_fork"
-        return "done"
-
-    def set_time_limit(self, seconds: float | None) -> str:
-        self.order["time_limit"] = seconds
-        if self.order_copy is not None:
-            # Spaces cover the end of a longer text, so that the file is always valid JSON.
-            size = os.fstat(self.order_copy).st_size
-            os.pwrite(self.order_copy, json.dumps(self.order).encode().ljust(size), 0)
-        return "done"
-
-    def record(self, outcome: "dict[str, Any]") -> None:
-        """Write the exit record, and keep trying while there is no folder to write it to."""
-        if self.order["caller"] and outcome["cause"] == "not_launched":
-            outcome["cause"] = "cannot_start"  # `gpud run` hands over its streams only once.
-        if self.control is not None:
-            self.control.close()
-        if self.limit is not None and self.limit.was_warned(self.order["time_limit"]):
-            outcome["warned"] = True
-        times = {"format": FORMAT, "ended_at": time.time(), "uptime": uptime()}
-        data = json.dumps(outcome | times).encode()
-        written, give_up_at = self.write_exit(data), uptime() + RECORD_TIMEOUT
-        self.tell_caller(data)
-        while not written and uptime() < give_up_at:
-            time.sleep(1)
-            written = self.write_exit(data)
-            if is_readable(self.signals) and signal.SIGTERM in os.read(self.signals, 4096):
-                return
-
-    def write_exit(self, data: bytes) -> bool:
-        """Write to every place where a daemon may look, as the folder may be moved or restored.
-
-        The daemon has allocated the file, so even a full disk usually takes the record.
-        """
-        folders = [self.folder]
-        if self.moved_to is not None:
-            folders.append(os.fsdecode(os.pread(self.moved_to, 4096, 0)))
-        written = set()
-        for path in (f"/proc/self/fd/{self.exit_file}", *(f"{name}/exit.json" for name in folders)):
-            try:
-                with open(path, "r+b", buffering=0) as file:
-                    found = os.fstat(file.fileno())
-                    if found.st_nlink and (found.st_dev, found.st_ino) not in written:
-                        file.write(data)
-                        os.fdatasync(file.fileno())
-                        written.add((found.st_dev, found.st_ino))
-            except OSError:
-                continue
-        return bool(written)
-
-
-def supervise(folder: str) -> None:
-    """Claim the attempt in this folder and run it, unless it is claimed already."""
-    signals = take_signals()
-    try:
-        os.symlink(identity(os.getpid()), f"{folder}/claim")
-        supervisor = Supervisor(folder, signals)
-    except (FileExistsError, FileNotFoundError):
-        return  # Another supervisor has the attempt, or the daemon withdrew it.
-    supervisor.record(supervisor.run())
-
-
-def fork_for_next_folder() -> str | None:
-    """Fork for each folder named on stdin, and return that folder in the child.
-
-    The parent returns None once the daemon has gone.
-    """
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    for line in sys.stdin.buffer:
-        folder = os.fsdecode(line[:-1])
-        if fork_or_withdraw(folder) == 0:
-            os.setsid()
-            os.dup2(1, 0)
-            return folder
-    return None
-
-
-def fork_or_withdraw(folder: str) -> int | None:
-    """Return what fork returns. If it fails, withdraw the attempt and return None."""
-    try:
-        return os.fork()
-    except OSError:
-        try:  # noqa: SIM105
-            os.symlink("withdrawn", f"{folder}/claim")
-        except OSError:
-            pass  # The daemon withdraws it too, after a while.
-    return None
-
+from gpud.runner.supervision.attempt import fork_for_next_folder, supervise
 
 if __name__ == "__main__":
     if attempt := sys.argv[1] if len(sys.argv) > 1 else fork_for_next_folder():

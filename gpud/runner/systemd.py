@@ -13,6 +13,7 @@ from gpud.model.cards.card import Card, can_be_fenced
 from gpud.model.jobs.job import Job
 from gpud.runner import fence
 from gpud.runner.launcher import SUPERVISOR, LaunchError
+from gpud.runner.supervision.attempt import KILL_DELAY
 
 _MANAGER = "org.freedesktop.systemd1.Manager"
 _CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
@@ -50,8 +51,10 @@ class SystemdLauncher:
         self._connecting = asyncio.Lock()
         self._calls = asyncio.Semaphore(_MAX_CALLS)
 
-    async def launch(self, folder: Path, job: Job, cards: Sequence[Card]) -> None:
-        properties = _lifetime(folder, job, self._kill_grace) | _limits(job)
+    async def launch(
+        self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
+    ) -> None:
+        properties = _lifetime(folder, job, self._kill_grace, lenders) | _limits(job)
         if can_be_fenced(cards):
             properties |= _fence(job, cards)
         # A unit that refuses a restart refuses a direct start too, so an empty slice pulls it in.
@@ -111,7 +114,9 @@ def _unit(folder: Path) -> str:
     return f"gpud-job-{folder.name}.service"
 
 
-def _lifetime(folder: Path, job: Job, kill_grace: float) -> dict[str, Variant]:
+def _lifetime(
+    folder: Path, job: Job, kill_grace: float, lenders: Sequence[Path]
+) -> dict[str, Variant]:
     """Return the unit's properties that start the supervisor and keep the job alive."""
     # A unit's properties are public, so the job's command is not among them. systemd expands `$`.
     arguments = [word.replace("$", "$$") for word in (*SUPERVISOR, str(folder))]
@@ -126,10 +131,13 @@ def _lifetime(folder: Path, job: Job, kill_grace: float) -> dict[str, Variant]:
         # At shutdown the supervisor alone gets SIGTERM, and gives the job its grace period.
         "KillMode": Variant("s", "mixed"),
         "TimeoutStopUSec": Variant(
-            "t", int((max(kill_grace, job.options.grace or 0) + 15) * _MICROSECONDS)
+            "t", int((max(kill_grace, job.options.grace or 0) + KILL_DELAY) * _MICROSECONDS)
         ),
-        # This keeps the daemon and NFS up while the job writes its last checkpoint.
-        "After": Variant("as", ["gpud.service", "remote-fs.target"]),
+        # A paused job's supervisor asks for more time, since its grace begins when it resumes.
+        "NotifyAccess": Variant("s", "main"),
+        # This keeps the daemon and NFS up while the job writes its last checkpoint, and has a
+        # shutdown stop a borrower before its lenders.
+        "After": Variant("as", ["gpud.service", "remote-fs.target", *map(_unit, lenders)]),
     }
 
 

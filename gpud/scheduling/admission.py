@@ -7,16 +7,19 @@ from dataclasses import replace
 from gpud.model.cards.card import Device, nominal_memory
 from gpud.model.errors import BadInput, Forbidden, OverLimit, Refused
 from gpud.model.formats.quantities import count, format_duration, format_ids, format_size
+from gpud.model.formats.times import format_when
 from gpud.model.jobs.grant import Grant
 from gpud.model.jobs.job import MAX_COMMAND_BYTES, Job, Kind
 from gpud.model.jobs.state import State
 from gpud.model.options import Preemption
 from gpud.model.planning.backlog import QueueKey
-from gpud.model.planning.policy import Policy, Quota
+from gpud.model.planning.policy import Policy, Quota, barred
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.request import Request
 from gpud.scheduling.bookings import admission
-from gpud.scheduling.resources.limits import host_memory_for_cards
+from gpud.scheduling.quick.kept import kept_cards, without_kept
+from gpud.scheduling.resources.default_memory import with_default
+from gpud.scheduling.resources.limits import describe_cap, host_memory_for_cards
 from gpud.scheduling.resources.matching import candidates, inside, suits
 from gpud.scheduling.resources.power import least_watts
 from gpud.scheduling.resources.slices import all_devices, as_planned, in_mig_mode
@@ -51,7 +54,8 @@ def apply_policy(
         kind = draft.request, stop, given.service, draft.parent
         if kind not in checked:
             parent = None if draft.parent is None else parents[draft.parent]
-            checked[kind] = _admit(snapshot, draft, parent, now)
+            asked = replace(draft, request=draft.request.as_asked)
+            checked[kind] = with_default(snapshot, _admit(snapshot, asked, parent, now), parent)
             check_stop(snapshot.policy, checked[kind])
         admitted.append(_filled_in_like(checked[kind], draft))
     return admitted
@@ -63,6 +67,12 @@ def substitute_slice(snapshot: Snapshot, job: Job) -> str | None:
     asks_for_card = request.gpus == 1 and not (request.mig or request.shared or job.parent)
     groups = candidates(all_devices(as_planned(snapshot)), request) if asks_for_card else []
     return groups[0][0].profile if groups else None
+
+
+def check_not_barred(policy: Policy, user: str) -> None:
+    if (quota := policy.quota(user)).barred:
+        until = f" until {format_when(quota.until)}" if quota.until else ""
+        raise Forbidden(f"{barred(user).text}{until}\nTo use gpud here again, ask an admin")
 
 
 def check_backlog(snapshot: Snapshot, user: str, more: int) -> None:
@@ -128,16 +138,18 @@ def check_stop(policy: Policy, job: Job) -> None:
 def _admit(snapshot: Snapshot, job: Job, parent: Job | None, now: float) -> Job:
     """Check one job, and return it with the policy's defaults filled in."""
     quota, request = snapshot.policy.quota(job.user), job.request
+    check_not_barred(snapshot.policy, job.user)
     _check_host(snapshot, request)
     if parent is not None:
         _check_parent(job, parent)
         _check_inside(snapshot, request, parent)
         return job
     _check_power(snapshot, request, _check_cards(snapshot, request))
+    _check_caps(quota, job)
     if job.options.preemption is not None:
         preemption = _with_grace(snapshot.policy, job.options.preemption)
         return replace(job, options=replace(job.options, preemption=preemption))
-    _check_caps(quota, request)
+    _check_kept(snapshot, job, request.time_limit or quota.default_time)
     if job.options.service:
         return job
     check_time(quota, request.time_limit)
@@ -156,6 +168,30 @@ def _filled_in_like(checked: Job, draft: Job) -> Job:
     if (checked.request, checked.booking, options) == (draft.request, draft.booking, draft.options):
         return draft
     return replace(draft, request=checked.request, booking=checked.booking, options=options)
+
+
+def _check_kept(snapshot: Snapshot, job: Job, time_limit: float | None) -> None:
+    """Refuse a long job that would need a kept card only because it names its cards."""
+    request, terms = job.request, snapshot.policy.quick
+    timed = replace(job, request=replace(request, time_limit=time_limit))
+    is_quick = terms.is_quick(timed) and not job.options.service
+    if not terms.cards or not (request.cards or request.uuid) or is_quick:
+        return
+    kept, devices = kept_cards(snapshot), all_devices(snapshot)
+
+    def fits_the_rest(request: Request) -> bool:
+        return bool(without_kept(snapshot, candidates(devices, request), request.gpus, kept))
+
+    named = [d for d in devices if d.uuid in kept and suits(d, request)]
+    if (
+        named
+        and not fits_the_rest(request)
+        and fits_the_rest(replace(request, cards=(), uuid=None))
+    ):
+        raise Refused(
+            f"{named[0].describe()} is kept for jobs with --time {format_duration(terms.max_time)} "
+            "or less: choose another card"
+        )
 
 
 def _with_grace(policy: Policy, preemption: Preemption) -> Preemption:
@@ -243,13 +279,14 @@ def _check_power(snapshot: Snapshot, request: Request, groups: Sequence[Sequence
         )
 
 
-def _check_caps(quota: Quota, request: Request) -> None:
-    groups = ((f"the group {group}", cap) for group, cap in quota.group_caps)
-    for who, cap in (("you", quota.max_gpus), *groups):
-        if cap is not None and request.gpus > cap:
+def _check_caps(quota: Quota, job: Job) -> None:
+    setting = "max_preemptible_gpus" if job.preemptible else "max_gpus"
+    for group, cap in quota.caps(preemptible=job.preemptible):
+        if job.request.gpus > cap:
+            advice = "ask for fewer" if cap else "leave out --preemptible"
             raise Refused(
-                f"{who} may hold only {count(cap, 'card')} at a time: "
-                "ask for fewer, or ask an admin to raise max_gpus"
+                f"{describe_cap('you', group, cap, preemptible=job.preemptible)}: "
+                f"{advice}, or ask an admin to raise {setting}"
             )
 
 

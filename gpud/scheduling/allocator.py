@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from gpud.model.cards.card import Device
 from gpud.model.formats.quantities import format_duration, format_jobs, format_size, to_ranges
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.grant import Grant
-from gpud.model.jobs.job import Job, Kind
+from gpud.model.jobs.job import REQUEUED, Job, Kind
+from gpud.model.jobs.loan import Phase
 from gpud.model.jobs.state import State
-from gpud.model.planning.action import Basis, Cut, Rebind, Start, Stop
+from gpud.model.planning.action import PAUSING, Basis, Cut, Lend, Rebind, Resume, Start, Stop
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.wait import FOR_TURN, Group, Shortage, Wait
 from gpud.model.reason import Reason
@@ -20,9 +22,12 @@ from gpud.scheduling import preemption
 from gpud.scheduling.bookings.guard import BookingGuard
 from gpud.scheduling.bookings.timetable import Slot
 from gpud.scheduling.fairness.ranking import Ranking
+from gpud.scheduling.quick_cards import QuickCards, promised_to
 from gpud.scheduling.resources import lab, slices
 from gpud.scheduling.resources.gaps import Gaps
 from gpud.scheduling.resources.limits import Limits
+from gpud.scheduling.resources.loans import Loans
+from gpud.scheduling.resources.maintenance import WindowGuard
 from gpud.scheduling.resources.placement import Placement
 from gpud.scheduling.resources.pool import Pool
 from gpud.scheduling.resources.power import Power
@@ -66,6 +71,9 @@ class Allocator:
         self.divides_cards = has_shares or cuts_slices
         """Whether a job may take less of a card than another job needs."""
         self._set_aside = SetAside(snapshot, power, limits, guard, ranking, self.divides_cards, now)
+        self._window = WindowGuard(snapshot, run_times, now)
+        self._loans = Loans(snapshot, run_times, now)
+        self.favours_quick_jobs = self._loans.has_lenders or snapshot.policy.quick.cards > 0
 
     def try_start(self, job: Job, basis: Basis) -> Start | Preparing | Wait:
         """Give the job what it asks for, or return what it must wait for."""
@@ -77,6 +85,47 @@ class Allocator:
         if isinstance(found, Wait):
             return found
         return self._grant(job, found, Basis.PREEMPTIBLE if job.preemptible else basis)
+
+    def try_quick(self, job: Job) -> tuple[Start | Preparing | Wait, list[Lend]]:
+        """Give a quick job free, kept and lent cards, and return its lenders' actions too."""
+        scope = self._scope(None)
+        refusal = self._refusal(job, own_cards=job.request.gpus)
+        if isinstance(groups := refusal or self._window.usable(job, scope.pool, quick=True), Wait):
+            return groups, []
+        guards = self._guard, self._window
+        cards = QuickCards(*scope, self._loans, *guards, self._limits, self._run_times)
+        if isinstance(found := cards.find(job, groups, partial(self._quick_refusal, job)), Wait):
+            return found, []
+        devices, offers = found
+        answer = self._grant(job, devices, Basis.LOAN if offers else Basis.KEPT)
+        if isinstance(answer, Preparing):
+            # No job is paused until the preempted ones have left, which can take minutes.
+            offers = [offer for offer in offers if offer.lender.loan is not None]
+        elif pausing := [offer.lender.id for offer in offers if offer.loan.phase is Phase.PAUSING]:
+            text = f"waiting for {format_jobs(to_ranges(pausing))} to pause"
+            answer = Preparing(answer.grants, (), Reason(PAUSING, text))
+        return answer, cards.take(offers, starting=isinstance(answer, Start))
+
+    def returned_cards(self) -> Iterator[Resume | Lend]:
+        """Yield the actions for the paused jobs whose cards no quick job has taken in this pass."""
+        return self._loans.returns()
+
+    def why_promised(self, lender: Job) -> str | None:
+        """Return the promise that rules out a loan of the job's card, if there is one."""
+        device = lender.grants[0].device
+        if waiting := promised_to(self._scope(None).gaps.over(lender, device)):
+            return f"its card is promised to {waiting.kind} {waiting.id}"
+        if self.bookings() and not self._guard.survives([(self._loans.trial(lender), [device])]):
+            return "a pause would make it end too late for a booking"
+        return None
+
+    def _quick_refusal(self, job: Job, devices: Sequence[Device], own_cards: int) -> Wait | None:
+        grants = self._grants(job, devices)
+        return (
+            self._guard.refusal(job, devices)
+            or self._limits.refusal(job, grants, own_cards)
+            or self._power.refusal(job, grants)
+        )
 
     def needs(self, job: Job) -> Wait:
         """Return the devices and power that a one-card job needs, without starting the job."""
@@ -148,15 +197,19 @@ class Allocator:
             self._scopes[parent] = _Scope(pool, Placement(pool), gaps)
         return self._scopes[parent]
 
-    def _refusal(self, job: Job) -> Wait | None:
+    def _refusal(self, job: Job, own_cards: int = 0) -> Wait | None:
         """Return what keeps the job from starting, whichever devices are free."""
         if self._snapshot.shutting_down:
             return Wait(Reason("shutdown", "the box is shutting down"))
+        if bar := self._snapshot.policy.bar(job):
+            return Wait(bar)
         if job.options.start is not None and job.options.start > self._now:
             left = format_duration(job.options.start - self._now)
             return Wait(Reason("start_time", f"waiting for its --start time, in {left}"))
         if job.not_before is not None and job.not_before > self._now:
             left = format_duration(job.not_before - self._now)
+            if job.setback and job.setback.code == REQUEUED:
+                return Wait(Reason("backoff", f"it was requeued again, and may start in {left}"))
             if not job.setback or job.setback.code != "displaced":
                 return Wait(Reason("backoff", f"the service has ended, and starts again in {left}"))
             if preemption.is_possible(self._snapshot.backlog):
@@ -165,21 +218,23 @@ class Allocator:
         parent = None if job.parent is None else self._snapshot.active.get(job.parent)
         if job.parent is not None and not reservations.is_open(parent, self._now):
             return Wait(Reason("reservation_pending", f"waiting for reservation {job.parent}"))
+        if wait := self._window.refusal(job):
+            return wait
         elsewhere = self._snapshot.elsewhere
         if elsewhere and not elsewhere.known and lab.needs_claim(self._snapshot, job):
             return Wait(lab.CANNOT_CLAIM)
-        return None if job.booking else self._limits.refusal(job)
+        return None if job.booking else self._limits.refusal(job, (), own_cards)
 
     def _find(self, job: Job, *, only_asking: bool = False) -> Sequence[Device] | Wait:
         """Return the devices that the job should have now, or what it waits for."""
         pool = self._scope(job.parent).pool
-        groups = pool.usable(job)
+        groups = self._window.usable(job, pool)
         if job.preemptible and not isinstance(groups, Wait):
             return self._find_unwanted(job, groups)
         found = groups if isinstance(groups, Wait) else self._find_best(job, groups)
         if isinstance(found, Wait) and not only_asking:
             pool.note_waiting(job)
-        return found
+        return self._window.explain(job, pool, found) if isinstance(found, Wait) else found
 
     def _find_best(self, job: Job, groups: Sequence[Group]) -> Sequence[Device] | Wait:
         """Return the best free devices, or failing that the best that preemption would free."""
@@ -258,7 +313,22 @@ class Allocator:
             shared = (device for device in chain(*open_groups) if pool.time_slices(job, device))
             left = max(map(pool.memory_left, shared), default=0)
             text += f", and only {format_size(left)} is free" if left > 0 else ""
-        return Wait(Reason("cards_busy", text), Shortage.CARDS, open_groups)
+        return Wait(self._kept_from(job) or Reason("cards_busy", text), Shortage.CARDS, open_groups)
+
+    def _kept_from(self, job: Job) -> Reason | None:
+        """Return the reason for a job that could start if no card were kept for quick jobs."""
+        pool, terms = self._scope(job.parent).pool, self._snapshot.policy.quick
+        if not pool.kept or terms.is_quick(job) or job.booking is not None:
+            return None
+        groups = pool.usable(job, quick=True)
+        if isinstance(groups, Wait) or all(
+            len(pool.free(job, g)) < job.request.gpus for g in groups
+        ):
+            return None
+        limit = format_duration(terms.max_time)
+        return Reason(
+            "kept_for_quick", f"what is free is kept for jobs with --time {limit} or less"
+        )
 
     def _find_unwanted(self, job: Job, groups: Sequence[Group]) -> Sequence[Device] | Wait:
         """Return the best devices for a preemptible job, which may use any that are free."""
@@ -273,7 +343,10 @@ class Allocator:
             ranked = placement.best_first(job, free)
             for devices in (ranked, self._power.least_first(job, ranked)):
                 chosen = devices[: job.request.gpus]
-                if refusal := self._power.refusal(job, self._grants(job, chosen)):
+                grants = self._grants(job, chosen)
+                if refusal := self._share_over_cap(job, [chosen]) or self._power.refusal(
+                    job, grants
+                ):
                     wait = refusal._replace(grants=())
                 else:
                     choices.append(chosen)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from math import inf
 
 from gpud.model.edits import Edit
 from gpud.model.errors import BadInput, OverLimit, Refused
@@ -15,7 +16,6 @@ from gpud.model.formats.quantities import (
     to_ranges,
 )
 from gpud.model.jobs.job import Job, Kind
-from gpud.model.jobs.state import State
 from gpud.model.options import Dependencies
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.request import Request
@@ -45,18 +45,23 @@ def _problem(edit: Edit, job: Job) -> str | None:
     if job.state.final:
         way = ". `gpud rerun` can run it again with other options" if job.kind is Kind.JOB else ""
         return f"has ended{way}"
-    if job.state is State.STOPPING:
+    if job.ending is not None:
         return "is being stopped"
     if job.kind is Kind.JOB and job.state.waiting:
         return None
     (new,) = edit.applied_to([job])
     if job.kind is Kind.RUN and new.options != job.options:
-        return "is an interactive job, which has no --priority, --after or --start"
-    if (new.request.shape, new.options) == (job.request.shape, job.options):
+        return "is an interactive job, which has no --priority, --after, --start or --pausable"
+    options = new.options
+    if job.kind is Kind.JOB:
+        options = replace(options, pausable=job.options.pausable)
+    if (new.request.shape, options) == (job.request.shape, job.options):
         return None
     if job.kind is Kind.RESERVATION:
         return "can change only its --name and --time"
-    return "is running, so it can change only its --name and --time" if job.attempt else None
+    if job.attempt is None:
+        return None
+    return "is running, so it can change only its --name, --time and --pausable"
 
 
 def rest_of_sweeps(named: Sequence[Job], unfinished: Mapping[int, Job]) -> list[Job]:
@@ -123,16 +128,22 @@ def _with_new_time(snapshot: Snapshot, edit: Edit, job: Job, new: Job, now: floa
         return new
     _check_length(new)
     admission.check_stop(snapshot.policy, new)
-    if job.deadline is not None and job.deadline <= now:
+    if _is_out_of_time(job, now):
         raise Refused(f"{job.kind} {job.id} has already reached its time limit, and is ending")
     may_end = edit.may_end and job.kind is Kind.RESERVATION
-    if new.deadline is not None and new.deadline <= now and not may_end:
+    if _is_out_of_time(new, now) and not may_end:
         raise Refused(
             f"{job.kind} {job.id} has already run for {format_duration(job.running_time(now))}, "
             "so that limit would stop it at once: to stop it, use `gpud cancel`"
         )
     extension.check(snapshot, job, limit, now)
     return new
+
+
+def _is_out_of_time(job: Job, now: float) -> bool:
+    if job.loan is not None:  # Its deadline depends on when it will resume.
+        return job.running_time(now) >= (job.request.time_limit or inf)
+    return job.deadline is not None and job.deadline <= now
 
 
 def _check_length(job: Job) -> None:
@@ -166,7 +177,7 @@ def _with_its_wait(old: Job, new: Job, now: float) -> Job:
 @lru_cache(maxsize=64)
 def _claim(request: Request) -> Request:
     """Return the part of a request that a job's wait was for: its cards and its memory."""
-    return request.shape if request.cpus is None else replace(request.shape, cpus=None)
+    return replace(request.as_asked.shape, cpus=None)
 
 
 def _waiting_from(job: Job, now: float) -> Job:

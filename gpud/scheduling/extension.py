@@ -6,23 +6,34 @@ from math import floor, inf
 
 from gpud.model.errors import Refused
 from gpud.model.formats.quantities import MAX_DURATION, MINUTE, format_duration
+from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.planning.snapshot import Snapshot
 from gpud.scheduling import planner
-from gpud.scheduling.admission import check_time
-from gpud.scheduling.bookings.admission import check_extension
+from gpud.scheduling.admission import check_not_barred, check_time
+from gpud.scheduling.bookings.admission import check_extension, check_protected
+from gpud.scheduling.quick.kept import kept_cards, without_kept
+from gpud.scheduling.quick.lenders import holders_beside
+from gpud.scheduling.resources import maintenance
+from gpud.scheduling.resources.matching import candidates
+from gpud.scheduling.resources.run_times import RunTimes
+from gpud.scheduling.resources.slices import all_devices
 
 
 def check(snapshot: Snapshot, job: Job, limit: float | None, now: float) -> None:
     """Refuse a new limit for a booking or for what holds cards, and say how much could be had."""
     present = job.request.time_limit or inf
-    # A preemptible job leaves whenever its cards are needed.
-    if (limit or inf) <= present or job.preemptible:
+    if (limit or inf) <= present:
         return
+    check_not_barred(snapshot.policy, job.user)
+    if job.preemptible:
+        return  # It leaves whenever its cards are needed.
     promised = planner.promised_time(snapshot, job, now) if job.grants else []
 
     def refusal(limit: float | None) -> Refused | None:
         try:
+            _check_quick(snapshot, job, with_limit(job, limit), now)
+            maintenance.check_extension(snapshot, job, with_limit(job, limit), now)
             _check_promises(snapshot, with_limit(job, limit), promised, now)
         except Refused as found:
             return found
@@ -41,6 +52,40 @@ def check(snapshot: Snapshot, job: Job, limit: float | None, now: float) -> None
 
 def with_limit(job: Job, limit: float | None) -> Job:
     return replace(job, request=replace(job.request, time_limit=limit))
+
+
+def _check_quick(snapshot: Snapshot, job: Job, longer: Job, now: float) -> None:
+    """Refuse too much time for a job that has its cards only because it is quick."""
+    terms = snapshot.policy.quick
+    lent = [other for other in holders_beside(snapshot, job) if other.loan is not None]
+    too_long = (longer.request.time_limit or inf) > terms.max_time
+    borrowed = bool(lent) or job.lending.borrowed
+    if too_long and (borrowed or (terms.is_quick(job) and _has_kept_card(snapshot, job))):
+        how = "borrowed" if borrowed else "kept for quick jobs"
+        most = format_duration(terms.max_time)
+        raise Refused(f"its card is {how}, so it may run for {most} at most")
+    until = RunTimes(snapshot, now).latest_end(longer)
+    for lender in lent:
+        assert lender.loan is not None
+        assert lender.loan.lent_at is not None
+        if until > lender.loan.lent_at + terms.max_pause:
+            most = format_duration(terms.max_pause)
+            raise Refused(f"job {lender.id} lends it a card, and may be paused for {most} at most")
+        check_protected(snapshot, longer, since=now)
+        check_extension(
+            snapshot, lifecycle.lend(lender, replace(lender.loan, until=until), now), now
+        )
+
+
+def _has_kept_card(snapshot: Snapshot, job: Job) -> bool:
+    """Return whether the job has a kept card that a long job with its request could not have."""
+    kept = kept_cards(snapshot)
+    if not any(grant.device.uuid in kept for grant in job.grants):
+        return False
+    request = replace(job.request, cards=(), uuid=None)
+    return bool(
+        without_kept(snapshot, candidates(all_devices(snapshot), request), request.gpus, kept)
+    )
 
 
 def _check_promises(

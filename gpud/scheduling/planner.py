@@ -15,7 +15,8 @@ from gpud.model.reason import Reason
 from gpud.scheduling.allocator import Allocator, Preparing
 from gpud.scheduling.fairness import protection
 from gpud.scheduling.fairness.ranking import Ranking
-from gpud.scheduling.resources import lab, slices
+from gpud.scheduling.quick import lenders
+from gpud.scheduling.resources import lab, maintenance, slices
 from gpud.scheduling.set_aside import Cause
 from gpud.scheduling.turn_order import TurnOrder
 from gpud.scheduling.upkeep import idle, memory_overuse, mig_layouts, reservations
@@ -30,6 +31,8 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
 
     Only the front of each queue is tried, so the cost does not grow with the waiting jobs.
     """
+    if snapshot.window is not None:
+        snapshot = replace(snapshot, cards=snapshot.window.drained(snapshot.cards, now))
     if cuts := list(mig_layouts.layout_cuts(snapshot)):
         snapshot = replace(snapshot, cutting={*snapshot.cutting, *(cut.card_uuid for cut in cuts)})
     builder = _hand_out(snapshot, now)
@@ -41,17 +44,25 @@ def promised_time(snapshot: Snapshot, holder: Job, now: float) -> list[tuple[flo
     return list(_hand_out(snapshot, now).allocator.promised_time(holder))
 
 
+def why_not_lending(snapshot: Snapshot, job: Job, now: float) -> str | None:
+    """Return why a running pausable job could not lend its card, as the end of "because ..."."""
+    return lenders.why_not_lending(snapshot, job, _hand_out(snapshot, now).allocator.why_promised)
+
+
 def _hand_out(snapshot: Snapshot, now: float) -> "PlanBuilder":
-    ranking = Ranking(snapshot)
+    ranking, queues = Ranking(snapshot), snapshot.backlog.queues
     allocator = Allocator(snapshot, ranking, now)
-    order = TurnOrder(snapshot, ranking)
+    order = TurnOrder({key: jobs.values() for key, jobs in queues.items()}, ranking)
     builder = PlanBuilder(snapshot, allocator, now)
 
     _replace_lost_slices(snapshot, allocator, builder)
     _start_due_bookings(snapshot, allocator, builder, now)
     _serve_long_waits(snapshot, allocator, builder, order, now)
     _serve_by_fair_share(snapshot, allocator, builder, order, preemptible=False)
+    if allocator.favours_quick_jobs:
+        _serve_quick_jobs(snapshot, builder, ranking)
     _serve_by_fair_share(snapshot, allocator, builder, order, preemptible=True)
+    builder.actions += allocator.returned_cards()
     return builder
 
 
@@ -69,6 +80,8 @@ class PlanBuilder:
         self.claims: dict[int, float] = {}
         self.decided: set[int] = set()
         """The jobs that no later step may try again."""
+        self.served: set[int] = set()
+        """The jobs that start, or that have their cards as soon as those are ready."""
         self.wanted: set[int] = set()
         """The idle holders whose end would help a waiting job."""
         self.start_times: list[float] = []
@@ -83,7 +96,12 @@ class PlanBuilder:
             if self._releasable and job.parent is None:
                 self.wanted.update(self.allocator.blockers(job, answer, self._releasable))
             return answer
+        self.serve(job, answer)
+        return None
+
+    def serve(self, job: Job, answer: Start | Preparing) -> None:
         self.decided.add(job.id)
+        self.served.add(job.id)
         # An offer is claimed before any job is preempted for it, or every box would preempt one.
         if lab.needs_claim(self._snapshot, job) and (job.offered or isinstance(answer, Start)):
             self.claims[job.id] = sum(grant.fraction for grant in answer.grants)
@@ -92,7 +110,7 @@ class PlanBuilder:
             self.passed_over[job.id] = Wait(answer.reason)
         else:
             self.actions.append(answer)
-        return None
+            self.passed_over.pop(job.id, None)
 
 
 def _replace_lost_slices(snapshot: Snapshot, allocator: Allocator, builder: PlanBuilder) -> None:
@@ -106,14 +124,20 @@ def _start_due_bookings(
     snapshot: Snapshot, allocator: Allocator, builder: PlanBuilder, now: float
 ) -> None:
     """Start the bookings that are due, and make room for those that are about to be."""
+    for booking in snapshot.backlog.bookings.values():
+        if bar := snapshot.policy.bar(booking):
+            builder.passed_over[booking.id] = Wait(bar)
     slots = allocator.bookings()
     with_cards, firm = allocator.firm_bookings()
+    in_window = maintenance.bookings_in_window(snapshot, now)
     for slot in slots:
         job = slot.job
         if not slot.due:
             kind = "firm" if job.id in firm else "tentative"
             text = f"a {kind} booking, due in {format_duration(slot.start - now)}"
-            if job.id in with_cards and job.id not in firm:
+            if job.id in in_window:
+                text += ": maintenance is planned during its time"
+            elif job.id in with_cards and job.id not in firm:
                 text += ": the power budget may be too small for it"
             builder.passed_over[job.id] = Wait(Reason(f"booking_{kind}", text))
         elif wait := builder.try_start(job, Basis.BOOKED):
@@ -130,6 +154,7 @@ def _serve_long_waits(
 ) -> None:
     """Start the jobs that have waited long, out of turn, or set aside what they need."""
     heads = [job for job in order.ordinary_heads() if job.id not in snapshot.stalled]
+    heads = [job for job in heads if snapshot.policy.bar(job) is None]
     for job in protection.long_waiting(snapshot, heads, now):
         if wait := builder.try_start(job, Basis.LONG_WAIT):
             builder.decided.add(job.id)
@@ -176,7 +201,8 @@ def _serve_by_fair_share(
         if snapshot.hung and job.folders in snapshot.hung:
             likely_to_hang.append(job)
             return skip(queue, _BEHIND_STALLED)
-        similar = queue, job.request.time_limit, job.options.grace, job.name, job.command
+        survives = snapshot.window and job.survives_window
+        similar = queue, job.request.time_limit, job.options.grace, job.name, job.command, survives
         wait = too_long.get(similar) or builder.try_start(job, Basis.TURN)
         if wait is None:
             return True
@@ -193,13 +219,45 @@ def _serve_by_fair_share(
             builder.passed_over[job.id] = wait
 
 
+def _serve_quick_jobs(snapshot: Snapshot, builder: PlanBuilder, ranking: Ranking) -> None:
+    """Give kept and lent cards to the quick jobs that found no free card, in turn."""
+    terms = snapshot.policy.quick
+    skipped: Counter[QueueKey] = Counter()
+
+    def take_turn(job: Job, queue: QueueKey) -> bool:
+        if job.id in builder.served:
+            return True
+        if job.id not in snapshot.stalled and job.folders not in snapshot.hung:
+            answer, loans = builder.allocator.try_quick(job)
+            if not isinstance(answer, Wait):
+                builder.actions += loans
+                builder.serve(job, answer)
+                return True
+            if not answer.too_long:
+                return False
+        skipped[queue] += 1
+        return skipped[queue] < _MAX_SKIPPED
+
+    queues = snapshot.backlog.queues_with_limit(terms.max_time)
+    quick = {key: filter(terms.is_quick, jobs.values()) for key, jobs in queues.items()}
+    TurnOrder(quick, ranking).give_turns(take_turn, preemptible=False)
+
+
 def _with_upkeep(snapshot: Snapshot, builder: PlanBuilder, cuts: list[Cut], now: float) -> Plan:
-    """Return the plan, adding the actions for reservations, overused memory and idle cards."""
+    """Return the plan, adding the actions for reservations, memory, idle cards and rates."""
     review = idle.review(snapshot, builder.wanted, now)
     ends = (*reservations.end_expired(snapshot, now), *memory_overuse.review(snapshot))
-    times = (reservations.next_deadline(snapshot, now), *review.deadlines, *builder.start_times)
+    times = [reservations.next_deadline(snapshot, now), *review.deadlines, *builder.start_times]
+    times += [*lenders.ends_of_rests(snapshot, now), maintenance.next_change(snapshot, now)]
     return Plan(
-        actions=(*cuts, *ends, *builder.actions, *review.actions),
+        actions=(
+            *cuts,
+            *lenders.rate_changes(snapshot, now, builder.allocator.why_promised),
+            *maintenance.stops(snapshot, now),
+            *ends,
+            *builder.actions,
+            *review.actions,
+        ),
         waits=builder.waits,
         passed_over=builder.passed_over,
         idlers=review.idlers,

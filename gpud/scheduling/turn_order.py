@@ -2,11 +2,10 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from gpud.model.jobs.job import Job
 from gpud.model.planning.backlog import QueueKey
-from gpud.model.planning.snapshot import Snapshot
 from gpud.scheduling.fairness.ranking import Ranking
 
 _Head = tuple[int, int, Job, QueueKey, Iterator[Job]]
@@ -16,13 +15,13 @@ _Head = tuple[int, int, Job, QueueKey, Iterator[Job]]
 class TurnOrder:
     """Holds the first job of each queue, and knows whose turn is next."""
 
-    def __init__(self, snapshot: Snapshot, ranking: Ranking) -> None:
+    def __init__(self, queues: Mapping[QueueKey, Iterable[Job]], ranking: Ranking) -> None:
         self._score = ranking.score
         self._heads: dict[bool, defaultdict[str, list[_Head]]]
         self._heads = {False: defaultdict(list), True: defaultdict(list)}
         """A heap for each user, with the queues of preemptible jobs apart from the others."""
-        for queue, jobs in snapshot.backlog.queues.items():
-            self._advance(queue, iter(jobs.values()))
+        for queue, jobs in queues.items():
+            self._advance(queue, iter(jobs))
 
     def ordinary_heads(self) -> list[Job]:
         """Return the first job of each queue that is not preemptible."""

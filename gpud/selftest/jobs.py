@@ -1,4 +1,4 @@
-"""Each job of the selftest is a `gpud run` of the probe, so it ends when the selftest does."""
+"""Each job of the selftest runs the probe, which ends when the selftest does."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ from gpud.client import Client, is_final, new_key
 from gpud.model.errors import GpudError, Refused
 from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
+from gpud.model.options import Options
 from gpud.model.request import Request
 from gpud.selftest import probe
 from gpud.selftest.results import Failed, Result, Skipped
@@ -23,6 +24,8 @@ from gpud.system.peer import Peer
 
 _TIME_LIMIT = 300.0
 _START_TIMEOUT, _QUEUE_TIMEOUT, _ANSWER_TIMEOUT = 10.0, 120.0, 60.0
+# A job that is paused can exit only once it has resumed.
+_EXIT_TIMEOUT = 30.0
 # A job that waits for one of these will start once the selftest's other jobs have ended.
 _TEMPORARY_REASONS = ("user_cap", "group_cap", "power_budget", "mem", "cutting")
 _CHECK_DRIVER = "Look for Xid lines in `sudo dmesg`, and check that libcuda matches the driver"
@@ -47,6 +50,13 @@ class AdminClient(Client):
 
     def remove_when_idle(self, slice_uuid: str) -> None:
         self._call("POST", "/v1/selftest/remove-slice", {"uuid": slice_uuid})
+
+    def begin_pause_test(self, card_uuid: str) -> str:
+        """Have the box kept empty, and return the name for the jobs that may still start."""
+        return str(self._call("POST", "/v1/selftest/pause", {"uuid": card_uuid})["name"])
+
+    def finish_pause_test(self, *, passed: bool, failure: str | None = None) -> None:
+        self._call("PUT", "/v1/selftest/pause", {"passed": passed, "failure": failure})
 
 
 class ProbeJob:
@@ -105,7 +115,7 @@ class ProbeJob:
         for stream in (self._answers, self._pipe, self._probes_end, self._listener):
             stream.close()
         with contextlib.suppress(GpudError):
-            timeout = 5 if self._supervisor and self._broken is None else 0
+            timeout = _EXIT_TIMEOUT if self._supervisor and self._broken is None else 0
             if not is_final(self._client.wait(self.id, timeout=timeout)):
                 self._client.cancel([self.id])
                 self._client.wait(self.id, timeout=_START_TIMEOUT)
@@ -138,20 +148,28 @@ class ProbeJob:
 
 
 @contextlib.contextmanager
-def queued(client: Client, request: Request) -> Iterator[ProbeJob]:
-    """Submit a probe job, and end it when the block ends."""
+def queued(
+    client: Client, request: Request, name: str = "selftest", *, pausable: bool = False
+) -> Iterator[ProbeJob]:
+    """Submit a probe job, and end it when the block ends.
+
+    It is a `gpud run`, unless it is to be `pausable`, which only a batch job can be.
+    """
     key = new_key()
+    command = [sys.executable, "-I", "-S", probe.__file__]
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(run_address(key))
         listener.listen()
         try:
             job = client.submit(
-                [sys.executable, "-I", "-S", probe.__file__],
+                [*command, run_address(key)[1:]] if pausable else command,
                 replace(request, time_limit=_TIME_LIMIT),
-                name="selftest",
+                name=name,
+                output=os.devnull if pausable else None,
+                options=Options(pausable=pausable),
                 cwd="/",
                 key=key,
-                kind="run",
+                kind="job" if pausable else "run",
             )
         except Refused as refusal:
             raise Skipped(f"its job was refused: {str(refusal).splitlines()[0]}") from None

@@ -13,7 +13,7 @@ from gpud.model.cards.mig import is_plain_profile
 from gpud.model.formats.documents import CardJson
 from gpud.model.formats.quantities import format_ids
 from gpud.model.request import Request
-from gpud.selftest import checks, probe
+from gpud.selftest import checks, pausing, probe
 from gpud.selftest.jobs import AdminClient, ProbeJob, queued
 from gpud.selftest.results import Failed, Result, Skipped
 
@@ -92,6 +92,23 @@ class Selftest:
         if cut:
             for card in self.status["cards"]:
                 yield from self._check_cut(card["index"])
+
+    def run_pause(self) -> Iterator[Result]:
+        """Move a job out of one card of each model, and yield each result."""
+        if obstacle := self._why_impossible():
+            yield obstacle
+            return
+        for card, why_not in pausing.cards_to_test(self.status):
+            found = Checklist(f"card {card['index']}, {card['name']}", card["index"])
+            with found.expecting(*pausing.CHECKS):
+                if why_not:
+                    raise Skipped(why_not)
+                for name, seen in pausing.move_out_and_back(self._client, card):
+                    found.check(name, partial(str, seen))
+            yield from found.results
+            # Nobody knows what state the driver is in after a failure.
+            if any(result.status == "failed" for result in found.results):
+                return
 
     def _why_impossible(self) -> Result | None:
         try:

@@ -12,10 +12,10 @@ from gpud.config import Address, Config
 from gpud.daemon.daemon import Daemon
 from gpud.daemon.lab import joining
 from gpud.daemon.services import Services
+from gpud.daemon.services.page_content import PageContent
 from gpud.daemon.state.settings import Settings
 from gpud.gpus.simulated import catalog
 from gpud.model.errors import GpudError
-from gpud.model.formats.json import Json
 from gpud.runner import processes, systemd
 from gpud.runner.launcher import Launcher
 from gpud.runner.plain import PlainLauncher
@@ -90,9 +90,7 @@ async def running(config: Config, options: ServeOptions) -> AsyncIterator[Server
 
 
 def _web_source(daemon: Daemon, services: Services) -> app.Source:
-    async def page() -> Json:
-        return await services.status.overview() | {"timeline": await services.reports.last_day()}
-
+    page = PageContent(services.status, services.queries, services.reports).read
     events = daemon.dispatch.events
     return app.Source(daemon.settings, lambda: daemon.ready, daemon.box.view, page, events)
 

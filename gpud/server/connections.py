@@ -82,19 +82,30 @@ async def accept(
     admit: Admit,
     tls: Callable[[], ssl.SSLContext | None] = lambda: None,
 ) -> None:
-    loop = asyncio.get_running_loop()
     listener.setblocking(False)
     async with asyncio.TaskGroup() as handshakes:
         while True:
             try:
-                connection, _ = await loop.sock_accept(listener)
+                connection, _ = listener.accept()
                 if admit(connection):
                     handshakes.create_task(_connect(protocol, connection, tls()))
-                # sock_accept does not yield while connections keep coming.
+                # Other tasks must run even while connections keep coming.
                 await asyncio.sleep(0)
+            except BlockingIOError:
+                await _readable(listener)
             except OSError as error:
                 log.warning("cannot accept a connection: %s", error)
                 await asyncio.sleep(0.1)
+
+
+async def _readable(listener: socket.socket) -> None:
+    """Wait for a connection. `sock_accept` loses one that comes just as it is cancelled."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor := listener.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
 
 
 async def _connect(

@@ -45,7 +45,7 @@ class Exporter:
             invalid_readings=telemetry.invalid_readings,
             metered=self._meter.reading(),
             version=__version__,
-            reload_failed=self.settings.reload_failed,
+            reload_failed=self.settings.error is not None,
         )
 
     async def page(self) -> Json:

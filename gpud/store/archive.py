@@ -1,6 +1,7 @@
 """This module reads past jobs and spans, from SQLite or PostgreSQL."""
 
-from collections import Counter
+import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
@@ -10,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Text, case, cast, false, func,
 from gpud.model.errors import OverLimit
 from gpud.model.formats.quantities import Ranges, format_size
 from gpud.model.jobs.job import MAX_COMMAND_BYTES, Job, Kind
+from gpud.model.jobs.loan import Lending
 from gpud.model.jobs.reruns import Repeat
 from gpud.model.jobs.selection import Selection
 from gpud.model.jobs.state import State
@@ -20,7 +22,7 @@ from gpud.model.usage.history import UsageHistory
 from gpud.model.usage.span import MemoryGiven, Span, StartedJob
 from gpud.store.histories import read_histories
 from gpud.store.jobs import batches, each_job
-from gpud.store.rows import parse
+from gpud.store.rows import LENDING, parse
 from gpud.store.spans import STREAMED, read_memory_given, read_spans
 from gpud.store.tables import attempts, grants, jobs, spans
 
@@ -65,6 +67,24 @@ class Archive:
         with self._transaction() as db:
             newest: int | None = db.scalar(select(func.max(jobs.c.id)).where(*own))
         return newest
+
+    def private_logs(self, before: float) -> tuple[dict[int, set[str]], dict[int, list[int]]]:
+        """Return, by uid, where old logs may be, and the jobs that have not ended before then.
+
+        A place is a folder. For a --host job it is the log, as the folder may be another box's.
+        """
+        columns = jobs.c.id, jobs.c.uid, jobs.c.log, jobs.c.sent, jobs.c.finished_at
+        private = select(*columns).where(jobs.c.private_log, jobs.c.log.is_not(None))
+        places: dict[int, set[str]] = defaultdict(set)
+        recent: dict[int, list[int]] = defaultdict(list)
+        with self._transaction() as db, db.execute(private, execution_options=STREAMED) as rows:
+            for job_id, uid, log, sent, finished_at in rows:
+                path = log.decode("utf-8", "surrogateescape")
+                if is_recent := finished_at is None or finished_at >= before:
+                    recent[uid].append(job_id)
+                if not (sent and is_recent):
+                    places[uid].add(path if sent else posixpath.dirname(path))
+        return places, recent
 
     def reruns(self, ids: Sequence[int]) -> list[Repeat]:
         """Return the jobs that repeat any of these, and those of these that repeat another."""
@@ -131,6 +151,7 @@ class Archive:
             over_attempts = select(value).where(each.c.job_id == jobs.c.id).scalar_subquery()
             return func.coalesce(case((jobs.c.restarts > 0, over_attempts)), otherwise)
 
+        ran = each.c.ended_at - each.c.started_at - func.coalesce(each.c.paused_for, 0.0)
         wanted = (
             select(
                 *(jobs.c[name] for name in ("id", "kind", "user_name", "name", "state")),
@@ -143,19 +164,31 @@ class Archive:
                 attempts.c.started_at,
                 jobs.c.finished_at,
                 jobs.c.host,
-                if_restarted(func.sum(each.c.ended_at - each.c.started_at), 0.0),
+                if_restarted(func.sum(ran), 0.0),
                 jobs.c.restarts,
                 cast(jobs.c.options, Text),
+                LENDING,
             )
             .join(attempts, attempts.c.token == jobs.c.attempt_token)
             .where(condition)
         )
         with self._transaction() as db:
             found = db.execute(wanted.order_by(jobs.c.id), execution_options=STREAMED)
-            for number, kind, user, name, state, request_json, *rest, options in found:
+            for (
+                number,
+                kind,
+                user,
+                name,
+                state,
+                request_json,
+                *rest,
+                options_json,
+                lending,
+            ) in found:
                 try:
-                    request = parse(request_json, Request)
-                    rest.append(parse(options, Options).preemption is not None)
+                    request, options = parse(request_json, Request), parse(options_json, Options)
+                    rest += [options.preemption is not None, options.pausable]
+                    rest.append(parse(lending or "{}", Lending))
                     yield StartedJob(number, Kind(kind), user, name, State(state), request, *rest)
                 except (ValueError, TypeError):
                     continue  # A damaged row is left out of a report.

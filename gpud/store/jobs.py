@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 BATCH = 500
-_WITH_ATTEMPT = select(
-    *rows.JOB_COLUMNS, attempts.c.boot_id, attempts.c.started_at, attempts.c.port
-).outerjoin(attempts, attempts.c.token == jobs.c.attempt_token)
+_WITH_ATTEMPT = select(*rows.JOB_COLUMNS, *rows.ATTEMPT_COLUMNS).outerjoin(
+    attempts, attempts.c.token == jobs.c.attempt_token
+)
 # A Row takes ten times as long to give a field by its name.
 _PlainRow = namedtuple("_Plain", _WITH_ATTEMPT.selected_columns.keys())  # type: ignore[misc]
 

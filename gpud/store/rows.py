@@ -14,14 +14,15 @@ from gpud.model.cards.card import Device
 from gpud.model.cards.process import ProcessId
 from gpud.model.formats.text import from_wire, printable, to_text
 from gpud.model.jobs.grant import Grant
-from gpud.model.jobs.job import Attempt, Booking, Ending, Job, Kind, RemoteLocation
+from gpud.model.jobs.job import Attempt, Booking, Ending, Job, JobEvent, Kind, RemoteLocation
 from gpud.model.jobs.lifecycle import DAMAGED
+from gpud.model.jobs.loan import NO_LENDING, Lending
 from gpud.model.jobs.state import State
 from gpud.model.options import Options
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.model.sweep import Sweep, Task
-from gpud.store.tables import jobs
+from gpud.store.tables import attempts, jobs
 
 T = TypeVar("T")
 Values = dict[str, Any]
@@ -31,6 +32,8 @@ JOB_COLUMNS = [
     for column in jobs.c
 ]
 """The columns with JSON left as text, so that the jobs of a sweep can share one parsed copy."""
+LENDING = cast(attempts.c.lending, Text).label("lending")
+ATTEMPT_COLUMNS = [attempts.c.boot_id, attempts.c.started_at, attempts.c.port, LENDING]
 
 
 _PLAIN_FIXED = ("id", "uid", "private_log", "spool", "rerun_of")
@@ -65,6 +68,7 @@ _PROGRESS = {
     "setback",
     "attempt",
     "ending",
+    "events",
 }
 _FIXED = [field.name for field in fields(Job) if field.name not in _PROGRESS]
 """The fields that no update writes. A new field is among them until `_progress_row` stores it."""
@@ -126,6 +130,7 @@ def _progress_row(job: Job) -> Values:
         "end_state": job.ending and job.ending.state,
         "reason_code": reason and reason.code,
         "reason": reason and reason.text,
+        "events": msgspec.to_builtins(job.events) if job.events else None,
     }
 
 
@@ -142,6 +147,7 @@ def attempt_row(job: Job, attempt: Attempt) -> Values:
         "boot_id": attempt.boot_id,
         "started_at": attempt.started_at,
         "port": attempt.port,
+        "lending": None if attempt.lending == NO_LENDING else msgspec.to_builtins(attempt.lending),
     }
 
 
@@ -162,20 +168,22 @@ def grant_row(attempt: Attempt, grant: Grant) -> Values:
 
 
 def job_from(row: Any, grants: Sequence[Row[Any]], *, shared: bool) -> Job:
-    """Return the job in `row`, which is `JOB_COLUMNS` joined to its latest attempt.
+    """Return the job in `row`, which is `JOB_COLUMNS` and its latest `ATTEMPT_COLUMNS`.
 
     `shared` is true for a lab's database.
     """
     attempt = ending = away = None
     if shared:
-        away = RemoteLocation(row.host, row.origin, row.environment, row.claim, row.cancelled_by)
+        cancel = row.cancelled_by, row.cancel_note
+        away = RemoteLocation(row.host, row.origin, row.environment, row.claim, *cancel)
         if row.started_at is None and (
             row.attempt_token is not None or State(row.state).in_progress
         ):
             raise ValueError("it has started, and has no attempt")
     if row.attempt_token is not None:
         held, charge = tuple(map(_grant_from, grants)), parse(row.request, _Charged).host_charge
-        attempt = Attempt(row.attempt_token, row.boot_id, row.started_at, held, row.port, charge)
+        started = row.attempt_token, row.boot_id, row.started_at
+        attempt = Attempt(*started, held, row.port, charge, _lending_from(row))
     if row.end_state is not None:
         ending = Ending(
             State(row.end_state), row.reason_code and Reason(row.reason_code, row.reason)
@@ -199,19 +207,41 @@ def job_from(row: Any, grants: Sequence[Row[Any]], *, shared: bool) -> Job:
         setback=_optional(row.setback, Reason),
         attempt=attempt,
         ending=ending,
+        events=_events_from(row.events),
         **{name: getattr(row, name) for name in _PLAIN_FIXED + _PLAIN_PROGRESS},
     )
 
 
 def salvage(row: Any, grants: Sequence[Row[Any]], error: Exception) -> Job | None:
     """Return what can be read of a job with a damaged row: enough to follow it, or to fail it."""
-    defaults = dict.fromkeys(("sweep", "task", "booking", "setback", "caller"))
+    defaults = dict.fromkeys(("sweep", "task", "booking", "setback", "caller", "lending"))
+    if row.state == State.PAUSED:
+        # The daemon finds the pause again in the attempt's folder.
+        row = row._replace(state=State.RUNNING if row.end_state is None else State.STOPPING)
     try:
         job = job_from(row._replace(request="{}", options="{}", **defaults), grants, shared=False)
     except (ValueError, TypeError):
         return None
     text = f"its record in the database is damaged: {printable(str(error)[:100])}"
     return replace(job, setback=Reason(DAMAGED, text))
+
+
+def _events_from(text: str | None) -> tuple[JobEvent, ...]:
+    """Return a job's events, or none if they are damaged, as the job can run without them."""
+    try:
+        return _optional(text, tuple[JobEvent, ...]) or ()
+    except (ValueError, RecursionError):
+        return ()
+
+
+def _lending_from(row: Any) -> Lending:
+    lending = _optional(row.lending, Lending) or NO_LENDING
+    if row.state != State.PAUSED:
+        # An older gpud leaves a loan in the row, if it took over after a failed upgrade.
+        return replace(lending, loan=None) if lending.loan else lending
+    if lending.loan is None:
+        raise ValueError("it is paused, and has no loan")
+    return lending
 
 
 def _optional(text: str | None, kind: type[T]) -> T | None:

@@ -32,7 +32,9 @@ from gpud.store.tables import accounts, attempts, cards, grants, hosts, jobs, no
 T = TypeVar("T")
 
 _RECENT_JOBS = 200
-_UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("job"), jobs.c.state == bindparam("was"))
+# A paused job whose loan cannot be read was loaded as one that is not paused.
+_AS_IT_WAS = (jobs.c.state == bindparam("was")) | (jobs.c.state == State.PAUSED)
+_UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("job"), _AS_IT_WAS)
 
 
 class Store:
@@ -268,11 +270,13 @@ def _write_changes(db: Connection, changes: Sequence[Change], revision: int) -> 
         if before is not None:
             own = attempts.c.token == before.token
             if change.after.restarts > change.before.restarts:
-                db.execute(attempts.update().where(own).values(ended_at=change.after.queued_at))
+                end = change.after.queued_at
+                ended = {"ended_at": end, "paused_for": change.before.paused_time(end)}
+                db.execute(attempts.update().where(own).values(ended))
             else:
                 db.execute(attempts.delete().where(own))
-        if before and after and before.token == after.token:
-            step = after.started_at - before.started_at
+        same = before and after and before.token == after.token
+        if before and after and same and (step := after.started_at - before.started_at):
             shift_spans(db, change.after.id, after.token, step, revision)
         if after is not None:
             db.execute(attempts.insert(), rows.attempt_row(change.after, after))

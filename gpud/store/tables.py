@@ -97,10 +97,13 @@ jobs = Table(
     Column("follows_away", Boolean, nullable=False),
     Column("rerun_of", BigInteger),
     Column("requeues", Integer, nullable=False, server_default="0"),
+    # Null for a job that nobody has changed since its submit.
+    Column("events", JSON(none_as_null=True)),
     # These are set only in a lab's database. See RemoteLocation in model/jobs/job.py.
     Column("environment", Text),
     Column("claim", Double),
     Column("cancelled_by", Text),
+    Column("cancel_note", Text),
     Index("ix_jobs_finished_at", "finished_at"),
     Index("ix_jobs_user_finished_at", "user_name", "finished_at"),
     Index("ix_jobs_submit_key", "user_name", "submit_key"),
@@ -120,6 +123,10 @@ attempts = Table(
     Column("port", Integer),
     # Set for an attempt after which its job was queued again. The last one ends with the job.
     Column("ended_at", Double),
+    # Null for an attempt that has neither lent its card nor had the discount for offering it.
+    Column("lending", JSON(none_as_null=True)),
+    # Set together with `ended_at`, so that a report can add up running times.
+    Column("paused_for", Double),
     Index("ix_attempts_job_id", "job_id"),
 )
 

@@ -7,6 +7,10 @@ from collections.abc import Mapping
 SYSTEM_SOCKET = "/run/gpud/gpud.sock"
 SYSTEM_CONFIG = "/etc/gpud/config.toml"
 SYSTEM_STATE = "/var/lib/gpud"
+LOGIN_FENCE = "/sys/fs/bpf/gpud-logins"
+"""The kernel fences logins for as long as this file exists."""
+LOGIN_MESSAGE = "/run/motd.d/gpud"
+"""pam_motd prints this once at each login that has a terminal."""
 
 
 def personal_socket() -> str:
@@ -21,6 +25,12 @@ def find_socket() -> str:
         return chosen
     own = personal_socket()
     return own if os.path.exists(own) and not os.path.exists(SYSTEM_SOCKET) else SYSTEM_SOCKET
+
+
+def is_personal() -> bool:
+    """Return whether this user's commands are meant for a daemon of their own."""
+    has_system = os.path.exists(SYSTEM_SOCKET) or os.path.exists(SYSTEM_CONFIG)
+    return os.geteuid() != 0 and (find_socket() != SYSTEM_SOCKET or not has_system)
 
 
 def default_socket() -> str:

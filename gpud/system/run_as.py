@@ -6,9 +6,12 @@ import os
 import pwd
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_MAX_OUTPUT = 2**20
 
 
 async def run_as(
@@ -19,15 +22,45 @@ async def run_as(
     Raises TimeoutError, OSError, or KeyError for an unknown uid. The command is started from a
     thread of its own, because its user can stop it even before its exec, and NFS can hang it.
     """
+
+    def talk(process: subprocess.Popen[bytes]) -> int:
+        process.communicate(stdin)
+        return process.returncode
+
+    return await _run(lambda: _start(uid, command, env, subprocess.DEVNULL), talk, timeout)
+
+
+async def output_as(
+    uid: int, command: Sequence[str], stdin: bytes, env: Mapping[str, str], timeout: float
+) -> bytes:
+    """Do the same, and return the start of its output. It must read all its input first."""
+
+    def talk(process: subprocess.Popen[bytes]) -> bytes:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        with process:
+            process.stdin.write(stdin)
+            process.stdin.close()
+            output = process.stdout.read(_MAX_OUTPUT)
+            process.kill()
+        return output
+
+    return await _run(lambda: _start(uid, command, env, subprocess.PIPE), talk, timeout)
+
+
+async def _run(
+    start: Callable[[], subprocess.Popen[bytes]],
+    talk: Callable[[subprocess.Popen[bytes]], T],
+    timeout: float,
+) -> T:
     child: Future[subprocess.Popen[bytes]] = Future()
-    status: Future[int] = Future()
+    status: Future[T] = Future()
     status.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            child.set_result(process := _start(uid, command, env))
-            process.communicate(stdin)
-            status.set_result(process.returncode)
+            child.set_result(process := start())
+            status.set_result(talk(process))
         except Exception as error:
             status.set_exception(error)
 
@@ -40,12 +73,12 @@ async def run_as(
 
 
 def _start(
-    uid: int, command: Sequence[str | bytes], env: Mapping[str, str]
+    uid: int, command: Sequence[str | bytes], env: Mapping[str, str], stdout: int
 ) -> subprocess.Popen[bytes]:
     process = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
+        stdout=stdout,
         stderr=subprocess.DEVNULL,
         cwd="/",
         env=env,

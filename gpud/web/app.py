@@ -18,6 +18,8 @@ from gpud.web import page, token
 
 # The page is rendered no more often than this, however many people have it open.
 _PAGE_CACHE_SECONDS = 1.0
+# While the page is being rendered, others get the last one if it is no older than this.
+_PAGE_REUSE_SECONDS = 5.0
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:"
@@ -44,16 +46,18 @@ class _Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._rendering = asyncio.Lock()
-        self._page, self._rendered_at = "", -_PAGE_CACHE_SECONDS
+        self._page, self._rendered_at = "", -_PAGE_REUSE_SECONDS
 
     async def index(self, _: web.Request) -> web.Response:
         self._require_page()
-        await self._rendering.acquire()
-        try:
-            text = await run_to_completion(self._fresh_page(), self._rendering.release)
-        except StorageError as error:
-            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
-        return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
+        is_recent = time.monotonic() - self._rendered_at < _PAGE_REUSE_SECONDS
+        if not (self._rendering.locked() and is_recent):
+            await self._rendering.acquire()
+            try:
+                await run_to_completion(self._render_if_old(), self._rendering.release)
+            except StorageError as error:
+                raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+        return web.Response(text=self._page, content_type="text/html", headers=_PAGE_HEADERS)
 
     async def asset(self, request: web.Request) -> web.Response:
         self._require_page()
@@ -75,11 +79,10 @@ class _Routes:
         self._require_ready()
         return web.Response(text="gpud is ready\n")
 
-    async def _fresh_page(self) -> str:
+    async def _render_if_old(self) -> None:
         if time.monotonic() - self._rendered_at >= _PAGE_CACHE_SECONDS:
             self._page = page.render(await self._source.page())
             self._rendered_at = time.monotonic()
-        return self._page
 
     def _require_ready(self) -> None:
         if not self._source.ready():

@@ -1,23 +1,38 @@
 """The web page is rendered here. Its script only fetches it again."""
 
+import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cache
-from math import ceil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import DAY, HOUR, MINUTE, count, format_size
-from gpud.presentation import box_text, job_text
+from gpud.model.formats.quantities import (
+    DAY,
+    MINUTE,
+    count,
+    format_duration,
+    format_ids,
+    format_size,
+)
+from gpud.model.planning.estimates import Estimate
+from gpud.presentation import box_text, job_text, window_text
+from gpud.presentation.fields import stamp
+from gpud.web import bands
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
+    from gpud.model.formats.documents import DeviceJson
+
 _ASSETS = Path(__file__).with_name("assets")
-_COLOURS = 10
-_TICKS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR)
-_MAX_TICKS = 5
+# An exporter on its own has no queue, and so none of what `PageContent` adds.
+_NO_CONTENT: Json = {
+    **{key: {} for key in ("ends", "idle", "free_until", "booked_cards")},
+    **{key: [] for key in ("answers", "fairshare", "other_jobs", "ended_jobs")},
+    "unlisted_other_jobs": 0,
+}
 
 
 @cache
@@ -26,20 +41,18 @@ def asset(name: str) -> str:
 
 
 def render(box: Json) -> str:
-    """Return the page for an overview that has a `timeline`."""
+    """Return the page for an overview that has a `timeline`, and may have more content."""
+    box = _NO_CONTENT | box
     timeline, boxes = box["timeline"], [box, *box["other_hosts"]]
-    users = sorted({stay["user"] for stay in timeline["stays"]}) if timeline else []
+    rows = [
+        bands.band(each, card, timeline) for each in boxes for card in each["cards"] if timeline
+    ]
     return _template().render(
         box=box,
-        colours={user: number % _COLOURS for number, user in enumerate(users)},
         boxes=boxes,
-        bands=timeline
-        and [
-            (each["host"], card, _lanes(each, card, timeline))
-            for each in boxes
-            for card in each["cards"]
-        ],
-        ticks=timeline and _ticks(timeline),
+        bands=rows,
+        users=sorted({stay["user"] for row in rows for stay in row.periods}),
+        ticks=timeline and bands.ticks(timeline),
         whole_day=timeline and timeline["until"] - timeline["since"] >= DAY - 1,
         updated=time.strftime("%H:%M:%S %Z"),
     )
@@ -53,39 +66,40 @@ def _template() -> "Template":
     jinja = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters |= {"size": format_size, "counted": count, "hour": _hour}
-    return jinja.from_string(
-        asset("page.html"), globals={"job_text": job_text, "box_text": box_text}
-    )
+    jinja.filters |= {"size": format_size, "counted": count, "hour": _hour, "day": _day_and_hour}
+    jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": _colour}
+    jinja.filters |= {"frees": _frees, "when": _when}
+    texts = {"job_text": job_text, "box_text": box_text, "window_text": window_text}
+    return jinja.from_string(asset("page.html"), globals=texts)
 
 
 def _hour(moment: float) -> str:
     return time.strftime("%H:%M", time.localtime(moment))
 
 
-def _percent(moment: float, timeline: Json) -> float:
-    since, until = timeline["since"], timeline["until"]
-    return round(float(100 * (moment - since) / max(until - since, 1e-6)), 2)
+def _day_and_hour(moment: float) -> str:
+    return time.strftime("%a %H:%M", time.localtime(moment))
 
 
-def _lanes(box: Json, card: Json, timeline: Json) -> Sequence[Sequence[Json]]:
-    """Arrange a card's timeline in rows, so that users who shared the card do not overlap."""
-    lanes: list[list[Json]] = []
-    place = box["host"], card["uuid"]
-    for stay in (stay for stay in timeline["stays"] if (stay["host"], stay["uuid"]) == place):
-        left, right = _percent(stay["start"], timeline), _percent(stay["end"], timeline)
-        lane = next((lane for lane in lanes if lane[-1]["right"] <= left + 0.3), None)
-        if lane is None:
-            lanes.append(lane := [])
-        lane.append(
-            stay | {"left": left, "right": right, "width": round(max(right - left, 0.2), 2)}
-        )
-    return lanes
+def _colour(user: str) -> str:
+    """Return a colour that depends only on the name, and is light enough for dark text."""
+    digest = hashlib.sha256(user.encode(errors="replace")).digest()
+    return f"hsl({int.from_bytes(digest[:2]) % 360} {45 + digest[2] % 40}% {68 + digest[3] % 12}%)"
 
 
-def _ticks(timeline: Json) -> list[tuple[float, float]]:
-    since, until = timeline["since"], timeline["until"]
-    step = next((step for step in _TICKS if (until - since) / step <= _MAX_TICKS), _TICKS[-1])
-    offset = time.localtime(until).tm_gmtoff
-    moments = range(ceil((since + offset) / step) * step - offset, int(until), step)
-    return [(at, moment) for moment in moments if 4 <= (at := _percent(moment, timeline)) <= 92]
+def _when(moment: str, uncertain: bool) -> str:
+    """Describe a time in the future. The page is too old by the time it is read to give seconds."""
+    if job_text.moment(moment) - time.time() < MINUTE:
+        return "within a minute" + " (estimated)" * uncertain
+    return job_text.when(moment, uncertain=uncertain)
+
+
+def _frees(device: Json, ends: Mapping[int, Estimate]) -> str | None:
+    """Say when the last holder of a card or a slice should leave it."""
+    leaving = [ends.get(job["id"]) for job in device["holders"] if job["reservation"] is None]
+    known = [end for end in leaving if end is not None]
+    if not known or known != leaving or box_text.outside_users(cast("DeviceJson", device)):
+        return None
+    if (last := stamp(max(end.at for end in known))) is None:
+        return "It runs a service, which has no end."
+    return f"It frees {_when(last, any(end.uncertain for end in known))}."

@@ -58,10 +58,15 @@ def test_the_shell_completes_verbs_flags_and_ones_own_ids(daemon):
         return daemon.gpud(env=env).stdout.split()
 
     daemon.hold("a")
-    assert complete("gpud re") == ["rerun", "reserve", "release", "report", "replay"]
+    assert complete("gpud re") == ["rerun", "reserve", "release", "report", "replay", "restore"]
     assert complete("gpud submit --gpu") == ["--gpus", "--gpu-mem"]
     assert complete("gpud cancel ") == ["1"]
 
 
 def test_a_mistyped_verb_gets_a_suggestion(box):
     assert "'submit'" in box.gpud("sumbit", status=2).stderr
+
+
+def test_a_change_has_no_default_number_of_cards():
+    assert "The default is 1" in help_text("submit")
+    assert "default" not in help_text("edit")

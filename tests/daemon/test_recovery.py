@@ -128,10 +128,10 @@ def cut_the_power(box, name, claim):
 
 
 def replace_claim(box, claim):
-    (attempt,) = box.state.glob("attempts/*")
-    (attempt / "claim").unlink()
-    if claim:
-        (attempt / "claim").symlink_to(claim)
+    for attempt in box.state.glob("attempts/*"):
+        (attempt / "claim").unlink()
+        if claim:
+            (attempt / "claim").symlink_to(claim)
 
 
 def test_after_a_reboot_running_jobs_are_lost_not_rerun_and_the_queue_is_kept(daemon):

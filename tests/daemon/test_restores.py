@@ -211,6 +211,8 @@ def test_the_right_database_can_be_put_back_after_a_start_without_it(daemon):
 
 
 def test_a_compacted_copy_over_the_live_database_is_noticed_before_any_checkpoint(daemon):
+    # The job must not start, since a copy in the midst of a write looks like that write's work.
+    daemon.client.drain()
     daemon.submit()
     with closing(sqlite3.connect(daemon.state / "gpud.db")) as database:
         database.execute("VACUUM INTO ?", [str(daemon.folder / "copy")])

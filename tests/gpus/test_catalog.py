@@ -5,6 +5,7 @@ from gpud.gpus.simulated import catalog
 from gpud.gpus.simulated.backend import SimulatedBackend
 from gpud.model.cards.mig import Place
 from gpud.model.errors import BadInput
+from gpud.model.jobs.grant import Grant
 from gpud.model.planning.action import Cut
 
 
@@ -41,3 +42,11 @@ async def test_the_simulator_refuses_a_place_that_is_taken_or_not_in_the_table(p
     backend = SimulatedBackend("A100:4g.20gb", list)
     with pytest.raises(CutFailed, match="does not fit"):
         await backend.cut(Cut("GPU-simulated-0", (place,)))
+
+
+async def test_a_frozen_job_keeps_its_memory_on_a_simulated_card_and_does_no_work():
+    grants = [Grant(card.devices[0], card.memory, 1) for card in catalog.parse("2xRTX3090")]
+    backend = SimulatedBackend("2xRTX3090", lambda: grants[:1], frozen_grants=lambda: grants[1:])
+    busy, frozen = (card.readings for card in (await backend.read()).cards)
+    assert frozen.memory_used == busy.memory_used > 0
+    assert frozen.utilization == 0 < busy.utilization

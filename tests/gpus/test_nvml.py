@@ -95,10 +95,10 @@ async def test_the_three_process_lists_are_merged(plug, backend):
     driver.add_process(0, -12, mib=500, busy=50)
     driver.add_process(0, -13, mib=-1, kind="mps")
     (card,) = (await backend.read()).cards
-    assert {(p.pid, p.memory, p.compute, p.busy) for p in card.processes} == {
-        (11, 300 * MIB, False, False),
-        (12, 500 * MIB, True, True),
-        (13, None, True, False),
+    assert {(p.pid, p.memory, p.compute, p.graphics, p.mps, p.busy) for p in card.processes} == {
+        (11, 300 * MIB, False, True, False, False),
+        (12, 500 * MIB, True, True, False, True),
+        (13, None, True, False, True, False),
     }
 
 

@@ -24,6 +24,8 @@ SETTINGS = {
     "jobs": {"launcher": '"plain"'},
     "idle": {"terminals": "false"},
 }
+# A command prints this when its answer is late, as any answer can be on a busy machine.
+WAITING = "(Waiting for the daemon to answer. If this lasts, run `gpud doctor`.)\n"
 # Every process of a box inherits this variable, by which `Box.processes` finds it.
 _MARK = "GPUD_TEST_BOX"
 
@@ -149,6 +151,8 @@ class Box:
         )
         assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
         assert "Traceback" not in str(done.stderr)
+        if isinstance(done.stderr, str):
+            done.stderr = done.stderr.replace(WAITING, "")
         return done
 
     def spawn(self, *command, user=None, env=None, **options):
@@ -283,6 +287,12 @@ class Box:
             "group": user.pw_gid,
             "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid),
         }
+
+
+def next_message(stderr):
+    """Return a spawned command's next line, as text, unless that only says that it is waiting."""
+    line = os.fsdecode(stderr.readline())
+    return next_message(stderr) if line == WAITING else line
 
 
 def gated(name, then="exit 0"):

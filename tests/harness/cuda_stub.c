@@ -3,16 +3,28 @@
  * any fence round /dev/nvidiaN.
  *
  * The key `cuda_fault` makes it give one kind of wrong answer. Search for `has_fault` to see them.
+ * cuda_stub_checkpoint.c has the calls that pause a process, and -DNO_CHECKPOINT leaves them out.
  */
+#define _GNU_SOURCE
 #include "nvml_stub.c"
 #include <cuda.h>
 #include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
 
-struct CUctx_st { int card, slice, open, busy; unsigned long long bytes; };
+/* `leaves_at` is the uptime from which NVML no longer lists a process that was moved out. */
+struct CUctx_st { int card, slice, busy; unsigned long long bytes; double leaves_at; };
 
 static struct CUctx_st contexts[MOST_CARDS];
 static int seen = -1;
 static CUcontext current;
+static unsigned int *advanced; /* These are the cells that the kernel `advance` last worked on. */
+
+static void become_pausable(void);
+static int enter_call(void);
+static void leave_call(int *entered);
+/* A call that uses the card waits while the process is paused, and a pause waits for the call. */
+#define USES_CARD __attribute__((cleanup(leave_call))) int entered = enter_call()
 
 static int has_fault(const char *name) { return lookup("cuda_fault") && !strcmp(value, name); }
 
@@ -46,6 +58,10 @@ CUresult cuInit(unsigned int flags) {
     return cuInit(flags);
 }
 
+CUresult cuDriverGetVersion(int *version) {
+    return *version = lookup("cuda_version") ? atoi(value) : 13000, CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char **name) {
     *name = "CUDA_ERROR_OF_THE_STUB";
     return CUDA_SUCCESS;
@@ -74,16 +90,33 @@ static int publish(CUcontext context) {
     if (lookup_of(context->card, context->slice, "compute"))
         for (int position = 0; word(position); position++)
             if (entry(position, &pid, &mib, &busy) && pid != getpid() && ++others)
-                sprintf(list + strlen(list), "%u:%lld:%u ", pid, mib, busy);
+                sprintf(list + strlen(list), "%.*s ", (int)strcspn(word(position), " "), word(position));
     if (!has_fault("unlisted"))
-        store(handle(context->card, context->slice), "compute", "%s%d:%llu:%d", list, getpid(),
-              100 + (context->bytes >> 20), context->busy);
+        store(handle(context->card, context->slice), "compute", "%s%d:%llu:%d:%f", list, getpid(),
+              100 + (context->bytes >> 20), context->busy, context->leaves_at);
     close(lock);
     return others;
 }
 
+static long long used_by_others(CUcontext context) {
+    unsigned int pid, busy;
+    long long mib, sum = 0;
+    if (lookup_of(context->card, context->slice, "compute"))
+        for (int position = 0; word(position); position++)
+            if (entry(position, &pid, &mib, &busy) && pid != getpid()) sum += mib;
+    return sum;
+}
+
+/* Returns whether the process's memory and `more` bytes fit beside what others have on the device. */
+static int has_room(CUcontext context, size_t more) {
+    long long needed = used_by_others(context) + 100 + ((context->bytes + more) >> 20);
+    if (lookup_of(context->card, context->slice, "used_mib")) needed += number();
+    return lookup_of(context->card, context->slice, "total_mib") && needed <= (long long)number();
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     *context = &contexts[device];
+    become_pausable();
     return publish(*context) && has_fault("one_at_a_time") ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_SUCCESS;
 }
 
@@ -93,10 +126,18 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     return strstr(image, ".entry scramble") ? CUDA_SUCCESS : CUDA_ERROR_INVALID_PTX;
 }
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) { return CUDA_SUCCESS; }
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    return *function = (CUfunction)strdup(name), CUDA_SUCCESS;
+}
+
+static void *untouched_memory(size_t size) {
+    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
-    *address = (CUdeviceptr)malloc(size);
+    USES_CARD;
+    if (!has_room(current, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+    *address = (CUdeviceptr)untouched_memory(size);
     current->bytes += size;
     if (size >> 20 && has_fault("leak")) store(handle(current->card, current->slice), "leaked", "%zu", size);
     return publish(current), CUDA_SUCCESS;
@@ -107,16 +148,25 @@ CUresult cuMemsetD8(CUdeviceptr address, unsigned char byte, size_t size) { retu
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     lookup_of(current->card, current->slice, "total_mib");
     *total = number() << 20;
-    *free = *total - current->bytes - (lookup_of(current->card, current->slice, "leaked") ? number() : 0);
+    *free = *total - (used_by_others(current) << 20) - current->bytes - (lookup_of(current->card, current->slice, "leaked") ? number() : 0);
     return CUDA_SUCCESS;
 }
 
-/* A long kernel shows as work for as long as it runs. A short one is computed. */
+/* A long kernel shows as work for as long as it runs. A short one is computed. `advance` goes on from
+ * what the cells hold, as a training does, so its process shows as working from then on. */
 CUresult cuLaunchKernel(CUfunction function, unsigned int blocks, unsigned int y, unsigned int z,
                         unsigned int threads, unsigned int ty, unsigned int tz, unsigned int shared,
                         CUstream stream, void **arguments, void **extra) {
     unsigned int *cells = *(unsigned int **)arguments[0], rounds = *(unsigned int *)arguments[1];
+    USES_CARD;
     if (has_fault("crash")) abort();
+    if (!strcmp((char *)function, "advance")) {
+        if (!current->busy) current->busy = 97, publish(current);
+        advanced = cells;
+        for (unsigned int index = 0; index < blocks * threads; index++)
+            for (unsigned int round = 0; round < rounds; round++) cells[index] = cells[index] * 1664525 + index + 1;
+        return CUDA_SUCCESS;
+    }
     if (rounds > 1000) {
         current->busy = has_fault("no_work") ? 0 : 97, publish(current);
         usleep(200000);
@@ -131,9 +181,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int blocks, unsigned int y
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void) { return CUDA_SUCCESS; }
+CUresult cuCtxSynchronize(void) {
+    USES_CARD;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size) {
+    USES_CARD;
     return memcpy(target, (void *)source, size), CUDA_SUCCESS;
 }
 
@@ -151,3 +205,5 @@ CUresult cuMemcpyPeer(CUdeviceptr target, CUcontext near, CUdeviceptr source, CU
     if (!has_fault("copy")) memcpy((void *)target, (void *)source, size);
     return CUDA_SUCCESS;
 }
+
+#include "cuda_stub_checkpoint.c"

@@ -1,5 +1,6 @@
 """Compiles the stub NVML library, and plays the part of the hardware behind it."""
 
+import fcntl
 import shutil
 import subprocess
 import uuid
@@ -39,8 +40,15 @@ def compile_stub(folder, *flags, source="nvml_stub.c", library="libnvidia-ml.so.
 
 
 def compile_cuda_stub(folder):
-    headers = installed_file("nvidia-cuda-runtime-cu12", "cuda.h").parent
-    return compile_stub(folder, f"-I{headers}", source="cuda_stub.c", library="libcuda.so.1")
+    """Make libcuda, one in `old` that lacks the checkpoint calls, and the program `train`."""
+    headers = f"-I{installed_file('nvidia-cuda-runtime-cu12', 'cuda.h').parent}"
+    library = {"source": "cuda_stub.c", "library": "libcuda.so.1"}
+    compile_stub(folder, headers, "-pthread", **library)
+    compile_stub(folder / "old", headers, "-pthread", "-DNO_CHECKPOINT", **library)
+    sources = Path(__file__).with_name("cuda_training.c"), folder / "libcuda.so.1"
+    flags = "-Wall", "-Werror", "-Wl,-rpath,$ORIGIN", headers
+    subprocess.run([need_program("cc"), *flags, *sources, "-o", folder / "train"], check=True)
+    return folder
 
 
 def long_uuid(number, kind="GPU"):
@@ -96,8 +104,8 @@ class Driver:
         self.library = library
         self.path = path
         self.env = {"LD_LIBRARY_PATH": str(library), "NVML_STUB": str(path)}
-        self._changed = path.with_name(f"{path.name}.d")
-        self._changed.mkdir(exist_ok=True)
+        self.changed = path.with_name(f"{path.name}.d")
+        self.changed.mkdir(exist_ok=True)
         self._values = {"driver": "570.86.15", "cards": " ".join(map(str, range(len(cards))))}
         for index, card in enumerate(cards):
             self.set_card(index, **{"uuid": f"GPU-{index}", "minor": len(cards) - 1 - index} | card)
@@ -114,7 +122,14 @@ class Driver:
 
     def add_process(self, place, pid, mib=8000, busy=90, kind="compute"):
         """List a process on `place`, which is a card's index, or `CARD.SLICE`."""
-        self._append(f"{place}.{kind}", f"{pid}:{mib}:{busy}")
+        key, word = f"{place}.{kind}", f"{pid}:{mib}:{busy}"
+        # Once the stub libcuda has written this list, the stub no longer reads it from the file.
+        if (listed := self.changed / key).exists():
+            with (self.changed / "cuda").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                listed.with_name("partial").write_text(f"{listed.read_text()} {word}")
+                listed.with_name("partial").replace(listed)
+        self._append(key, word)
 
     def cut(self, index, profile, start):
         """Make a slice, as an admin would with nvidia-smi."""
@@ -123,24 +138,24 @@ class Driver:
         values |= {"used_mib": 13, "compute_slices": profile[0], "compute_instance": 0}
         values |= {"gpu_instance": start + 1, "uuid": f"MIG-by-hand-{index}-{start}"}
         for key, value in values.items():
-            (self._changed / f"{index}.{start}.{key}").write_text(str(value))
+            (self.changed / f"{index}.{start}.{key}").write_text(str(value))
 
     def layout(self, index):
         """Return the GPU instances by first slot. One with no compute instance ends in `?`."""
         found = {}
-        for path in self._changed.glob(f"{index}.*.profile"):
+        for path in self.changed.glob(f"{index}.*.profile"):
             usable = path.with_suffix(".uuid").exists()
             found[int(path.name.split(".")[1])] = path.read_text().split()[0] + "?" * (not usable)
         return found
 
     def changes(self):
         """Return the names of the calls that have changed a card so far."""
-        path = self._changed / "calls"
+        path = self.changed / "calls"
         return path.read_text().split() if path.exists() else []
 
     def reboot(self):
-        shutil.rmtree(self._changed)
-        self._changed.mkdir()
+        shutil.rmtree(self.changed)
+        self.changed.mkdir()
 
     def raise_xid(self, index, code):
         self._append("xids", f"{index}:{code}")

@@ -20,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 #define TRY(call) do { nvmlReturn_t result = (call); if (result) return result; } while (0)
@@ -30,12 +31,12 @@ struct nvmlEventSet_st { int delivered; };
 
 static struct nvmlDevice_st devices[MOST_CARDS][MOST_SLICES + 1];
 static int registered[MOST_CARDS];
-static char value[LINE];
+static __thread char value[LINE];
 
 static const char *stub_path(void) { return getenv("NVML_STUB") ?: "/etc/nvml-stub"; }
 
 static const char *changed_path(const char *key) {
-    static char path[LINE];
+    static __thread char path[LINE];
     snprintf(path, sizeof path, "%s.d/%s", stub_path(), key);
     return path;
 }
@@ -113,6 +114,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned int flags) {
     while (lookup("hang") || lookup("slow_init")) usleep(20000);
     return lookup("init_error") ? atoi(value) : NVML_SUCCESS;
 }
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 const char *nvmlErrorString(nvmlReturn_t result) { return "Stub Error"; }
 
@@ -237,7 +239,16 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     memory->used = number() << 20;
     add_processes(device, &memory->used, &(unsigned int){0});
     memory->reserved = device->slice ? 0 : 400ULL << 20;
-    memory->free = memory->total - memory->used - memory->reserved;
+    unsigned long long taken = memory->used + memory->reserved;
+    memory->free = taken < memory->total ? memory->total - taken : 0;
+    return NVML_SUCCESS;
+}
+
+/* The first version counts what the driver reserves as used. */
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    nvmlMemory_v2_t newer = {.version = nvmlMemory_v2};
+    TRY(nvmlDeviceGetMemoryInfo_v2(device, &newer));
+    *memory = (nvmlMemory_t){newer.total, newer.free, newer.used + newer.reserved};
     return NVML_SUCCESS;
 }
 
@@ -279,18 +290,33 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
     return NVML_SUCCESS;
 }
 
-/* Each word of the key is `pid:MiB:utilisation`. MiB of -1 is "not available". A process that has
- * ended is left out, as the driver would; a negative pid is one in another pid namespace. */
+static double uptime(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static const char *about(int pid, const char *name) {
+    static __thread char text[LINE];
+    snprintf(text, sizeof text, "/proc/%d/%s", pid, name);
+    FILE *file = fopen(text, "r");
+    if (!file || !fgets(text, sizeof text, file)) *text = 0;
+    if (file) fclose(file);
+    return text;
+}
+
+static int is_alive(int pid) { return *about(pid, "statm") > '0'; }
+
+/* Each word of the key is `pid:MiB:utilisation`, and may end in `:uptime`, when it leaves the list.
+ * MiB of -1 is "not available". A process that has ended is left out, as the driver would, and one
+ * that is stopped does no work. A negative pid is one in another pid namespace. */
 static int entry(int position, unsigned int *pid, long long *mib, unsigned int *busy) {
     int signed_pid;
-    sscanf(word(position), "%d:%lld:%u", &signed_pid, mib, busy);
+    double leaves_at = 0;
+    sscanf(word(position), "%d:%lld:%u:%lf", &signed_pid, mib, busy, &leaves_at);
     *pid = abs(signed_pid);
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/statm", signed_pid);
-    FILE *file = fopen(path, "r");
-    int alive = file && fgetc(file) > '0';
-    if (file) fclose(file);
-    return signed_pid < 0 || alive;
+    if (*busy && strstr(about(signed_pid, "stat"), ") T ")) *busy = 0;
+    return (signed_pid < 0 || is_alive(signed_pid)) && (!leaves_at || uptime() < leaves_at);
 }
 
 #ifdef DRIVER_535

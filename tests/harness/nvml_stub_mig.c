@@ -43,7 +43,7 @@ static const char *path_of(nvmlDevice_t device, const char *name) {
 
 static void store(nvmlDevice_t device, const char *name, const char *format, ...) {
     char partial[LINE];
-    snprintf(partial, sizeof partial, "%s", changed_path("partial"));
+    snprintf(partial, sizeof partial, "%s.%d", changed_path("partial"), getpid());
     FILE *file = fopen(partial, "w");
     va_list arguments;
     va_start(arguments, format);

@@ -130,3 +130,40 @@ def test_podman_needs_lingering_and_cdi_names(tmp_path):
     put("var/lib/systemd/linger/alice")
     put("etc/cdi/nvidia.yaml", "devices:\n- name: GPU-0\n")
     assert (fixes(), len(fixes("0"))) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        ({}, "ok", "until `sudo gpud selftest --pause` has passed"),
+        ({"on": True, "tested_driver": "580.1"}, "ok", "can be moved out of card 0. For card 1,"),
+        ({"tested_driver": "580.0"}, "warning", "the driver is no longer 580.0"),
+        ({"failure": "job 7 was lost"}, "warning", "since job 7 was lost"),
+        ({"obstacle": "it is old", "tested_driver": "580.0"}, "ok", "because it is old"),
+    ],
+)
+def test_it_says_where_moving_stands(change, status, words):
+    found = {"on": False, "obstacle": None, "tested_driver": None, "failure": None} | change
+    cards = [found | {"index": 0}, found | {"index": 1, "on": False}]
+    box = {"simulated": False, "driver": "580.1", "moving": found | {"cards": cards}}
+    (finding,) = doctor.moving(box)
+    assert (finding.status, words in finding.detail) == (status, True), finding
+    assert (status == "warning") == ("--pause" in (finding.fix or ""))
+
+
+@pytest.mark.parametrize(
+    ("change", "cgroup", "status", "words"),
+    [
+        ({}, "user.slice/user-1000.slice/session-1.scope", "ok", "fenced"),
+        ({}, "system.slice/ssh.service", "problem", "UsePAM"),
+        ({"spared": ["ann"]}, "", "warning", "ann"),
+        ({"error": "the cards are simulated"}, "", "problem", "simulated"),
+    ],
+)
+def test_the_fence_around_logins(tmp_path, change, cgroup, status, words):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"0::/{cgroup}\n")
+    box = {"logins": {"fenced": True, "spared": [], "error": None} | change}
+    (finding,) = doctor.logins(box, Layout(tmp_path))
+    assert (finding.status, words in f"{finding.detail} {finding.fix}") == (status, True)
+    assert list(doctor.logins({"logins": None}, Layout(tmp_path))) == []

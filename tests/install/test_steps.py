@@ -172,3 +172,40 @@ def test_a_rollback_that_fails_too_gives_each_cause(layout, monkeypatch):
     with pytest.raises(GpudError, match=r"(?s)no driver\n.*not a database\n.*either.*no database"):
         steps.install(layout, None)[-2].do()
     assert database.read_text() == "notes" * 100
+
+
+def test_an_uninstall_names_the_state_folder_that_is_in_use(tmp_path):
+    def no_daemon():
+        raise GpudError("the daemon is not running")
+
+    layout = Layout(tmp_path)
+    assert steps.paths_in_use(layout, no_daemon) == ("/var/lib/gpud", "/etc/gpud/config.toml")
+    for file, folder in ((layout.last_good / "config.toml", "/old"), (layout.config, "/data")):
+        file.parent.mkdir(parents=True)
+        file.write_text(f'[server]\nstate_dir = "{folder}"\n')
+    assert steps.paths_in_use(layout, no_daemon)[0] == "/data"
+    layout.config.write_text("wieght = 2")
+    assert steps.paths_in_use(layout, no_daemon)[0] == "/old"
+    told = {"state_dir": "/flag", "config_file": "/etc/other.toml"}
+    assert steps.paths_in_use(layout, lambda: told) == ("/flag", "/etc/other.toml")
+
+
+def test_a_rollback_can_start_on_the_last_good_config_as_the_earlier_daemon_did(
+    layout, monkeypatch
+):
+    put(layout, "/var/lib/gpud/last-good/config.toml", "# good")
+    (layout.releases / "old").mkdir(parents=True)
+    layout.current.symlink_to(layout.releases / "old")
+    had_copy = []
+
+    def run(*command):
+        if command[1] == "restart":
+            had_copy.append((layout.last_good / "config.toml").exists())
+            if not had_copy[-1]:
+                raise GpudError("failed")
+        return ""
+
+    monkeypatch.setattr(programs, "run", run)
+    with pytest.raises(GpudError, match="running again"):
+        steps.install(layout, None)[-2].do()
+    assert had_copy == [False, True]

@@ -30,6 +30,7 @@ def test_every_box_shows_the_whole_lab_and_a_waiting_job_says_where_there_is_roo
     )
     assert re.search(rf"(?s)2 boxes: 1 of 2.*{waiting} .* office ", colo.gpud("top").stdout)
     page = colo.get("/")
+    assert "A card: <b>now</b> on colo" in page
     assert all(text in page for text in ("<h2>office</h2>", f"#{running} ", "&lt;script&gt;"))
 
     colo.hold("b")

@@ -208,3 +208,19 @@ def test_root_is_promised_no_start_on_another_box(lab):
         said = " ".join(office.gpud("submit", "--host", "colo", *flags, "true").stderr.split())
         assert "colo takes no remote job of root" in said
         assert "start" not in said
+
+
+def test_a_box_with_a_window_takes_only_the_offers_that_end_before_it(people, lab):
+    (office,), (colo,) = lab.start("office"), lab.start("colo", accepts=True)
+    colo.client.drain(at="in 2h", until_reboot=True, note="new driver")
+    until(lambda: office.other("colo")["window"])
+    sent = office.gpud("submit", "--host", "colo", "--time", "1d", "true", user=people.a)
+    assert "Maintenance of colo begins" in sent.stderr
+    until(lambda: office.show(int(sent.stdout))["reason_code"] == "maintenance")
+    short = office.send(people.b, "--host", "any", "--time", "1h", "true")
+    assert (office.finished(short)["host"], office.state_of(int(sent.stdout))) == (
+        "colo",
+        "pending",
+    )
+    colo.client.undrain(window=True)
+    assert office.finished(int(sent.stdout))["state"] == "succeeded"

@@ -3,6 +3,7 @@
 import ast
 import http.client
 import json
+import signal
 import socket
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,8 +14,12 @@ from gpud.client.failures import causes
 from gpud.gpus import nvml_worker
 from gpud.model import errors
 from gpud.model.formats.quantities import DAY, GIB
+from gpud.model.jobs import lifecycle
+from gpud.model.jobs.job import REQUEUED
+from gpud.model.jobs.outcome import Outcome
 from gpud.model.jobs.state import State
 from gpud.model.options import Options
+from gpud.model.planning.action import PAUSING
 from gpud.model.sweep import Spread
 from tests.harness import build
 from tests.harness.planning import why
@@ -37,6 +42,8 @@ def reason_codes():
                     code for key, code in entries if getattr(key, "value", "") == "reason_code"
                 )
                 yield from (f"reason {it.value}" for it in codes if isinstance(it, ast.Constant))
+    lost = lifecycle.finish(build.running(build.job(1)), Outcome(0, cause="pause_failed"))
+    yield from (f"reason {code}" for code in (PAUSING, REQUEUED, lost.ending.reason.code))
     faults = (*nvml_worker._DRIVER_FAULTS.values(), nvml_worker._TOO_OLD)
     yield from (f"reason {code}" for code, _ in faults)
     cards = build.cards(1)
@@ -129,6 +136,9 @@ def headers(member):
     """This cuts the box off from its lab."""
     member.submit("false", sweep=Spread((0, 1), at_once=1, fail_fast=1))
     until(member.client.notices)
+    member.config.write_text("[")
+    member.process.send_signal(signal.SIGHUP)
+    until(lambda: member.client.status()["config_rejected"])
     member.wire.is_cut = True
     with suppress(errors.StorageError):
         member.submit()

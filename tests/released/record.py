@@ -17,8 +17,9 @@ from gpud.model.options import Options, Preemption
 from gpud.model.request import Request
 from gpud.model.sweep import Spread
 from gpud.store.migrate import schemas
-from tests.harness.box import Box
+from tests.harness.box import Box, gated
 from tests.harness.lab import ANYWHERE, Lab
+from tests.harness.loans import SHARE
 from tests.harness.postgres import Postgres
 from tests.harness.waiting import until
 
@@ -61,6 +62,11 @@ def live_a_little(box):
     saving = Options(after_any=3, start=time.time(), signal="USR1", grace=5, warn=9, requeue=True)
     box.finished(submit('[ "$GPUD_RESTARTS" = 1 ] || sleep 99', saving, time_limit=10))
     box.client.release(reservation)
+    lender = submit(gated(box.work / "lender"), Options(pausable=True), cards=(0,))
+    box.pid_of("lender")
+    box.finished(submit("sleep 0.5", cards=(0,), **SHARE))
+    box.let_go("lender")
+    box.finished(lender)
     box.client.drain(note="fan")
     first = submit(
         'test "$WORD" = "$(printf "caf\\351")" # {lr}',
@@ -106,8 +112,12 @@ def record_a_lab(folder):
         closing(Postgres("fsync=off")) as postgres,
         closing(Lab(Box(Path(scratch)), postgres.start())) as lab,
     ):
-        office, colo = lab.start("office", "colo", cards="1xA100:3g.20gb", accepts=True)
+        office, colo = lab.start("office", "colo", cards="1xA100:3g.20gb,1xRTX3090", accepts=True)
         where = {"cwd": "/", "env": {"PATH": "/usr/bin:/bin"}, "output": "/dev/null"}
+        long, lends = ["sleep", "600"], Options(pausable=True)
+        lender = office.client.submit(long, Request(cards=(1,)), options=lends, **where)["id"]
+        office.started(office.client.submit(long, Request(cards=(1,), **SHARE), **where)["id"])
+        assert office.state_of(lender) == "paused"
         for command in (["false"], ["sleep", "600"], ["true"]):
             last = office.client.submit(command, Request(mig="3g.20gb"), **where)["id"]
         office.client.submit(["true"], Request(gpus=0), options=ANYWHERE, **where)

@@ -80,6 +80,7 @@ def busy(lab):
     until(lambda: office.series("gpud_job_energy_joules_total"))
     until(lambda: office.show(3)["room_on"] and colo.other("office")["running"])
     (office.work / "trace.csv").write_text(office.gpud("report", "--trace").stdout)
+    office.client.drain(at=time.time() + 30 * DAY)
     return office
 
 

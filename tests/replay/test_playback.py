@@ -1,4 +1,5 @@
 import csv
+import io
 import itertools
 import json
 import random
@@ -9,6 +10,7 @@ import pexpect
 
 from gpud.config import Config
 from gpud.config.policy import policy_of
+from gpud.replay import results
 from gpud.replay.playback import plain_cards, play
 from gpud.replay.trace import Row
 
@@ -88,3 +90,26 @@ def test_a_progress_bar_is_shown_on_a_terminal_and_nowhere_else(box):
     assert box.gpud("replay", "t.csv").stderr == ""
     command = shlex.join([*box.command, "replay", "t.csv"])
     assert b"Replaying" in pexpect.run(command, cwd=box.work, env=box.env | {"TERM": "xterm"})
+
+
+def test_a_lender_has_a_row_for_each_stretch_with_the_time_to_pause_and_resume():
+    rows = [
+        Row("long", "a", 0, 5000, 1, pausable=True),
+        Row("first", "b", 1000, 100, 1, time_limit=600),
+        Row("second", "b", 1010, 50, 1, time_limit=600),
+        Row("rested", "b", 1200, 10, 1, time_limit=600),
+    ]
+    runs, file = list(play(rows, plain_cards(1), POLICY)), io.StringIO()
+    results.write_schedule(runs, file)
+    _, *lines = csv.reader(file.getvalue().splitlines())
+    assert [(job, float(start), float(end)) for job, start, end, _ in lines] == [
+        ("long", 0, 1030),
+        ("first", 1030, 1130),
+        ("second", 1130, 1180),
+        ("long", 1180, 1825),
+        ("rested", 1825, 1835),
+        ("long", 1835, 5250),
+    ]
+    summary = results.summary(runs, cards=1, refused=0)
+    assert (summary["pauses"], summary["paused_seconds"], summary["cut_short"]) == (2, 250, 0)
+    assert summary["users"][0]["mean_delay"] == 250

@@ -60,3 +60,14 @@ def test_a_trace_saved_from_a_spreadsheet_gives_the_same_jobs(read, saved):
 def test_a_bad_trace_is_refused_with_its_line_and_the_cause(read, content, message):
     with pytest.raises(Refused, match=rf"t\.csv.*{message}"):
         read(content)
+
+
+def test_the_pausable_column_takes_1_and_0_as_spreadsheets_save_them(read):
+    header = HEADER.replace("\n", ",Pausable\n")
+    cells = ("1", "1.0", "TRUE", "0", "0.00", "FALSE", "")
+    rows = read(header + "".join(f"{n},a,0,1,1,{cell}\n" for n, cell in enumerate(cells)))
+    assert [row.pausable for row in rows] == [True] * 3 + [False] * 4
+    with pytest.raises(Refused, match="line 2: pausable must be 1 or 0, not '2'"):
+        read(header + "1,a,0,1,1,2")
+    with pytest.raises(Refused, match="line 2: only a job with one whole card"):
+        read(header + "1,a,0,1,2,1")

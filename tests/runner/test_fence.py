@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpud.runner.fence import allowed_devices
+from gpud.runner.fence import allowed_devices, card_nodes
 from gpud.runner.launcher import LaunchError
 from tests.harness.build import card, sliced
 
@@ -40,3 +40,7 @@ def test_a_job_gets_its_own_nodes_by_minor_and_every_other_kind_of_device(proc, 
 def test_a_slice_whose_nodes_are_unknown_is_not_started_unfenced(proc):
     with pytest.raises(LaunchError, match="gpu2/gi0/ci0/access"):
         allowed_devices(CARDS[1].devices[:1], CARDS, proc)
+
+
+def test_logins_are_fenced_from_every_card_and_slice_but_not_from_the_shared_nodes(proc):
+    assert card_nodes(proc) == [((195, 0), (195, 253)), ((237, 0), (237, 2**20 - 1))]

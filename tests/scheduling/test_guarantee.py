@@ -10,8 +10,12 @@ from gpud.config.policy import policy_of
 from gpud.model.formats.quantities import DAY, HOUR, MINUTE
 from gpud.replay.playback import plain_cards, play
 from gpud.replay.trace import Row
+from tests.harness import build
+from tests.harness.build import job, running
+from tests.harness.planning import starts
 
 POLICY = policy_of(Config())
+BOX = build.cards(2)
 SPAN = 16 * DAY
 
 
@@ -74,3 +78,25 @@ def test_without_protection_the_same_streams_break_that_promise():
     rows, cards = scenario(0, limits=False)
     found = promised_starts(list(play(rows, plain_cards(cards), unprotected)), cards, POLICY)
     assert any(run.start > promised + DAY for run, promised in found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_loan_begins_on_the_cards_of_a_protected_job(seed):
+    chance = random.Random(seed)
+    rows = [Row(f"long{n}", "heavy", n, chance.uniform(4, 6) * DAY, 1) for n in range(8)]
+    rows = [replace(row, pausable=True) for row in rows]
+    rows.append(Row("wide", "heavy", 9, 2 * HOUR, 4))
+    for n, at in enumerate(range(7200, int(9 * DAY), 7200)):
+        rows.append(Row(f"quick{n}", f"u{n}", at, chance.uniform(1, HOUR), 1, time_limit=HOUR))
+    runs = list(play(rows, plain_cards(4), POLICY))
+    (wide,) = (run for run in runs if run.row.job == "wide")
+    earlier = [run for run in runs if run.row.pausable and run.start < wide.start]
+    assert 2 * DAY < max(lent for run in earlier for lent, _ in run.loans) < 3 * DAY + MINUTE
+    assert wide.start <= max(run.end for run in earlier) + HOUR
+
+
+def test_short_jobs_use_the_gap_beside_a_long_job_that_started_after_the_protection():
+    wide, holder = job(1, gpus=2), running(job(2, time_limit=DAY), BOX[0], at=4 * DAY)
+    assert starts(BOX, wide, holder, job(3, "b", time_limit=HOUR), now=4 * DAY) == [(3, [1])]
+    let_in = running(job(2, time_limit=HOUR), BOX[0], at=4 * DAY)
+    assert starts(BOX, wide, let_in, job(3, "b", time_limit=MINUTE), now=4 * DAY) == []

@@ -15,11 +15,6 @@ from tests.harness.waiting import until
 CHECKS = {"visible", "fence", "kernel", "memory", "work", "idle", "cancel", "shares", "copy"}
 
 
-@pytest.fixture(scope="session")
-def cuda_library(tmp_path_factory):
-    return stub.compile_cuda_stub(tmp_path_factory.mktemp("cuda"))
-
-
 @pytest.fixture
 def start(box, plug_in, cuda_library):
     def with_cards(*cards, **settings):
@@ -189,4 +184,6 @@ def test_the_ptx_assembles(tmp_path, architecture):
     ptxas = stub.installed_file("nvidia-cuda-nvcc-cu12", "ptxas")
     command = [ptxas, f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert b"scramble" in (tmp_path / "kernel.cubin").read_bytes()
+    assert all(
+        name in (tmp_path / "kernel.cubin").read_bytes() for name in (b"scramble", b"advance")
+    )

@@ -29,7 +29,7 @@ apt-config dump Acquire >"$work/apt.conf"
 mmdebstrap --quiet --mode=root --variant=minbase --aptopt="$work/apt.conf" \
   --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' \
   --include=systemd,systemd-sysv,dbus,udev,kmod,procps,python3,busybox-static,libpam-systemd \
-  --include=needrestart,podman,crun,uidmap,dbus-user-session \
+  --include=needrestart,podman,crun,uidmap,dbus-user-session,openssh-server \
   "$suite" "$root" "deb $mirror $suite main"
 cp /etc/hosts "$root/etc/"
 
@@ -68,6 +68,8 @@ ExecStart=/usr/local/sbin/agent
 WantedBy=multi-user.target
 UNIT
 chroot "$root" systemctl enable agent.service
+# Only the test of logins starts sshd, so no boot waits for it.
+chroot "$root" systemctl disable ssh.service
 chroot "$root" systemctl mask getty.target serial-getty@ttyS0.service systemd-udev-trigger.service
 
 mke2fs -q -t ext4 -d "$root" "$image/disk.partial" 3G

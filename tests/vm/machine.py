@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+from tests.harness.box import WAITING
 from tests.harness.needs import need_program
 from tests.harness.waiting import until
 
@@ -61,7 +62,7 @@ class Machine:
         self._socket.sendall(json.dumps(line).encode() + b"\n")
         answer = json.loads(self._read())
         assert status in (None, answer["status"]), f"{line}\n{answer['output']}"
-        return answer["output"].strip()
+        return answer["output"].replace(WAITING, "").strip()
 
     def until(self, line, **options):
         """Wait for the line to succeed."""

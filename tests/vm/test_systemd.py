@@ -18,11 +18,12 @@ from tests.harness.logs import own_output
 from tests.harness.needs import need, need_program, need_root
 from tests.harness.waiting import until
 from tests.vm.machine import TIMEOUT, Machine
-from tests.vm.payload import FROM_WHEEL, PREPARE, fill
+from tests.vm.payload import FROM_WHEEL, PREPARE, PROJECT, fill
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
 TRY_NODES = "for node in nvidia0 nvidia1 nvidiactl other; do cat /dev/$node 2>&1; done"
+CONFIG = "/etc/gpud/config.toml"
 ALLOWED, FENCED = "No such device or address", "Operation not permitted"
 
 
@@ -58,7 +59,7 @@ def vm(machine, request):
     if request.session.testsfailed > failures:
         print(machine.sh("journalctl -n 60 --no-pager", status=None))
         # Otherwise the next tests would wait for the cards that this one's jobs still hold.
-        for user in ("alice", "bob"):
+        for user in ("alice", "bob", "carol"):
             machine.sh("gpud cancel --all", user=user, status=None)
 
 
@@ -237,9 +238,131 @@ def test_a_job_is_taken_up_again_when_the_state_folder_is_lost(vm):
     assert (finished(vm, job)["exit_code"], finished(vm, new)["state"]) == (4, "succeeded")
 
 
+START_SSHD = """
+set -e
+test -e /root/key || ssh-keygen -q -t ed25519 -N '' -f /root/key
+install -m 644 /root/key.pub /etc/ssh/keys
+echo 'AuthorizedKeysFile /etc/ssh/keys' > /etc/ssh/sshd_config.d/keys.conf
+systemctl start ssh
+"""
+# Each user's connection stays open, so all their commands are part of one login.
+SSH = (
+    "ssh -q -i /root/key -o StrictHostKeyChecking=no -o KexAlgorithms=curve25519-sha256 "
+    "-o ControlMaster=auto -o ControlPersist=yes -o ControlPath=/root/ssh-%r"
+)
+NO_CARD, ALL_CARDS = [FENCED, FENCED, ALLOWED, ALLOWED], [ALLOWED] * 4
+ONLY_CARD_1 = [ALLOWED, FENCED, ALLOWED, ALLOWED]
+ACQUIRE = f"""
+import gpud, os
+with gpud.acquire():
+    os.system('{TRY_NODES}; cuda-sees')
+"""
+# This saves waiting for the minutes after which a dead daemon's fence ends.
+END_THE_FENCE_SOON = """
+import time
+from gpud.runner.login_filter import install, program
+install(program([((195, 0), (195, 1))], [], {}, until=time.monotonic() + 1))
+"""
+
+
+def ssh(vm, user, line, status=None):
+    return vm.sh(f"{SSH} {user}@127.0.0.1 {shlex.quote(line)}", status=status)
+
+
+def until_login_opens(vm, user, expected):
+    until(lambda: opens(ssh(vm, user, TRY_NODES)) == expected, timeout=TIMEOUT)
+
+
+def cuda_sees(output):
+    """Return the indices of the cards that `cuda-sees` printed."""
+    uuids = [long_uuid(index).removeprefix("GPU-").replace("-", "") for index in (0, 1)]
+    return [uuids.index(uuid) for uuid in re.findall(r"sees (\w+)", output)]
+
+
+def set_outside(vm, name, value):
+    edit = f"s/^#\\?{name} = .*/{name} = {json.dumps(value)}/"
+    vm.sh(f"sed -i '{edit}' /etc/gpud/config.toml && systemctl reload gpud")
+
+
+def test_fencing_logins_spares_work_under_way_root_and_the_desktop(vm):
+    vm.sh(START_SSHD)
+    assert opens(ssh(vm, "bob", TRY_NODES)) == ALL_CARDS
+    # Like a training's workers, this opens the cards again long after it has started.
+    by_hand = f"until test -e again; do sleep 1; done; ({TRY_NODES}) > seen.new; mv seen.new seen"
+    pid = ssh(vm, "carol", f"({by_hand}) >/dev/null 2>&1 & echo $!")
+    vm.sh(f"echo {pid}:2000:50 > /etc/nvml-stub.d/0.compute")
+    reloads = vm.sh("journalctl _PID=1 | grep -c Reloading.$", status=None)
+
+    set_outside(vm, "logins", "deny")
+    until_login_opens(vm, "bob", NO_CARD)
+    assert json.loads(vm.sh("ask-daemon /v1/status"))["logins"]["spared"] == ["carol"]
+    vm.sh("touch ~carol/again")
+    assert opens(vm.until("cat ~carol/seen 2>/dev/null")) == ALL_CARDS
+    vm.sh("rm /etc/nvml-stub.d/*")
+    assert vm.sh("journalctl _PID=1 | grep -c Reloading.$", status=None) == reloads
+
+    # This is what sudo makes: a process of root's that is still part of the user's login.
+    session = "/sys/fs/cgroup" + ssh(vm, "bob", "cut -d: -f3 /proc/self/cgroup")
+    assert opens(vm.sh(f"echo $$ > {session}/cgroup.procs; {TRY_NODES}", status=1)) == ALL_CARDS
+    at_screen = "-p PAMName=login -p User=bob -E XDG_SEAT=seat0 -E XDG_VTNR=2"
+    leader = vm.sh(f"systemd-run -qu desk {at_screen} sleep 999; systemctl show -P MainPID desk")
+    until_login_opens(vm, "bob", ALL_CARDS)
+    vm.sh(f"kill {leader}")
+    until_login_opens(vm, "bob", NO_CARD)
+    set_outside(vm, "exempt_users", ["bob"])
+    until_login_opens(vm, "bob", ALL_CARDS)
+    set_outside(vm, "exempt_users", [])
+    until_login_opens(vm, "bob", NO_CARD)
+
+
+def test_a_fenced_login_gets_just_the_cards_that_it_asks_gpud_for(vm):
+    greeting = vm.sh(
+        f"printf '%s\\n' '{TRY_NODES}; sh -l -c true; exit 0' | {SSH} -tt alice@127.0.0.1"
+    )
+    assert greeting.count("gpud top") == 1
+    assert greeting.count(FENCED) == 2
+    output = ssh(vm, "alice", f"gpud run --card 1 sh -c '{TRY_NODES}; cuda-sees'")
+    assert (opens(output), cuda_sees(output)) == (ONLY_CARD_1, [1])
+    assert "gpud top" not in output
+
+    reserve = "gpud reserve --card 1 --time 1h 2>/dev/null"
+    use = 'eval "$(gpud env $id)"; echo visible=$CUDA_VISIBLE_DEVICES; cuda-sees'
+    output = ssh(vm, "alice", f"id=$({reserve}); echo $id; {TRY_NODES}; {use}")
+    reservation = output.split()[0]
+    assert (opens(output), cuda_sees(output)) == (ONLY_CARD_1, [1])
+    assert "visible=0\n" in output
+    assert opens(ssh(vm, "bob", TRY_NODES)) == NO_CARD
+    ask = f"ask-daemon /v1/jobs/{reservation}/env"
+    assert json.loads(vm.sh(ask, user="alice"))["CUDA_VISIBLE_DEVICES"] == "1", "as under cron"
+
+    # While she has both cards, number 0 would mean the other one.
+    script = f"{ACQUIRE}    os.system('{ask}')"
+    output = ssh(vm, "alice", f"/opt/gpud/current/bin/python -c {shlex.quote(script)}", status=0)
+    assert (opens(output), cuda_sees(output)) == (ALL_CARDS, [0])
+    assert json.loads(output.splitlines()[-1])["CUDA_VISIBLE_DEVICES"] == long_uuid(1)
+    vm.sh(f"journalctl -u gpud | grep -q 'to alice: .*gpud env {reservation}'")
+    until_login_opens(vm, "alice", ONLY_CARD_1)
+
+    vm.sh("systemctl stop gpud.socket gpud")
+    assert opens(ssh(vm, "bob", TRY_NODES)) == NO_CARD
+    vm.sh(f"/opt/gpud/current/bin/python -c {shlex.quote(END_THE_FENCE_SOON)}")
+    until_login_opens(vm, "bob", ALL_CARDS)
+    vm.sh("systemctl start gpud")
+    assert [opens(ssh(vm, user, TRY_NODES)) for user in ("alice", "bob")] == [ONLY_CARD_1, NO_CARD]
+    set_outside(vm, "logins", "allow")
+    until_login_opens(vm, "bob", ALL_CARDS)
+    assert opens(ssh(vm, "alice", TRY_NODES)) == ONLY_CARD_1, "her shell still calls that card 0"
+    vm.sh("test ! -e /run/motd.d/gpud")
+    # The later tests run with logins fenced.
+    set_outside(vm, "logins", "deny")
+    until_login_opens(vm, "bob", NO_CARD)
+    assert opens(ssh(vm, "alice", f"gpud release {reservation}; {TRY_NODES}")) == NO_CARD
+
+
 PODMAN = "XDG_RUNTIME_DIR=/run/user/$UID podman"
 IN_CONTAINER = """
 trap 'echo saved >> /work/saved; busybox sleep 3; exit 3' TERM
+busybox cat /dev/nvidia1 2> /work/opened
 echo $TF_FORCE_GPU_ALLOW_GROWTH /dev/nvidia* > /work/ready
 while :; do busybox sleep 1; done
 """
@@ -250,9 +373,8 @@ def test_a_rootless_container_gets_its_card_counts_as_the_job_and_is_stopped_and
     edits = [{"deviceNodes": [{"path": f"/dev/nvidia{minor}"}]} for minor in (1, 0)]
     devices = [{"name": long_uuid(n), "containerEdits": edit} for n, edit in enumerate(edits)]
     spec = json.dumps({"cdiVersion": "0.3.0", "kind": "nvidia.com/gpu", "devices": devices})
-    vm.sh(
-        f"mkdir -p /etc/cdi; echo '{spec}' > /etc/cdi/nvidia.json; loginctl enable-linger alice bob"
-    )
+    vm.sh(f"mkdir -p /etc/cdi; echo '{spec}' > /etc/cdi/nvidia.json")
+    vm.sh("loginctl enable-linger alice bob carol")
     assert "Podman" not in vm.sh("gpud doctor")
     vm.until("test -S /run/user/$UID/bus", user="alice")
     vm.sh("mkdir -p image/bin; cp /bin/busybox image/bin; ln -s busybox image/bin/sh", user="alice")
@@ -265,6 +387,7 @@ def test_a_rootless_container_gets_its_card_counts_as_the_job_and_is_stopped_and
     submit = "XDG_RUNTIME_DIR=/run/user/$UID gpud submit --card 0"
     job = int(vm.sh(f"{submit} podman {run} 2>/dev/null", user="alice"))
     assert vm.until("test -s ready && cat ready", user="alice") == "own /dev/nvidia1"
+    assert opens(vm.sh("cat ~alice/opened")) == [ALLOWED], "though it runs among her logins"
     pid = vm.sh(f"{PODMAN} inspect -l -f '{{{{.State.Pid}}}}'", user="alice")
     vm.sh(f"echo {pid}:2000:50 > /etc/nvml-stub.d/0.compute")
     vm.until(f"gpud status --json | grep -q '\"job\": {job}'")
@@ -272,7 +395,7 @@ def test_a_rootless_container_gets_its_card_counts_as_the_job_and_is_stopped_and
     vm.sh(f"gpud cancel {job}")
     assert finished(vm, job)["state"] == "cancelled"
     assert vm.sh(f"cat saved; {PODMAN} ps -aq; test ! -e /proc/{pid}", user="alice") == "saved"
-    vm.sh("rm /etc/nvml-stub.d/*; loginctl disable-linger alice bob")
+    vm.sh("rm /etc/nvml-stub.d/*; loginctl disable-linger alice bob carol")
 
 
 def test_cards_with_no_device_numbers_run_unfenced_and_say_so(vm):
@@ -287,14 +410,24 @@ def test_cards_with_no_device_numbers_run_unfenced_and_say_so(vm):
         vm.sh("cp /root/nvml-stub /etc; systemctl restart gpud")
 
 
-def test_jobs_outlast_a_restart_a_kill_and_an_upgrade(vm):
+def test_jobs_outlast_a_restart_a_typo_a_kill_and_an_upgrade(vm):
     job = hold(vm, "alice", "b", "--gpus 2", then="exit 7")
     waiting = submit(vm, "bob", "true")
     old = vm.sh("readlink /opt/gpud/current")
-    vm.sh("systemctl restart gpud && systemctl daemon-reexec && systemctl reload gpud")
+    vm.sh("systemctl restart gpud && systemctl daemon-reexec")
+    vm.sh(f"cp -p {CONFIG} /root; printf '[users.bob]\\nwieght = 2\\n' >> {CONFIG}")
+    vm.sh("systemctl reload gpud", status=1)
+    vm.until("systemctl status gpud | grep -q 'gpud: .*unknown key users.bob.wieght'")
+
+    # The start after this kill finds the typo.
     vm.sh("kill -9 $(systemctl show -P MainPID gpud)")
-    shown = json.loads(vm.sh(f"gpud show {job} --json"))
-    assert shown["state"] == "running", "the command waits through the restart"
+    shown, *notes = vm.sh(f"gpud show {job} --json 2>/tmp/said; cat /tmp/said").splitlines()
+    assert json.loads(shown)["state"] == "running", "the command waits through the restart"
+    assert ("wieght" in notes[0], "last good config" in notes[-1]) == (True, True)
+    assert "last good config" in vm.sh("systemctl show -P StatusText gpud")
+    assert vm.sh("stat -c %a /var/lib/gpud/last-good{,/*}").split() == ["700", "600"]
+    vm.sh(f"cp -p /root/config.toml {CONFIG}; systemctl reload gpud")
+    assert vm.sh("systemctl show -P StatusText gpud") == ""
 
     vm.sh("sed -i 's/^__version__ = .*/__version__ = \"99\"/' /mnt/venv/lib/*/*/gpud/__init__.py")
     reloads = "journalctl _PID=1 | grep -c Reloading"
@@ -337,6 +470,56 @@ def test_a_step_of_the_real_clock_ends_nothing(vm):
     vm.sh(f"date -s '-2 days'; gpud cancel {reservation} {job}")
 
 
+@pytest.fixture(scope="module")
+def lending(machine):
+    """Lets lenders be moved out, and lend again without a rest."""
+    machine.sh("""sed -i 's/^#rest = .*/rest = "0s"/' /etc/gpud/config.toml""")
+    machine.sh("systemctl reload gpud && gpud selftest --pause")
+
+
+def train(vm, name):
+    """Start a pausable training on card 0, with more card memory than its limit of host memory."""
+    job = submit(vm, "alice", f"exec train {name} 200", "--pausable --card 0 --mem 100M")
+    vm.until(f"test -s {name}.steps", user="alice")
+    return job
+
+
+def test_a_lender_is_frozen_by_its_cgroup_and_its_memory_limit_makes_room_for_a_move(vm, lending):
+    lender = train(vm, "k")
+    unit = vm.sh(f"echo /sys/fs/cgroup/system.slice/gpud-job-{lender}-*")
+
+    def read(name):
+        return vm.sh(f"cat {unit}/{name}")
+
+    def lend(name, flags=""):
+        job = hold(vm, "carol", name, f"--card 0 --time 10m {flags}", first=TRY_NODES)
+        assert show(vm, lender)["state"] == "paused"
+        assert "frozen 1" in read("job/cgroup.events")
+        assert "frozen 0" in read("supervisor/cgroup.events")
+        assert opens(vm.sh(f"cat {show(vm, job)['log']}")) == [FENCED, ALLOWED, ALLOWED, ALLOWED]
+        limit, used = int(read("job/memory.max")), int(read("job/memory.current"))
+        steps = vm.sh(f"wc -l < ~alice/k.steps; touch ~carol/{name}.go")
+        vm.until(f"test $(wc -l < ~alice/k.steps) -gt {steps}")
+        return limit >> 20, used >> 20
+
+    assert lend("share", "--shared --gpu-mem 4G")[0] == 100
+    limit, used = lend("whole")
+    assert limit > used >= 200
+    vm.until(f"test $(cat {unit}/job/memory.max) = {100 << 20}")
+    vm.sh("touch k.go", user="alice")
+    assert finished(vm, lender)["state"] == "succeeded"
+
+
+def test_a_shutdown_stops_the_borrower_first_and_then_lets_the_lender_save(vm, lending):
+    lender = train(vm, "m")
+    is_alone = "sleep 3; test -e ~alice/m.saved || echo alone > m.seen; exit"
+    vm.sh("chmod 755 ~alice")
+    borrower = hold(vm, "carol", "m", "--card 0 --time 10m", first=f"trap '{is_alone}' TERM")
+    vm.reboot()
+    assert [finished(vm, job)["reason_code"] for job in (borrower, lender)] == ["reboot"] * 2
+    assert vm.sh("test -s ~alice/m.saved && cat ~carol/m.seen") == "alone"
+
+
 @pytest.mark.parametrize(
     ("how", "log"), [("systemctl reboot", "checkpoint"), ("sync; echo b > /proc/sysrq-trigger", "")]
 )
@@ -357,14 +540,34 @@ def test_a_reboot_loses_running_jobs_with_that_reason_and_keeps_the_queue(vm, ho
     assert own_output(vm.sh(f"gpud logs {job} 2>/dev/null", user="alice")).strip() == log
 
 
-def test_uninstall_keeps_the_data_and_running_jobs_for_the_next_install(vm):
+def test_after_the_reboot_of_a_window_the_queue_goes_on_and_a_preemptible_job_runs_again(vm):
+    spare = hold(vm, "alice", "w", "--preemptible")
+    assert f"gpud wait {spare}" in vm.sh("gpud drain --until-reboot 2>&1")
+    held = submit(vm, "bob", "echo ran", "--gpus 0 --time 1m")
+    assert show(vm, held)["reason_code"] == "maintenance"
+    vm.reboot()
+    assert finished(vm, held)["state"] == "succeeded"
+    vm.sh("touch w.go", user="alice")
+    assert (finished(vm, spare)["state"], show(vm, spare)["restarts"]) == ("succeeded", 1)
+    vm.until("test ! -e /var/lib/gpud/window.json")
+
+
+def test_uninstall_keeps_the_data_and_running_jobs_for_the_readmes_install_line(vm, payload):
     job = hold(vm, "alice", "f", then="exit 5")
-    vm.sh("gpud uninstall")
+    vm.sh(START_SSHD)
+    assert opens(ssh(vm, "carol", TRY_NODES)) == NO_CARD, "the fence is back after the reboots"
+    vm.sh("gpud uninstall && test ! -e /run/motd.d/gpud")
+    until_login_opens(vm, "carol", ALL_CARDS)
     left = (
         "ls -d /opt/gpud /usr/local/bin/gpud /run/gpud/* /etc/systemd/system/{,*/}gpud* 2>/dev/null"
     )
     assert vm.sh(left, status=2) == ""
     vm.sh("touch ~alice/f.go")
     vm.until("! pgrep -f 'runner/[s]upervisor.py'")
-    vm.sh(f"mountpoint -q /mnt || mount /dev/vdb /mnt; {FROM_WHEEL} install")
-    vm.sh(f"gpud wait {job}", status=5)
+    [line] = re.findall(r"(?m)^.*sudo .*gpud install .*", (PROJECT / "README.md").read_text())
+    # The clone's venv works only at the path where it was made. Root needs no real sudo.
+    clone = payload / "clone"
+    vm.sh("mountpoint -q /mnt || mount /dev/vdb /mnt")
+    vm.sh(f"mkdir -p {clone} && mount --bind /mnt/clone {clone}")
+    assert "gpud is running" in vm.sh(f'cd {clone}; sudo() {{ "$@"; }}; {line}')
+    vm.sh(f"umount {clone} && gpud wait {job}", status=5)

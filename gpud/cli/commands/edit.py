@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gpud.cli import options
+from gpud.cli.launch.change_flags import ChangeFlags
 from gpud.cli.output import console
 from gpud.model.errors import BadInput
 from gpud.model.formats.documents import JobJson
@@ -21,10 +22,19 @@ _EXTEND_SEVERAL = "To give them all a new limit, run `gpud edit {ids} --time DUR
 
 
 def edit(
-    resources: options.RequestFlags,
+    resources: ChangeFlags,
     ids: options.Ids = None,
     name: options.Name = None,
     whole: options.Whole = False,
+    pausable: Annotated[
+        bool,
+        options.option(
+            "--pausable", None, "Let quick jobs borrow its card, for a discount.", options.CARDS
+        ),
+    ] = False,
+    not_pausable: Annotated[
+        bool, options.option("--no-pausable", None, "Lend its card no more.", options.CARDS)
+    ] = False,
     priority: options.Priority = None,
     after: options.After = None,
     after_any: options.AfterAny = None,
@@ -40,18 +50,21 @@ def edit(
     """Change jobs that are waiting or running.
 
     A waiting job can change any of these options. If you change its cards or its memory, its wait
-    begins again. A running job can change only its --name and its --time, which counts from its
-    start. Write `none` to remove an option other than --name, or 0 for --cpus and --priority. If
-    one of the jobs cannot be changed, none of them is.
+    begins again. A running job can change only its --name, whether it is --pausable, and its
+    --time, which counts from its start. Write `none` to remove an option other than --name, or 0
+    for --cpus and --priority. If one of the jobs cannot be changed, none of them is.
 
     \b
     Examples:
       gpud edit 12 --gpus 1 --time 3d --priority 5 --name baseline
       gpud edit 41-80 --at-once 4
       gpud edit 12 --after none
+      gpud edit 12 --pausable
     """
     if not (wanted := options.job_ids(ids)):
         raise BadInput("name the jobs to change, as in `gpud edit 12 --time 3d`")
+    if pausable and not_pausable:
+        raise BadInput("give either --pausable or --no-pausable")
     request = resources.to_changes(whole=whole)
     jobs = console.connect().edit(
         wanted,
@@ -61,6 +74,7 @@ def edit(
         after_any=_awaited("--after-any", after_any),
         start=0 if start == options.NONE else options.parsed("--start", options.parse_start, start),
         at_once=options.parsed("--at-once", _parse_at_once, at_once),
+        pausable=pausable if pausable or not_pausable else None,
         **request,
     )
     if as_json:
@@ -68,6 +82,15 @@ def edit(
     console.say(f"Changed {format_jobs(to_ranges(wanted))}.")
     if len(jobs) == 1:
         console.say(job_text.progress(jobs[0]) + (_limit(jobs[0]) if resources.time else ""))
+    if pausable and len(jobs) == 1:
+        lending = console.connect().show(jobs[0]).get("lending")
+        if lending and lending["why_not"]:
+            console.say(f"It cannot lend its card now, because {lending['why_not']}.")
+    if not_pausable and (paused := [job["id"] for job in jobs if job.get("loan")]):
+        console.say(
+            f"The present borrower may finish, and then no other gets the card of "
+            f"{format_jobs(to_ranges(paused))}."
+        )
 
 
 def extend(

@@ -1,19 +1,21 @@
 """`gpud install` and `gpud uninstall` set up and remove the systemd service."""
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpud.cli import options
 from gpud.cli.output import console
+from gpud.client import Client
 from gpud.model.errors import Forbidden, GpudError, Refused
 from gpud.system import locations
 
 if TYPE_CHECKING:
     from gpud.install.steps import Step
 
+_PATIENCE = 5.0
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the steps, and change nothing.")]
 
 
@@ -69,10 +71,18 @@ def uninstall(dry_run: _DryRun = False) -> None:
     from gpud.install.layout import Layout
 
     _require_root("uninstall", dry_run=dry_run)
-    planned = steps.uninstall(Layout())
+    layout = Layout()
+    if not (planned := steps.uninstall(layout)):
+        console.say("gpud is not installed.")
+        return
+    state, settings = steps.paths_in_use(layout, _system_status)
     _run_steps(planned, dry_run=dry_run)
-    kept = f"{locations.SYSTEM_STATE}, {locations.SYSTEM_CONFIG} and any running jobs were kept."
-    console.say(kept if planned else "gpud is not installed.")
+    were = "would be" if dry_run else "were"
+    console.say(f"{state}, {settings} and any running jobs {were} kept.")
+
+
+def _system_status() -> Mapping[str, Any]:
+    return Client(locations.SYSTEM_SOCKET, patience=_PATIENCE).status()
 
 
 def _require_root(verb: str, *, dry_run: bool) -> None:

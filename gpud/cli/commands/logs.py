@@ -1,5 +1,6 @@
 """This is `gpud logs`. It reads the log file itself, with the user's own permissions."""
 
+import contextlib
 import os
 import re
 import stat
@@ -15,7 +16,7 @@ from gpud.cli.output.job_exit import status_of
 from gpud.client import Client, is_final
 from gpud.client.failures import BAD_STATES
 from gpud.client.failures.error_lines import ESCAPE_CODES
-from gpud.client.failures.log_tails import is_same_here
+from gpud.client.failures.log_tails import error_file, is_same_here
 from gpud.model.errors import BadInput, Forbidden, Refused, StorageError, Unreachable
 from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
@@ -24,6 +25,7 @@ from gpud.model.formats.text import from_wire, printable
 from gpud.model.jobs.naming import ssh_line
 from gpud.presentation import job_text
 from gpud.system import locations
+from gpud.system.cut_logs import LogReader
 
 _CHUNK = 1 << 16
 _MAX_JSON_TEXT = MIB
@@ -51,7 +53,7 @@ def logs(
     """Print a job's output.
 
     With --follow, this command exits with the job's exit status. With several jobs, each log comes
-    under a line that names its job.
+    under a line that names its job. The --error file of a Slurm script follows the log.
 
     \b
     Examples:
@@ -97,29 +99,45 @@ def _print_many(jobs: list[JobJson], lines: int | None) -> None:
         state = job_text.ending(job) if is_final(job) else f"is {job['state']}"
         heading = printable(f"==> {job_text.title(job)}{values} {state} <==")
         print("\n" * (job is not jobs[0]) + console.paint(heading, "bold"), flush=True)
-        try:
-            with _require(job, lines) as log:
-                log.seek(0 if lines is None else tail_offset(log, lines))
-                # One log's escape codes must not hide or recolour the next.
-                if _copy(log, as_text=sys.stdout.isatty()) not in (b"", b"\n"):
-                    print()
-        except Refused as refusal:
-            console.error(str(refusal))
+        _print_whole(job, lines)
+        if errors := error_file(job):
+            print(console.paint(printable(f"--> {errors['log']} <--"), "bold"), flush=True)
+            _print_whole(errors, lines)
+
+
+def _print_whole(job: JobJson, lines: int | None) -> None:
+    try:
+        with _require(job, lines) as log:
+            _go_to_tail(log, lines)
+            # One log's escape codes must not hide or recolour the next.
+            if _copy(log, as_text=sys.stdout.isatty()) not in (b"", b"\n"):
+                print()
+    except Refused as refusal:
+        console.error(str(refusal))
 
 
 def _as_json(job: JobJson, lines: int | None) -> Json:
     found = {"id": job["id"], "state": job["state"], "task": job["task"], "log": job["log"]}
+    found |= _text(job, lines) | {"error_log": None, "error_text": None}
+    if errors := error_file(job):
+        more = _text(errors, lines)
+        found |= {"error_log": errors["log"], "error_text": more["text"]}
+        found |= {name: found[name] or more[name] for name in ("truncated", "unread")}
+    return found
+
+
+def _text(job: JobJson, lines: int | None) -> Json:
     try:
         with _require(job, lines) as log:
-            start = 0 if lines is None else tail_offset(log, lines)
+            start = _go_to_tail(log, lines)
             cut_at = log.seek(max(start, log.seek(0, os.SEEK_END) - _MAX_JSON_TEXT))
             text = log.read(_MAX_JSON_TEXT).decode(errors="replace")
     except Refused as refusal:
-        return found | {"text": None, "truncated": False, "unread": str(refusal)}
-    return found | {"text": text, "truncated": cut_at > start, "unread": None}
+        return {"text": None, "truncated": False, "unread": str(refusal)}
+    return {"text": text, "truncated": cut_at > start, "unread": None}
 
 
-def _require(job: JobJson, lines: int | None) -> BinaryIO:
+def _require(job: JobJson, lines: int | None) -> LogReader:
     """Open the job's log, or raise Refused with the reason why it cannot be read."""
     _check_has_log(job)
     if (log := _open(job)) is not None:
@@ -157,7 +175,7 @@ def _print_one(client: Client, job: JobJson, lines: int | None, *, follow: bool)
         _explain_absence(job, follow=follow)
     if log is not None:
         with log:
-            if not follow and not os.fstat(log.fileno()).st_size:
+            if not follow and not os.fstat(log.fileno()).st_size and not error_file(job):
                 console.say(f"The log is empty. {job_text.progress(job)}")
             job = _print(log, client, job, lines, follow=follow)
     if follow:
@@ -166,12 +184,16 @@ def _print_one(client: Client, job: JobJson, lines: int | None, *, follow: bool)
         raise typer.Exit(status_of(job))
 
 
-def tail_offset(log: BinaryIO, lines: int) -> int:
+def _go_to_tail(log: LogReader, lines: int | None) -> int:
+    return log.seek(log.first if lines is None else tail_offset(log, lines, log.first))
+
+
+def tail_offset(log: BinaryIO, lines: int, first: int = 0) -> int:
     """Return the offset at which the last lines begin. A progress bar's CR also ends a line."""
     end = position = log.seek(0, os.SEEK_END)
     following = b""
-    while position > 0 and lines > 0:
-        size = min(_CHUNK, position)
+    while position > first and lines > 0:
+        size = min(_CHUNK, position - first)
         position = log.seek(position - size)
         # With the next chunk's first byte, a CRLF that straddles the two is seen as one ending.
         chunk = log.read(size) + following
@@ -198,7 +220,7 @@ def _may_yet_appear(job: JobJson, *, follow: bool) -> bool:
     return follow and not is_final(job)
 
 
-def _open(job: JobJson) -> BinaryIO | None:
+def _open(job: JobJson) -> LogReader | None:
     path = job["log"] or ""
     # Without shared homes, the file at the path of an --output may be a different one here.
     if not is_same_here(job):
@@ -217,7 +239,7 @@ def _open(job: JobJson) -> BinaryIO | None:
         raise Refused(f"{path} cannot be printed into itself: send the output to another file")
     if not stat.S_ISREG(found.st_mode) and not os.path.samestat(found, os.stat(os.devnull)):
         raise Refused(f"the output goes to {path}, which is not a file")
-    return open(descriptor, "rb", buffering=0)
+    return LogReader(descriptor)
 
 
 def _explain_absence(job: JobJson, *, follow: bool) -> None:
@@ -228,21 +250,31 @@ def _explain_absence(job: JobJson, *, follow: bool) -> None:
 
 
 def _print(
-    log: BinaryIO, client: Client, job: JobJson, lines: int | None, *, follow: bool
+    log: LogReader, client: Client, job: JobJson, lines: int | None, *, follow: bool
 ) -> JobJson:
     # An admin's terminal must not obey escape codes that someone else wrote.
     foreign = sys.stdout.isatty() and job["user"] != client.status()["you"]
-    log.seek(0 if lines is None else tail_offset(log, lines))
-    while True:
-        _copy(log, as_text=foreign)
-        if not follow or is_final(job):
-            return job
-        job = _poll(client, job)
-        if os.fstat(log.fileno()).st_size < log.tell():
-            log.seek(0)
+    files = [log]
+    _go_to_tail(log, lines)
+    with contextlib.ExitStack() as stack:
+        while True:
+            _copy(log, as_text=foreign)
+            # A job opens its error file a moment after its log.
+            if len(files) == 1 and (errors := error_file(job)) and (opened := _open(errors)):
+                files.append(stack.enter_context(opened))
+                _go_to_tail(opened, lines)
+                if not follow and os.fstat(opened.fileno()).st_size:
+                    console.say(f"Its errors, from {errors['log']}:")
+            for file in files[1:]:
+                _copy(file, as_text=foreign)
+            if not follow or is_final(job):
+                return job
+            job = _poll(client, job)
+            for file in files:
+                file.restart_if_emptied()
 
 
-def _copy(log: BinaryIO, *, as_text: bool) -> bytes:
+def _copy(log: LogReader, *, as_text: bool) -> bytes:
     """Print the rest of the log, and return its last byte. `as_text` removes escape codes."""
     last = b""
     while data := log.read(_CHUNK):

@@ -31,7 +31,10 @@ _ENDED, _RUNS, _WAITS = range(3)
 _WIDE_TERMINAL = 120
 _SHORT_STATES = {"running": "run", "pending": "wait", "succeeded": "ok"}
 # A sweep's row shows the first of these states that any of its jobs is in.
-_SWEEP_STATES = ("running", "stopping", "pending", "held", "failed", "lost", "timeout", "cancelled")
+_SWEEP_STATES = (
+    *("running", "paused", "stopping", "pending", "held"),
+    *("failed", "lost", "timeout", "cancelled"),
+)
 
 
 def queue(
@@ -62,11 +65,11 @@ def queue(
 ) -> None:
     """List running and waiting jobs.
 
-    CARDS says which cards a job is on, or how many it needs. TIME is how long the job has run or,
-    if it has not started, how long it has waited. STARTS is the time until it should start, and ~
-    marks a rough estimate. For the whole reason why a job waits, run `gpud why ID`. With
-    finished jobs, WHEN takes the place of STARTS, and also says when a job ended. Given ids, this
-    lists each of those jobs, whether or not it has ended.
+    CARDS says which cards a job is on, or how many it needs. TIME is how long the job has run,
+    leaving out pauses, or, if it has not started, how long it has waited. STARTS is the time until
+    it should start, and ~ marks a rough estimate. For the whole reason why a job waits, run `gpud
+    why ID`. With finished jobs, WHEN takes the place of STARTS, and also says when a job ended.
+    Given ids, this lists each of those jobs, whether or not it has ended.
 
     \b
     Examples:
@@ -102,6 +105,7 @@ def queue(
         console.print_json(jobs)
     elif jobs:
         _print(jobs, expand=expand or bool(ids))
+        _note_loans(jobs)
     elif states or mine or user:
         console.say("No jobs match.")
     elif name:
@@ -111,6 +115,13 @@ def queue(
     if sum(map(is_final, jobs)) == limit:
         console.say(f"The list stops at {count(limit, 'finished job')}. For more, raise --limit.")
     console.note_simulation(client)
+
+
+def _note_loans(jobs: list[JobJson]) -> None:
+    """Say in full what a narrow column may have cut off, or a sweep's row has left out."""
+    for job in jobs:
+        if job.get("loan") and (job["sweep"] or not _is_wide()):
+            console.say(job_text.progress(job))
 
 
 def _print(jobs: list[JobJson], *, expand: bool) -> None:
@@ -169,12 +180,12 @@ def _rows(job: JobJson, when: _When) -> Iterator[_Row]:
 
 
 def _reason(job: JobJson) -> str:
+    if (loan := job.get("loan")) and loan["then_stops"]:
+        return f"to be stopped; {job_text.short_loan(loan)}"
+    if loan and job["reason_code"] == "lent" and not _is_wide():
+        return job_text.short_loan(loan)
     if not job["reason"]:
-        return (
-            f"until {job_text.clock(job['deadline'])}"
-            if job["deadline"] and not is_final(job)
-            else ""
-        )
+        return "" if is_final(job) else " ".join(_terms(job))
     again = "queued again: " if job["restarts"] and _stage(job) == _WAITS else ""
     if _is_wide():
         return f"{again}{job_text.reason(job)}"
@@ -185,6 +196,14 @@ def _reason(job: JobJson) -> str:
     }
     short = own.get(job["reason_code"] or "") or job_text.short_reason(job)
     return f"{short} (again)" if again else short
+
+
+def _terms(job: JobJson) -> Iterator[str]:
+    """Yield whose card a running job has, if it has borrowed one, and when its time is up."""
+    if users := dict.fromkeys(lender["user"] for lender in job.get("lenders", ())):
+        yield f"from {','.join(users)}"
+    if job["deadline"]:
+        yield f"until {job_text.clock(job['deadline'])}"
 
 
 def _sweep_row(jobs: list[JobJson], when: _When) -> _Row:

@@ -45,7 +45,8 @@ def replay(
     This prints how long each user would have waited. It needs no daemon, and uses the default
     settings unless you give --config. The list, or trace, is a CSV file such as `gpud report
     --trace` prints. It has the columns job, user, submit_s, duration_s and gpus, and may have name,
-    time_limit_s, mig and shared_mib. Without --simulate, slices and shares count as whole cards.
+    time_limit_s, mig, shared_mib and pausable. Without --simulate, slices and shares count as
+    whole cards.
 
     \b
     Examples:
@@ -130,6 +131,13 @@ def _print(summary: Json) -> None:
         "used no more than an equal share, had a mean delay of "
         f"{format_duration(summary['light_users_delay'])}."
     )
+    if summary["pauses"]:
+        pausable = count(summary["pausable"], "pausable job")
+        note += (
+            f" To lend their cards, {summary['paused_jobs']:,} of {pausable} "
+            f"had {count(summary['pauses'], 'pause')}, of "
+            f"{format_duration(summary['paused_seconds'] / summary['pauses'])} on average."
+        )
     if summary["cut_short"]:
         note += f" A time limit cut {count(summary['cut_short'], 'job')} short."
     if summary["refused"]:

@@ -18,7 +18,7 @@ from gpud.model.formats.spreadsheet import write_csv
 from gpud.model.formats.times import parse_past
 from gpud.presentation import box_text
 
-_TRACE_COLUMNS = "job user submit_s duration_s gpus name time_limit_s mig shared_mib"
+_TRACE_COLUMNS = "job user submit_s duration_s gpus name time_limit_s mig shared_mib pausable"
 _BAR_WIDTH = 10
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from gpud.cli import options
 from gpud.cli.flags import Flag
 from gpud.cli.launch import git_state, invocation, scripts, snapshot
+from gpud.cli.launch.change_flags import ChangeFlags
 from gpud.cli.output import console, submit_result
 from gpud.client import Client, is_final, programs
 from gpud.model.errors import BadInput, Refused
@@ -20,7 +21,7 @@ from gpud.presentation import job_text
 
 
 def rerun(
-    resources: options.RequestFlags,
+    resources: ChangeFlags,
     ids: options.Ids = None,
     failed: Annotated[
         bool, Flag("--failed", help="Run only the jobs that have not succeeded.")
@@ -115,8 +116,20 @@ def _script_variables(job: JobJson) -> dict[str, str]:
     if (path := _script_of(job)) is None:
         return {}
     cwd = job["cwd"] or ""
-    script = scripts.find(os.path.join(cwd, path))
+    whole_path = os.path.join(cwd, path)
+    script = scripts.find(whole_path)
+    # Only sbatch takes a script with any name, or runs a copy from a file.
+    by_sbatch = script is None or scripts.runs_from_a_file(job["command"] or [])
+    if by_sbatch and job.get("slurm") and os.path.isfile(whole_path):
+        script = scripts.read_for_sbatch(whole_path)
     if script is None or script.why_not_copied:
         raise Refused(f"job {job['id']}'s {path} is gone or cannot be copied: submit it again")
-    in_array = job["task"] is not None and "task" in job["task"]["values"]
-    return script.variables(cwd, in_array=in_array, cpus=job["request"]["cpus"])
+    if job.get("slurm") or not script.is_for_slurm:
+        return script.variables
+    # A job of an earlier release has no terms from which the daemon could set these.
+    found = {"SLURM_SUBMIT_DIR": cwd}
+    if job["task"] is not None and "task" in (job["task"]["values"] or {}):
+        found["SLURM_ARRAY_TASK_ID"] = "{task}"
+    if cpus := job["request"]["cpus"]:
+        found["SLURM_CPUS_PER_TASK"] = str(cpus)
+    return script.variables | found

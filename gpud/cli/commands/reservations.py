@@ -9,9 +9,11 @@ import typer
 
 from gpud.cli import options
 from gpud.cli.output import console, submit_result
+from gpud.client import Client
 from gpud.model.errors import BadInput
+from gpud.model.formats.json import Json
 from gpud.model.formats.times import parse_when
-from gpud.presentation import job_text
+from gpud.presentation import job_text, window_text
 
 _BOOKING_NOTES = {
     "booking_firm": "Before it starts, a job gets its cards only if it is sure to leave in time.",
@@ -49,13 +51,22 @@ def reserve(
     job = client.reserve(request, start=begins, name=name, notify=notify, dry_run=dry_run)
     if dry_run:
         submit_result.print_dry_run(job)
+        _say_cost(client, job)
     else:
         submit_result.print_queued(job)
         if note := _BOOKING_NOTES.get(job["reason_code"]):
             console.say(note)
+        _say_cost(client, job)
         command = f'eval "$(gpud env --wait {job["id"]})"'
         console.say(f"To wait for its cards and use them in this shell, run: {command}")
     console.note_simulation(client)
+
+
+def _say_cost(client: Client, job: Json) -> None:
+    if job["reason_code"] != "booking_firm" or not (start := job["estimated_start"]):
+        return
+    if cost := window_text.booking_cost(client.status(), job["request"]["gpus"], start):
+        console.say(f"{cost} If you can, book nearer the time.")
 
 
 def env(

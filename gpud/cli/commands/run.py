@@ -12,8 +12,8 @@ from gpud.cli.launch.foreground import run_in_foreground
 from gpud.cli.launch.second_command import run_in_job
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, GpudError
+from gpud.model.jobs.acquire import HOLDER
 
-_HOLDER = ["sh", "-c", """printf '{"id": %s}\\n' "$GPUD_JOB_ID"; exec cat"""]
 _INSIDE = "Use the cards of this reservation, or of this running job."
 
 
@@ -73,7 +73,7 @@ def _refuse_flags(job_id: int, values: dict[str, object]) -> None:
 def for_acquire(resources: options.RequestFlags, name: options.Name = None) -> None:
     """Hold cards until standard input closes. Print one line of JSON: an `id` or an `error`."""
     try:
-        run_in_foreground(invocation.prepare(_HOLDER, None), resources.to_request(), name)
+        run_in_foreground(invocation.prepare([*HOLDER], None), resources.to_request(), name)
     except GpudError as error:
         print(json.dumps({"error": str(error)}))
     # Nobody would see the user's notices here. A new client has not heard of them.

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from gpud.cli.options import option, parsed
-from gpud.model.errors import BadInput
+from gpud.client import Client
+from gpud.model.errors import BadInput, Refused
 from gpud.system import locations
 
 _Socket = Annotated[Path | None, option("--socket", "PATH", "Listen for commands on this socket.")]
@@ -22,6 +23,10 @@ def serve(
     exporter_only: Annotated[
         bool, option("--exporter-only", None, "Serve /metrics and the web page, with no queue.")
     ] = False,
+    last_good: Annotated[
+        Path | None,
+        option("--last-good", "DIR", "Keep a copy of the config here, to start on after a typo."),
+    ] = None,
 ) -> None:
     """Run the daemon in the foreground.
 
@@ -36,7 +41,8 @@ def serve(
     """
     import asyncio
 
-    from gpud.config import load, parse_address
+    from gpud.config import parse_address
+    from gpud.server.config_source import ConfigSource
     from gpud.server.options import ServeOptions
     from gpud.server.serve import serve as run
 
@@ -45,7 +51,13 @@ def serve(
     path = config or Path(locations.default_config())
     address = parsed("--listen", parse_address, listen)
     chosen = ServeOptions(state_dir, socket, address, simulate, exporter_only=exporter_only)
-    asyncio.run(run(lambda: load(path, required=config is not None), chosen))
+    asyncio.run(run(ConfigSource(path, config is not None, last_good), chosen))
+
+
+def check_reload() -> None:
+    """Fail if the daemon has rejected its config. systemd runs this after it has sent SIGHUP."""
+    if error := Client().status().get("config_error"):
+        raise Refused(f"{error}\nThe old settings stay in force. Correct that, and reload again.")
 
 
 def demo(socket: _Socket = None, listen: _Listen = None) -> None:

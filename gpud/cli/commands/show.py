@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpud.cli import options
 from gpud.cli.launch import original_command, snapshot
-from gpud.cli.output import console, failure_text, job_lists, job_terms, job_usage
+from gpud.cli.output import console, failure_text, job_lists, job_loans, job_terms, job_usage
 from gpud.cli.output.table import wrap
 from gpud.client import failures
 from gpud.model.errors import BadInput
@@ -14,11 +14,15 @@ from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ids
 from gpud.model.formats.text import printable
+from gpud.model.jobs.events import MAX_EVENTS, past_tense
 from gpud.presentation import job_text
 
 _INDENT = 13
 # Other lines are not broken, because people copy commands and paths from them.
-_PROSE = ("reason", "error", "advice", "restarts", "asked for", "signals", "requeue", "warning")
+_PROSE = (
+    *("reason", "error", "advice", "restarts", "warning"),
+    *("asked for", "signals", "requeue", "lending", "pauses", "events", ""),
+)
 
 
 def show(
@@ -86,6 +90,7 @@ def _facts(job: JobJson) -> Iterator[tuple[str, str | None]]:
     yield "code", _code(job["code"]) if job["code"] else None
     yield from job_terms.facts(job)
     yield "given", f"{job_text.cards(job)} on {job['host']}" if job["gpus"] else None
+    yield from job_loans.facts(job)
     yield "warning", job_text.unused_cards(job)
     yield "output", snapshot.stray_output(job)
     if port := job["port"]:
@@ -102,6 +107,17 @@ def _facts(job: JobJson) -> Iterator[tuple[str, str | None]]:
     yield from job_usage.facts(job)
     yield "exit code", None if job["exit_code"] is None else str(job["exit_code"])
     yield "log", job["log"]
+    yield "errors", job.get("error_log")
+    for number, line in enumerate(_events(job.get("events", []))):
+        yield "" if number else "events", line
+
+
+def _events(events: list[Json]) -> Iterator[str]:
+    for event in events:
+        detail = f": {event['detail']}" if event["detail"] else ""
+        yield f"{_time(event['at'])} {past_tense(event['kind'])} by {event['by']}{detail}"
+    if len(events) > MAX_EVENTS:
+        yield f"gpud keeps the last {MAX_EVENTS} changes. The daemon's log has any earlier ones."
 
 
 def _code(code: Json) -> str:

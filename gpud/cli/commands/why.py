@@ -9,10 +9,18 @@ from gpud.cli.output import console, failure_text, job_lists
 from gpud.cli.output.table import print_paragraph
 from gpud.client import failures
 from gpud.model.errors import BadInput
-from gpud.model.formats.documents import JobJson
+from gpud.model.formats.documents import JobJson, QuickHintJson
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import count, format_duration, format_ids, format_jobs, to_ranges
-from gpud.presentation import job_text
+from gpud.model.formats.quantities import (
+    count,
+    format_duration,
+    format_ids,
+    format_jobs,
+    parse_duration,
+    parse_size,
+    to_ranges,
+)
+from gpud.presentation import job_text, window_text
 
 _MAX_LINES = 10
 _MAX_IDS_WIDTH = 40
@@ -20,6 +28,8 @@ _WHY_AHEAD = {
     "booked": "A booking gets its cards at the time that was booked.",
     "long_wait": "A multi-card job goes first once it has waited a long time.",
     "gap": "Short jobs can use cards that are set aside for a larger job.",
+    "kept": "Quick jobs can use a card that is kept for them.",
+    "loan": "Quick jobs can borrow the card of a --pausable job.",
     "spare": "Preemptible jobs run on cards that nobody else can use at that time.",
 }
 
@@ -73,7 +83,10 @@ def _waits(jobs: list[JobJson]) -> Iterator[str]:
 
 
 def _print_one(job: JobJson, found: Json | None) -> None:
-    print_paragraph(job_text.progress(job))
+    # The hint has its place among the other changes, below.
+    print_paragraph(job_text.progress(job | {"quick_hint": None}))
+    if window := job.get("window"):
+        print_paragraph(window_text.describe(window))
     for line in failure_text.of_one(job):
         print(line)
     if job["reason_code"] == "after":
@@ -86,7 +99,7 @@ def _print_one(job: JobJson, found: Json | None) -> None:
         if job["reason_code"] != "start_time":
             _print_section("On the cards that it could use", map(_holder, found["holders"]))
             _print_section("Expected to start before it", _ahead(job, found))
-        _print_section("If you change it", (_sooner(job, option) for option in found["sooner"]))
+        _print_section("If you change it", _changes(job, found["sooner"]))
         _print_section("In case the wait is long", _protection(found))
 
 
@@ -106,6 +119,8 @@ def _holder(job: Json) -> str:
     who += "" if job["name"] == job["kind"] else f" ({job['name']})"
     if job["preemptible"]:
         return f"{who} is preemptible, so it is stopped when its cards are needed."
+    if loan := job.get("loan"):
+        who += f", which is paused ({job_text.short_loan(loan)}),"
     if job["estimated_end"] is None:
         return f"{who} is a service, so it keeps running."
     uncertain = job["estimate_is_guess"]
@@ -147,6 +162,23 @@ def _use(standing: Json) -> str:
     text = f"{format_duration(standing['usage_seconds'])} recently"
     text += f" and {standing['cards_held']:.2g} in use now" if standing["cards_held"] else ""
     return text + (f" (with a weight of {standing['weight']:g})" if standing["weight"] != 1 else "")
+
+
+def _changes(job: JobJson, options: list[Json]) -> Iterator[str]:
+    if sentence := job_text.quick_hint(job):
+        yield sentence
+    hint = job.get("quick_hint")
+    yield from (_sooner(job, each) for each in options if not _repeats(each["change"], hint))
+
+
+def _repeats(change: str, hint: QuickHintJson | None) -> bool:
+    """Return whether the change gives up at least as much as the hint does, of the same thing."""
+    flag, _, value = change.removeprefix("with ").partition(" ")
+    if hint and flag == "--time" and hint["gpu_mem"] is None:
+        return parse_duration(value) <= (hint["time_limit"] or 0)
+    if hint and flag == "--gpu-mem" and hint["time_limit"] is None:
+        return parse_size(value) <= (hint["gpu_mem"] or 0)
+    return False
 
 
 def _sooner(job: JobJson, option: Json) -> str:

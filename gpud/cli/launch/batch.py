@@ -80,6 +80,9 @@ class BatchFlags:
         bool,
         option("--preemptible", None, "Use spare cards, and stop when others need them.", _STOP),
     ] = False
+    pausable: Annotated[
+        bool, option("--pausable", None, "Let quick jobs borrow its card, for a discount.", CARDS)
+    ] = False
     signal: Annotated[
         str | None, option("--signal", "NAME", "Warn and stop it with this, not TERM.", _STOP)
     ] = None
@@ -124,4 +127,5 @@ class BatchFlags:
             grace=grace,
             warn=parsed("--warn", parse_duration, self.warn),
             requeue=self.requeue,
+            pausable=self.pausable,
         )

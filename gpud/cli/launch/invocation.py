@@ -20,6 +20,7 @@ from gpud.model.jobs.naming import default_name
 from gpud.model.sweep import Spread, variants
 
 _ASSIGNMENT = r"[A-Za-z_][A-Za-z0-9_]*="
+_MAX_LINKS = 8
 _SHELL_WORDS = ("cd", "source", ".", "export", "for", "if", "while")
 
 
@@ -59,9 +60,10 @@ def prepare(
     script: scripts.Script | None = None,
     *,
     terminal: bool = False,
+    env: dict[bytes, bytes] | None = None,
 ) -> Invocation:
     """Return the invocation for the words, or for the line of -c, or for the lines of --from."""
-    command, env, typed = list(words or ()), environment(), []
+    command, env, typed = list(words or ()), environment() if env is None else dict(env), []
     while command and re.match(_ASSIGNMENT, command[0]):
         name, _, value = os.fsencode(command.pop(0)).partition(b"=")
         env[name] = value
@@ -107,6 +109,17 @@ def own_command() -> list[str]:
     if os.path.basename(sys.argv[0]) == "gpud":
         return [os.path.abspath(sys.argv[0])]
     return [sys.executable, "-m", "gpud"]
+
+
+def gpud_program() -> str | None:
+    """Return the path of the `gpud` command, also if a link like `sbatch` started this process."""
+    path = os.path.abspath(sys.argv[0])
+    for _ in range(_MAX_LINKS):
+        if os.path.basename(path) != "gpud" and os.path.islink(path):
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+    beside_python = os.path.join(os.path.dirname(sys.executable), "gpud")
+    found = (each for each in (path, beside_python) if os.path.basename(each) == "gpud")
+    return next((each for each in found if os.access(each, os.X_OK)), None)
 
 
 def environment() -> dict[bytes, bytes]:

@@ -19,7 +19,12 @@ _MAX_NAME_BYTES = 255
 
 
 def check(
-    pattern: str, name: str | None, command: list[str], sweep: Spread | None, host: str | None
+    pattern: str,
+    name: str | None,
+    command: list[str],
+    sweep: Spread | None,
+    host: str | None,
+    flag: str = "--output",
 ) -> list[str]:
     """Refuse an --output to which any of the jobs could not write. Return any warnings."""
     cwd, codes = os.getcwd(), log_paths.codes(pattern)
@@ -32,9 +37,9 @@ def check(
         # Another box has the job's directory too, but its other folders may differ from ours.
         on_this_box = host is None or path.startswith(os.path.join(cwd, ""))
         if problem := _never_a_log(path) or (on_this_box and _cannot_write(path)):
-            raise Refused(f"--output {pattern!r}: {problem}")
+            raise Refused(f"{flag} {pattern!r}: {problem}")
     may_mix = sweep and sweep.at_once != 1 and codes.isdisjoint("jJ")
-    return list(_sharing(paths, sweep)) if sweep and may_mix else []
+    return list(_sharing(paths, sweep, flag)) if sweep and may_mix else []
 
 
 def _facts(
@@ -78,7 +83,7 @@ def _cannot_add_to(folder: str) -> str | None:
     return None
 
 
-def _sharing(paths: list[str], sweep: Spread) -> Iterator[str]:
+def _sharing(paths: list[str], sweep: Spread, flag: str) -> Iterator[str]:
     """Yield a warning if jobs of the sweep have the same log, unless it is like /dev/null."""
     logs = {os.path.normpath(path) for path in paths}
     if len(logs) < sweep.size and any(
@@ -86,7 +91,7 @@ def _sharing(paths: list[str], sweep: Spread) -> Iterator[str]:
     ):
         yield (
             f"The {sweep.size:,} jobs share {count(len(logs), 'log')}, so their lines will be "
-            "mixed. To give each its own, put %j in --output."
+            f"mixed. To give each its own, put %j in {flag}."
         )
 
 

@@ -1,138 +1,111 @@
-"""The #SBATCH lines of a script that was written for Slurm are translated into gpud's flags."""
+"""This is Slurm's `sbatch`. Programs read what it prints on stdout, so that is only the id."""
 
+import os
 import re
-import shlex
-from collections.abc import Callable, Iterator
-from itertools import takewhile
-from typing import NamedTuple
+from typing import Any
 
+from gpud.cli.launch import scripts, slurm_job, submit_job
+from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.slurm import getopt, known
+from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.options import RequestFlags
+from gpud.cli.output import console, submit_result
 from gpud.model.errors import BadInput
+from gpud.presentation import job_text
 
-Flags = dict[str, str]
+_HELP = """\
+Usage: sbatch [OPTION]... [SCRIPT [ARG]...]
 
-_LONG_NAMES = {
-    "J": "job-name",
-    "o": "output",
-    "t": "time",
-    "a": "array",
-    "c": "cpus-per-task",
-    "G": "gpus",
-}
-_TIME = r"(?:([0-9]+)-)?([0-9]+)(?::([0-9]+))?(?::([0-9]+))?"
+Queue a script in gpud, as Slurm's sbatch would. With no SCRIPT, it is read from
+standard input. The options here win over the script's #SBATCH lines.
 
+  -G, --gpus=N, --gres=gpu:N  Use N cards. Without this the job gets none.
+  -c, --cpus-per-task=N       Set aside N CPUs for each task.
+  -n, --ntasks=N              Let srun start N tasks.
+      --mem=SIZE              Set aside this much RAM, like 16G.
+  -t, --time=TIME             End after this long, like 90 or 1-12:00:00.
+  -J, --job-name=NAME         Give it a name.
+  -o, --output=PATH           Write the log here, not to slurm-%j.out.
+  -e, --error=PATH            Write standard error to a file of its own.
+  -D, --chdir=FOLDER          Run in this folder.
+  -a, --array=RANGE           Queue a job for each index, like 0-49%4.
+  -d, --dependency=LIST       Wait for afterok:ID, afterany:ID or singleton.
+  -b, --begin=WHEN            Start no earlier than this, like 22:00.
+  -H, --hold                  Do not start it until it is released.
+      --signal=[B:]NAME@S     Warn it S seconds before its time limit.
+      --export=LIST           Pass on these variables, or ALL or NONE.
+      --wrap=LINE             Run this line with sh, in place of a script.
+      --parsable              Print only the id.
+      --test-only             Say when it would start, and queue nothing.
+  -W, --wait                  Wait for it, and exit with its status.
 
-class Directives(NamedTuple):
-    """These are the flags that a script's #SBATCH lines give, and the options that are ignored."""
-
-    flags: Flags
-    """The values are as they would be typed, and the names have no dashes."""
-    ignored: list[str]
-
-
-def read_directives(script: str) -> Directives:
-    """Read the #SBATCH lines. As in Slurm, they end at the first command, and a later one wins."""
-    found, in_header = Directives({}, []), True
-    for number, line in enumerate(script.split("\n"), start=1):
-        in_header = in_header and (not line.strip() or line.lstrip().startswith("#"))
-        if not re.match(r"\s*#SBATCH\s", line):
-            continue
-        try:
-            for name, value in _options(_words(line.strip()[7:])):
-                _add_option(found, name, value, applies=in_header and line.startswith("#"))
-        except ValueError as error:
-            raise BadInput(f"line {number}: {error}") from None
-    return found
+Each other option of Slurm's is obeyed, is harmless, or is refused by name."""
 
 
-def _words(text: str) -> list[str]:
-    """Split a line as a shell would. A comment begins only at the start of a word."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    return list(takewhile(lambda word: not word.startswith("#"), lexer))
+def main(arguments: list[str]) -> int:
+    """Queue the job that the arguments describe, and return the exit status."""
+    typed, words = getopt.read(arguments, known.SBATCH)
+    given = dict(typed)
+    if given.keys() & {"help", "usage", "version"}:
+        print(_HELP)
+        return 0
+    script = _script(given.get("wrap"), words)
+    wishes = Wishes() if "wrap" in given else slurm_job.wishes_of(script)
+    for options in (_from_variables(), typed):
+        wishes.outrank()
+        for option in options:
+            wishes.take(*option)
+    if "ignore-pbs" not in wishes.given and re.search(r"(?m)^#(PBS|BSUB)\s+-", script.text):
+        raise BadInput("gpud does not read #PBS or #BSUB lines: to skip them, add --ignore-pbs")
+    if "quiet" in wishes.given:
+        wishes.ignored.clear()
+    # A typed --output is the way around a script's own paths, and so also around its --error.
+    flags = BatchFlags(output=wishes.output if "output" in given and "error" not in given else None)
+    job = slurm_job.SlurmJob(wishes, script, RequestFlags(), flags)
 
+    def print_queued(first: Any) -> None:
+        if "parsable" in wishes.given:
+            print(first["id"], flush=True)
+        elif "quiet" not in wishes.given:
+            print(f"Submitted batch job {first['id']}", flush=True)
+        submit_result.warn_of_changed_request(first)
+        if first["reason_code"] == "after_failed":
+            console.say(job_text.progress(first))
 
-def _options(words: list[str]) -> Iterator[tuple[str, str]]:
-    while words:
-        word = words.pop(0)
-        name, _, value = word[2:].partition("=")
-        if not word.startswith("--"):
-            name, value = _LONG_NAMES.get(word[1:2], word[1:2]), word[2:].removeprefix("=")
-        if not word.startswith("-"):
-            raise ValueError(f"{word!r} is not an option")
-        if not value and words and not words[0].startswith("-"):
-            value = words.pop(0)
-        yield name, value
-
-
-def _add_option(found: Directives, name: str, value: str, *, applies: bool) -> None:
-    as_typed = f"--{name}" if len(name) > 1 else f"-{name}"
-    if not applies:
-        found.ignored.append(f"{as_typed} (indented, or after the first command)")
-    elif name not in _READERS or (name == "gres" and not re.search(r"(^|,)gpu\b", value)):
-        found.ignored.append(as_typed)
-    elif not value:
-        raise ValueError(f"{as_typed} has no value")
+    if "wrap" in given:
+        scripts.warn_of_modules("--wrap", script.text)
+        command, to_copy = ["/bin/sh", "-c", job.script.preamble + script.text], None
     else:
-        flags = _READERS[name](value)
-        found.ignored.extend(filter(None, [flags.pop("ignored", None)]))
-        found.flags.update(flags)
+        command, to_copy = ["sbatch", *words[1:]], job.script
+    first = submit_job.queue(command, to_copy, job.resources, job.batch, job, print_queued)
+    return _wait(first) if "wait" in wishes.given and not job.batch.dry_run else 0
 
 
-def _gres(value: str) -> Flags:
-    gpu = next(part for part in value.split(",") if re.match(r"gpu\b", part))
-    return _gpus(gpu[4:] or "1")
+def _script(wrap: str | None, words: list[str]) -> scripts.Script:
+    if words[:1] == [":"]:
+        raise BadInput("a job has one part in gpud: submit each part around the : by itself")
+    if wrap is None:
+        return scripts.read_for_sbatch(words[0] if words and words[0] != "-" else None)
+    if words:
+        raise BadInput("--wrap takes the whole line as one argument, and no script")
+    return scripts.Script("wrap", wrap, by_sbatch=True)
 
 
-def _gpus(value: str) -> Flags:
-    """Read `TYPE:COUNT`. Card types vary by cluster, so a type is used only if it is a slice."""
-    found = re.fullmatch(r"([0-9]{1,4})|([^:]+)(?::([0-9]{1,4}))?", value)
-    if found is None:
-        raise ValueError(f"{value!r} is not a number of cards")
-    flags = {"gpus": found[1] or found[3] or "1"}
-    if profile := re.search(r"[0-9]g\.[0-9]+gb", found[2] or ""):
-        return flags | {"mig": profile[0]}
-    return flags | ({"ignored": f"the card type {found[2]} (use --model)"} if found[2] else {})
+def _from_variables() -> list[getopt.Option]:
+    found = ((name, os.environ.get(variable)) for variable, name in known.VARIABLES.items())
+    options: list[getopt.Option] = []
+    for name, value in found:
+        if known.SBATCH.values[name] and value:
+            options.append((name, value))
+        elif not known.SBATCH.values[name] and value not in (None, "0", "no"):
+            options.append((name, None))
+    return options
 
 
-def _time(value: str) -> Flags:
-    """Read a Slurm time: `M`, `M:S` or `H:M:S`, or else `D-H`, `D-H:M` or `D-H:M:S`."""
-    if re.fullmatch("[0:-]+|infinite|unlimited", value.lower()):
-        return {}
-    if (found := re.fullmatch(_TIME, value)) is None:
-        raise ValueError(f"{value!r} is not a time in Slurm's format, like 90 or 1-12:00:00")
-    days, *parts = found.groups()
-    units = "hms" if days or parts[2] else "ms"
-    amounts = (f"{amount or 0}{unit}" for amount, unit in zip(parts, units, strict=False))
-    return {"time": f"{days or 0}d{''.join(amounts)}"}
-
-
-def _memory(value: str) -> Flags:
-    if re.fullmatch("0+[A-Za-z]*", value):
-        return {}
-    return {"mem": f"{value}M" if value.isdecimal() else value}
-
-
-def _cpus(value: str) -> Flags:
-    if not re.fullmatch("[0-9]{1,5}", value):
-        raise ValueError(f"{value!r} is not a number of CPUs")
-    return {"cpus": value}
-
-
-def _array(value: str) -> Flags:
-    indices, _, cap = value.partition("%")
-    if cap and not re.fullmatch("[0-9]{1,6}", cap):
-        raise ValueError(f"{value!r} is not an array, like 0-49%4")
-    return {"array": indices} | ({"at-once": cap} if cap else {})
-
-
-_READERS: dict[str, Callable[[str], Flags]] = {
-    "gres": _gres,
-    **dict.fromkeys(("gpus", "gpus-per-node"), _gpus),
-    "gpus-per-task": lambda value: {"ignored": "all tasks but one (use --gpus)"} | _gpus(value),
-    "time": _time,
-    "job-name": lambda value: {"name": value},
-    "output": lambda value: {"output": value},
-    "array": _array,
-    "mem": _memory,
-    "cpus-per-task": _cpus,
-}
+def _wait(first: Any) -> int:
+    """Wait for the job or its whole array, and return the highest exit code."""
+    sweep, codes = first["sweep"] or {"first": first["id"], "last": first["id"]}, []
+    for job_id in range(sweep["first"], sweep["last"] + 1):
+        job = console.connect().wait(job_id)
+        codes.append(job["exit_code"] or int(job["state"] != "succeeded"))
+    return max(codes)

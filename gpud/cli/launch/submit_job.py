@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpud.cli.launch import containers, invocation, scripts
 from gpud.cli.launch.batch import BatchFlags
@@ -17,6 +17,9 @@ from gpud.model.errors import BadInput
 from gpud.model.options import Options
 from gpud.model.sweep import Spread, is_template, placeholders
 from gpud.presentation import job_text
+
+if TYPE_CHECKING:
+    from gpud.cli.launch.slurm_job import SlurmJob
 
 # With less, the script that asks the engine to stop it would be killed before it has asked.
 _TIME_TO_STOP_A_CONTAINER = 5.0
@@ -32,20 +35,43 @@ def submit_job(
 
     `print_queued` is given the job's JSON as soon as it is queued. For a sweep it gets the first.
     """
-    if script := invocation.script_in(command):
-        resources, batch = _with_directives(script, resources, batch)
-        scripts.warn_of_differences(script)
-    request, sweep = resources.to_request(), batch.to_sweep()
-    program = invocation.prepare(command, batch.shell_line, sweep, script)
+    slurm = None
+    if (script := invocation.script_in(command)) and script.is_for_slurm:
+        from gpud.cli.launch import slurm_job  # This is imported late, since few submits need it.
+
+        slurm = slurm_job.for_submit(script, resources, batch)
+        script, resources, batch = slurm.script, slurm.resources, slurm.batch
+    elif script:
+        batch = replace(batch, name=batch.name or os.path.basename(script.path))
+    queue(command, script, resources, batch, slurm, print_queued)
+
+
+def queue(
+    command: list[str] | None,
+    script: scripts.Script | None,
+    resources: RequestFlags,
+    batch: BatchFlags,
+    slurm: "SlurmJob | None",
+    print_queued: Callable[[Any], None],
+) -> Any:
+    """Do that, once any options of Slurm's have become flags. Return the daemon's answer."""
+    if slurm is None:
+        resources.to_request()  # A mistyped flag is reported before anything else.
     if script:
-        variables = script.variables(os.getcwd(), in_array=bool(batch.array), cpus=request.cpus)
-        program = program.with_variables(variables)
+        scripts.warn_of_differences(script)
+    sweep, env = batch.to_sweep(), slurm.environment() if slurm else None
+    program = invocation.prepare(command, batch.shell_line, sweep, script, env=env)
+    program = program.with_variables(script.variables if script else {})
     client, options = console.connect(), batch.to_options(program.variables)
     if containers.unwrap(program.command):
         options = _for_container(options)
     name = batch.name or (None if batch.from_file else program.name)
-    slips = list(find_slips(program, sweep, batch, script))
-    if batch.output is not None:
+    by_sbatch = slurm is not None and slurm.script.by_sbatch
+    slips = list(find_slips(program, sweep, batch, script, by_sbatch=by_sbatch))
+    if slurm:
+        slips += slurm.check_logs(program.command, sweep)
+        options = slurm.with_terms(options, sweep)
+    elif batch.output is not None:
         from gpud.cli.launch import log_check  # This is imported late, since few submits need it.
 
         slips += log_check.check(batch.output, name, program.command, sweep, options.host)
@@ -55,32 +81,40 @@ def submit_job(
             from gpud.cli.launch import snapshot
 
             words = stack.enter_context(snapshot.take(words, keep=not batch.dry_run))
-        answer = client.submit(
-            words,
-            request,
-            name=name,
-            output=batch.output,
-            reservation=batch.reservation,
-            options=options,
-            sweep=sweep,
-            env=program.env,
-            dry_run=batch.dry_run,
-        )
+
+        def send(flags: RequestFlags) -> Any:
+            return client.submit(
+                words,
+                flags.to_request(),
+                name=name,
+                output=batch.output,
+                reservation=batch.reservation,
+                options=options,
+                sweep=sweep,
+                env=program.env,
+                dry_run=batch.dry_run,
+            )
+
+        answer = slurm.send(send) if slurm else send(resources)
     if batch.dry_run:
         submit_result.print_dry_run(answer, _as_lines(answer["commands"], program, sweep))
     else:
         print_queued(answer)
         submit_result.warn_of_unused_reservation(client, answer)
-    submit_result.warn_of_default_time(answer, request.time_limit)
+    if resources.time is None:
+        submit_result.warn_of_default_time(answer, None)
     for slip in slips:
         console.say(f"Warning: {slip}")
     if slips and not batch.dry_run and not is_final(answer):
         console.say(f"If that is a mistake, run `gpud cancel {job_text.ids(answer)}`.")
     console.note_simulation(client)
+    return answer
 
 
 def _for_container(options: Options) -> Options:
     """Refuse the signals that would reach only the engine's client, and not the container."""
+    if options.pausable:
+        raise BadInput("gpud cannot pause a container: remove --pausable")
     if options.warn:
         raise BadInput("--warn does not reach a container: remove it, and save at each stop")
     if options.signal not in (None, "TERM"):
@@ -108,26 +142,3 @@ def _as_lines(
         variables = (f"{name}={shlex.quote(task.fill(value))}" for name, value in templates.items())
         lines.append(" ".join([*variables, as_typed(command)]))
     return lines
-
-
-def _with_directives(
-    script: scripts.Script, resources: RequestFlags, batch: BatchFlags
-) -> tuple[RequestFlags, BatchFlags]:
-    """Return copies of the flags, in which #SBATCH lines fill in whatever was not typed."""
-    resources, batch, given = replace(resources), replace(batch), script.directives.flags
-    if resources.gpus is None and resources.mig is None and not resources.card:
-        resources.gpus, resources.mig = _to_int(given.get("gpus")), given.get("mig")
-    if resources.cpus is None:
-        resources.cpus = _to_int(given.get("cpus"))
-    resources.mem = resources.mem or given.get("mem")
-    resources.time = resources.time or given.get("time")
-    batch.name = batch.name or given.get("name") or os.path.basename(script.path)
-    if batch.array is None and "array" in given:
-        batch.array, batch.at_once = given["array"], batch.at_once or _to_int(given.get("at-once"))
-    if batch.output is None:
-        batch.output = given.get("output")
-    return resources, batch
-
-
-def _to_int(text: str | None) -> int | None:
-    return None if text is None else int(text)

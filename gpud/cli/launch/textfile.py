@@ -16,7 +16,11 @@ def shell_text(data: bytes) -> str:
 
     A shell needs no particular encoding, so bytes that are not text are passed on unchanged.
     """
-    text = (decode_text(data) or to_text(data)).removeprefix("\ufeff")
+    # Importing the decoder would add a fifth to the time of a submit.
+    is_plain = data.isascii() and b"\0" not in data
+    text = (data.decode() if is_plain else decode_text(data) or to_text(data)).removeprefix(
+        "\ufeff"
+    )
     text = text.replace("\r\n", "\n")
     return text if "\n" in text else text.replace("\r", "\n")
 

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, TextIO
 
@@ -66,7 +67,10 @@ def _wrapped(message: str) -> str:
         import textwrap
 
         width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        # A command stays on one line, so that it can be copied. `printable` has left no NUL.
+        text = re.sub("`gpud [^`]*`", lambda command: command[0].replace(" ", "\0"), text)
         text = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+        text = text.replace("\0", " ")
     return text
 
 

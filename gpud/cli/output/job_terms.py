@@ -38,6 +38,7 @@ def _asked(job: JobJson) -> Iterator[str]:
         (job["notify"], lambda _: "with notices"),
         (job["retries"], "retries {}".format),
         (job["preemption"], _preemption),
+        (job.get("pausable"), lambda _: "pausable"),
     )
     yield from (describe(value) for value, describe in facts if value)
 

@@ -38,7 +38,7 @@ def _host_facts(job: JobJson) -> Iterator[tuple[str, str | None]]:
         yield "processes", _processes(found, job["host"] if job["remote"] else None)
         yield "CPU", _cpu(found)
         yield "RAM", _host_memory(found, of_limit)
-    elif job["remote"] and job["state"] in ("running", "stopping") and job["command"]:
+    elif job["remote"] and job["started_at"] and not job["finished_at"] and job["command"]:
         there = ssh_line(job["host"] or "", "show", job["id"])
         yield "processes", f"not reported yet. To see them now, run: {there}"
     elif used := job.get("host_use"):

@@ -16,20 +16,22 @@ _TIMEOUT = 3.0
 
 
 def describe(job: JobJson) -> str | None:
-    """Return when the log last grew, or None if this user cannot tell that on this box."""
+    """Return when the log or its error file last grew, or None if this user cannot tell here."""
     if not job["log"] or not (job["started_at"] or job["restarts"]) or not is_same_here(job):
         return None
     try:
-        mode, size, modified = _look_at(job["log"], job["user"])
+        paths = filter(None, (job["log"], job.get("error_log")))
+        found = [facts for path in paths if (facts := _look_at(path, job["user"]))]
+        files = [(int(size), int(at)) for mode, size, at in found if stat.S_ISREG(int(mode, 16))]
     except subprocess.TimeoutExpired:
         return f"unknown: the disk with the log did not answer in {_TIMEOUT:.0f} s"
     except (OSError, KeyError, ValueError):
         return None
-    if not stat.S_ISREG(int(mode, 16)):
+    if not files:
         return None
-    if int(size) == 0:
+    if not (times := [modified for size, modified in files if size]):
         return "never: the log is empty"
-    return f"{format_duration(int(time.time()) - int(modified))} ago"
+    return f"{format_duration(int(time.time()) - max(times))} ago"
 
 
 def _look_at(path: str, owner: str) -> list[bytes]:

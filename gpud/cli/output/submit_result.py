@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpud.cli.output import console
 from gpud.client import Client
 from gpud.model.errors import GpudError
-from gpud.model.formats.quantities import count, format_duration
+from gpud.model.formats.quantities import count, format_duration, format_size
 from gpud.presentation import job_text
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ def print_queued(job: "JobJson") -> None:
         )
     warn_of_changed_request(job)
     console.say(job_text.progress(job))
-    if job["reason_code"] == "booked" and job["kind"] == "job":
+    window = job.get("window")
+    comes_first = ("booked", "maintenance") if window and not window["begun"] else ("booked",)
+    if job["reason_code"] in comes_first and job["kind"] == "job" and not job.get("quick_hint"):
         console.say(f"To see whether a --time would start it sooner, run `gpud why {job['id']}`.")
 
 
@@ -51,11 +53,17 @@ def warn_of_default_time(answer: "OutlookJson", requested: float | None) -> None
 
 
 def warn_of_changed_request(answer: "OutlookJson") -> None:
-    """Warn if the job gets a slice in place of a card, or if its limits are not enforced."""
+    """Warn of maintenance, of a slice in place of a card, and of limits that are not enforced."""
+    if window := answer.get("window"):
+        from gpud.presentation import window_text
+
+        console.say(window_text.describe(window))
     if profile := answer.get("slice_for_card"):
         console.say(
             f"Every suitable card is in MIG mode, so the job gets a full-size {profile} slice."
         )
+    if mem := answer.get("default_mem"):
+        console.say(f"It has no --mem, so it gets the admin's default of {format_size(mem)}.")
     if flags := [f"--{name}" for name in answer.get("not_enforced", ())]:
         console.say(
             f"{' and '.join(flags)} cannot be enforced on this box: the queue counts what you "
@@ -81,5 +89,10 @@ def _describe_start(subject: str, answer: "DryRunJson") -> str:
     if answer["reason_code"] in ("booking_firm", "booking_tentative"):
         return f"{subject} would be {answer['reason']}."
     start = job_text.expected_start(answer)
-    facts = (start and f"It should start {start}.", job_text.room_elsewhere(answer))
+    hint = answer.get("quick_hint")
+    facts = (
+        start and f"It should start {start}.",
+        job_text.room_elsewhere(answer),
+        hint and f"It would start now with {hint['flags']}.",
+    )
     return " ".join(filter(None, (f"{subject} would be queued: {answer['reason']}.", *facts)))

@@ -61,7 +61,10 @@ class Frame:
         troubles = {
             "the daemon is not answering": self.stale,
             "nothing can start or end": self.box["storage_error"],
+            "a loan is in trouble": self.box.get("loan_warnings"),
             "cut off from the lab": self.box["lab_error"],
+            "maintenance: see gpud status": self.box.get("window"),
+            "on the last good config": self.box["config_rejected"],
         }
         for trouble in filter(troubles.get, troubles):
             return Text.assemble((f"{trouble}  ", "bold red"), title, no_wrap=True)
@@ -134,22 +137,22 @@ class _Tables:
         return [name, self._utilization(busy), Text(), free, Text(), holders]
 
     def _card_rows(self, card: CardJson, *, parts: bool) -> Iterator[list[Text]]:
-        """Yield the card's row and, with `parts`, one for each of its slices and shares."""
+        """Yield the card's row and, with `parts`, one for each slice, share, borrower or lender."""
         name = box_text.model(card["name"]).removeprefix("" if self._wide else "sim ")
-        shares, pieces = (box_text.sharers(card), card["slices"]) if parts else ([], [])
-        owners = _owners(card, card["slices"], card["reason"])
+        shares, pieces = (box_text.parts(card), card["slices"]) if parts else ([], [])
         yield [
             _line(f"{card['index']} {name}"),
             self._utilization(card["utilization"]),
             self._trend(card["history"]),
             self._memory(card),
             _line(box_text.temperature(card)),
-            _line(box_text.state(card), "dim") if shares or pieces else owners,
+            _card_used_by(card, has_rows=bool(shares or pieces)),
         ]
-        for job in shares:
-            ratio = job["memory_used"] and job["memory_used"] / box_text.share_size(job)
+        for role, job in shares:
+            size = box_text.share_size(job) or card["memory_total"]
+            ratio = job["memory_used"] and size and job["memory_used"] / size
             memory = self._bar(ratio, box_text.share_memory(job), 9)
-            yield [_line("  share", "dim"), Text(), Text(), memory, Text(), _holder(job)]
+            yield [_line(f"  {role}", "dim"), Text(), Text(), memory, Text(), _holder(job)]
         for piece in pieces:
             label, busy = _line(f"  {piece['profile']}", "dim"), piece["utilization"]
             yield [
@@ -198,6 +201,21 @@ def _holder(job: HolderJson) -> Text:
         _line(job["user"], "bold"),
         _line(f" #{job['id']} {job_text.holding_time(job)} {job['name']}"),
     )
+
+
+def _card_used_by(card: CardJson, *, has_rows: bool) -> Text:
+    if loan := box_text.loan(card):
+        # The column is narrow, and the next row names the borrower.
+        until = f"lent until {job_text.clock(loan['until'])}"
+        words = until if has_rows and card["holders"][1:] else job_text.short_loan(loan)
+        text = _line(words, job_text.STATE_COLOURS["paused"])
+    elif has_rows:
+        text = _line(box_text.state(card), "dim")
+    elif card["state"] == "free" and card.get("kept"):
+        return _line(box_text.state(card), box_text.COLOURS["free"])
+    else:
+        text = _owners(card, card["slices"], card["reason"])
+    return Text.assemble(("kept; ", "dim"), text, no_wrap=True) if card.get("kept") else text
 
 
 def _owners(

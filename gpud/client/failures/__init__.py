@@ -37,24 +37,35 @@ def _failures(
     status = client.status()
     reader = log_tails.Reader(status["you"], MAX_LOGS)
     others = {job["id"]: job for job in (*_neighbours(client, bad), *known) if job["started_at"]}
-    writers = Counter(map(_sweep_and_log, others.values()))
+    writers = Counter(_sweep_and_log(each) for job in others.values() for each in _files(job))
     for job in bad:
-        tail = reader.read(job, shared=writers[_sweep_and_log(job)] > 1)
-        error = error_lines.find(tail.text, exited=job["reason_code"] == "exit_code")
+        tails = [
+            reader.read(each, shared=writers[_sweep_and_log(each)] > 1) for each in _files(job)
+        ]
+        exited = job["reason_code"] == "exit_code"
+        errors = filter(None, (error_lines.find(tail.text, exited=exited) for tail in tails))
+        error = min(errors, key=lambda found: found.is_guess, default=None)
         cause = causes.of(job, error)
         failure: FailureJson = {
             "cause": cause,
             "error": error.line if error else None,
             "error_is_guess": error is not None and error.is_guess,
             "advice": advice.for_cause(cause, job, error, status),
-            "unread": tail.unread,
+            "unread": None if error else next(filter(None, (t.unread for t in tails)), None),
         }
         yield job["id"], failure
 
 
+def _files(job: JobJson) -> list[JobJson]:
+    """Return the job once for each file that it writes to. Its error file comes first."""
+    return [*filter(None, [log_tails.error_file(job)]), job]
+
+
 def _neighbours(client: Source, jobs: Sequence[JobJson]) -> list[JobJson]:
     """Return the jobs next to these in their sweeps, which show whether an --output is shared."""
-    chosen = [job for job in jobs if job["sweep"] and not log_tails.is_named_by_gpud(job)]
+    chosen = [
+        job for job in jobs if job["sweep"] and not log_tails.is_named_by_gpud(_files(job)[0])
+    ]
     ids = [job["id"] + step for job in chosen[:_MAX_CHECKED] for step in (-1, 1)]
     return client.queue(states="all", ids=ids) if ids else []
 

@@ -35,6 +35,16 @@ def is_same_here(job: JobJson) -> bool:
     return not job["remote"] or bool(job["requested_host"]) or is_named_by_gpud(job)
 
 
+def error_file(job: JobJson) -> JobJson | None:
+    """Return the job with its --error file in the place of its log, if it has such a file."""
+    path = job.get("error_log")
+    if path in (None, job["log"], os.devnull):
+        return None
+    errors = job.copy()
+    errors["log"] = path
+    return errors
+
+
 class Reader:
     """A Reader reads up to `limit` logs of one user. It opens no log of anyone else's."""
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Collection, Iterable
 
+from gpud.daemon.actors.loans import Loans
 from gpud.daemon.retry import RetryLater
 from gpud.daemon.state.actor_state import ActorState, FailedLaunch
 from gpud.daemon.state.settings import Settings
@@ -14,6 +15,7 @@ from gpud.daemon.trigger import Trigger
 from gpud.model.errors import GpudError
 from gpud.model.jobs.job import Attempt, Change, Job, Kind
 from gpud.model.jobs.lifecycle import DAMAGED
+from gpud.model.jobs.loan import Phase
 from gpud.model.jobs.outcome import Outcome
 from gpud.model.jobs.state import State
 from gpud.notices.closing_line import closing_line
@@ -36,6 +38,7 @@ class Attempts:
         self,
         runner: Runner,
         telemetry: Telemetry,
+        loans: Loans,
         settings: Settings,
         tasks: Tasks,
         trigger: Trigger,
@@ -43,6 +46,7 @@ class Attempts:
     ) -> None:
         self._runner = runner
         self._telemetry = telemetry
+        self._loans = loans
         self._settings = settings
         self._tasks = tasks
         self._trigger = trigger
@@ -95,8 +99,10 @@ class Attempts:
         if job.id not in self._stops:
             stop = self._stops[job.id] = StopRequest()
             task = self._tasks.spawn(self._run_attempt(job, job.attempt, stop))
-        if job.state is State.STOPPING:
-            self._stops[job.id].preempting = job.being_preempted
+        # A lender's supervisor resumes it before it stops it, and kills it if there is no room.
+        has_card_back = job.loan is not None and job.loan.phase is Phase.RESUMING
+        if job.state is State.STOPPING or (job.ending is not None and has_card_back):
+            self._stops[job.id].preempting = job.being_preempted and not job.requeue_asked
             self._stops[job.id].set()
         return task
 
@@ -105,6 +111,7 @@ class Attempts:
         if self._stops.pop(job.id, None) is None:
             return
         del self._latest[job.id]
+        self._state.exited.discard(job.id)
         outcome = self._state.outcomes.pop(job.id)
         self._tasks.spawn_for(f"cleaning up after job {job.id}", self._runner.discard(job))
         with only_logging_faults(f"closing the log of job {job.id}"):
@@ -119,6 +126,7 @@ class Attempts:
     async def _run_attempt(self, job: Job, attempt: Attempt, stop: StopRequest) -> None:
         await self.log_closed(job.id)
         outcome = await self._outcome(job, stop)
+        self._state.exited.add(job.id)
         if outcome.cause == "reboot" and attempt.boot_id == boot_id():
             self._state.shutting_down = True
         if outcome.cause is None and outcome.exit_code != 0 and job.grants:
@@ -126,12 +134,15 @@ class Attempts:
             with only_logging_faults(f"checking the driver after job {job.id}"):
                 await self._telemetry.backend.check_driver(job.running_time(outcome.ended_at))
         await self._telemetry.confirm([grant.device.card_uuid for grant in job.grants])
+        await self._loans.await_empty_cards(job)
         if outcome.cause == "not_launched":
             self._state.failed_launches[job.id] = FailedLaunch(
                 outcome.detail or "its launch was interrupted",
                 outcome.full_disk,
                 job.folders if outcome.hung else None,
             )
+        with only_logging_faults(f"reading the last pause of job {job.id}"):
+            self._loans.note_end(self._latest[job.id], outcome)
         self._state.outcomes[job.id] = outcome
         self._trigger.wake()
 
@@ -152,9 +163,8 @@ class Attempts:
 
         while True:
             jobs = self._settings.current.jobs
-            terms = AttemptSettings(
-                self._telemetry.cards, jobs.kill_grace, stop, time_limit, jobs.numa
-            )
+            cards, lenders = self._telemetry.cards, self._loans.lenders_of(job)
+            terms = AttemptSettings(cards, jobs.kill_grace, stop, time_limit, jobs.numa, lenders)
             with only_logging_faults(f"job {job.id} keeps its cards, because watching it"):
                 return await self._runner.run_attempt(job, terms)
             await asyncio.sleep(delay)

@@ -43,7 +43,7 @@ class Cuts:
             self._tasks.spawn(self._change(uuid, card_cuts))
 
     async def _change(self, uuid: str, cuts: Sequence[Cut]) -> None:
-        before = self._card(uuid)
+        before = self._telemetry.card(uuid)
         index = before.index if before else uuid
         errors = {}
         for cut in cuts:
@@ -66,12 +66,9 @@ class Cuts:
         self._state.cards_being_cut.discard(uuid)
         self._trigger.wake()
 
-    def _card(self, uuid: str) -> Card | None:
-        return next((card for card in self._telemetry.cards if card.uuid == uuid), None)
-
     def _why_not_shown(self, cut: Cut) -> str | None:
         """Return an error if the cut had no effect, or else it would be repeated without pause."""
-        card = self._card(cut.card_uuid)
+        card = self._telemetry.card(cut.card_uuid)
         if card is None or card.readings is None or card.uuid in self._telemetry.unconfirmed:
             return None
         present = {

@@ -10,18 +10,23 @@ from typing import assert_never
 from gpud.daemon.actors.attempts import Attempts
 from gpud.daemon.actors.cuts import Cuts
 from gpud.daemon.actors.evictions import Evictions
+from gpud.daemon.actors.loans import Loans
 from gpud.daemon.actors.local_notices import LocalNotices
+from gpud.daemon.actors.logins import Logins
 from gpud.daemon.actors.remote_notices import RemoteNotices
 from gpud.daemon.actors.run_clients import RunClients
+from gpud.daemon.actors.windows import Windows
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.ledger import Ledger
 from gpud.daemon.state.telemetry import Telemetry
 from gpud.daemon.tasks import Tasks, only_logging_faults
 from gpud.daemon.trigger import Trigger
 from gpud.metrics.events import Events
+from gpud.model.jobs import events
 from gpud.model.jobs.job import Change, Job, Kind
 from gpud.model.jobs.state import State
 from gpud.model.planning import action as actions
+from gpud.notices.job_events import log_line
 from gpud.runner.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -38,11 +43,14 @@ class Dispatch:
     trigger: Trigger
     events: Events
     attempts: Attempts
+    loans: Loans
     run_clients: RunClients
     cuts: Cuts
     evictions: Evictions
     local_notices: LocalNotices
     remote_notices: RemoteNotices
+    windows: Windows
+    logins: Logins
 
     def transaction(self) -> AbstractAsyncContextManager[Ledger]:
         """Commit what the block changes, and give it to the actors before any other task runs."""
@@ -58,10 +66,13 @@ class Dispatch:
         """Take over the jobs that an earlier daemon left."""
         for job in unfinished:
             self.run_clients.follow(job)
-        await self.attempts.resume(job for job in unfinished if job.state.in_progress)
+        in_progress = [job for job in unfinished if job.state.in_progress]
+        self.loans.take_over(in_progress)
+        await self.attempts.resume(in_progress)
 
     def follow_new(self, jobs: Sequence[Job]) -> None:
         """Tell the actors of the jobs that one submit has just stored."""
+        log.info("%s", log_line(events.of(jobs[0])[0], jobs))
         self.run_clients.follow(jobs[0])
         if jobs[0].state.final:
             # They were cancelled at their submit, so no change of state will ever count them.
@@ -73,6 +84,8 @@ class Dispatch:
         self.local_notices.keep_idle_warnings(plan.idlers)
         with only_logging_faults("warning of reservations that are about to end"):
             self.local_notices.warn_of_ending_reservations(now)
+        with only_logging_faults("following the maintenance window"):
+            self.windows.review(now)
         self.cuts.begin([action for action in plan.actions if isinstance(action, actions.Cut)])
         for action in plan.actions:
             with only_logging_faults(f"the action {type(action).__name__}"):
@@ -90,19 +103,31 @@ class Dispatch:
                 pass  # All the cuts of a card were begun together.
             case actions.Start() | actions.Rebind() | actions.Stop():
                 pass  # The actors were given the changed job at the commit.
-            case actions.Unblock() | actions.Close():
+            case (
+                actions.Unblock()
+                | actions.Close()
+                | actions.Lend()
+                | actions.Resume()
+                | actions.SetRate()
+            ):
                 pass  # The same holds for these.
             case _:
                 assert_never(action)
 
     def _reconcile(self, changes: Sequence[Change]) -> None:
+        with only_logging_faults("opening cards to logins"):
+            self.logins.reconcile(changes)
+        with only_logging_faults("reporting who changed a job"):
+            self.local_notices.report_events(changes)
         for change in changes:
+            self.loans.reconcile(change)
             self.attempts.reconcile(change)
             with only_logging_faults(f"following job {change.after.id}"):
                 self._follow(change)
         with only_logging_faults("telling users about their jobs"):
             self.local_notices.observe(changes)
             self.remote_notices.observe(changes)
+            self.windows.observe(changes)
         spooled = {change.after.spool for change in changes if change.after.state.final}
         if unused := [name for name in spooled if name and name not in self.database.ledger.spools]:
             removal = asyncio.to_thread(self.spool.remove, *unused)
@@ -126,6 +151,8 @@ def _log_state(job: Job) -> None:
     detail = ", ".join(grant.describe() for grant in job.grants)
     if job.state is State.PENDING and job.setback is not None:
         detail = job.setback.text
+    elif job.loan is not None:
+        detail += f", for job {job.loan.borrower} of {job.loan.borrower_user}"
     elif job.ending is not None:
         detail = job.ending.reason.text if job.ending.reason else ""
     log.info("%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})")

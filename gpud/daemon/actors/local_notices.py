@@ -2,7 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from gpud.daemon.actors.remote_notices import RemoteNotices
 from gpud.daemon.state.actor_state import ActorState
@@ -10,10 +11,11 @@ from gpud.daemon.state.database import Database
 from gpud.daemon.state.settings import Settings
 from gpud.daemon.tasks import Tasks
 from gpud.model.errors import StorageError
+from gpud.model.jobs import events
 from gpud.model.jobs.job import Change, Job, Kind
 from gpud.model.jobs.notice import Event, Notice
 from gpud.model.planning.action import Warn, WarnOfMemory
-from gpud.notices import messages
+from gpud.notices import job_events, messages
 from gpud.notices.inbox import Inbox
 from gpud.notices.logs import append_to_log
 from gpud.notices.terminals import write_to_terminals
@@ -81,10 +83,33 @@ class LocalNotices:
                 self.tell(change.after, turn)
                 self._remote.send_to_owner(change.after, turn)
 
-    def tell(self, job: Job, text: str) -> None:
+    def report_events(self, changes: Iterable[Change]) -> None:
+        """Log who made these changes, and give the owner the note of a cancel."""
+        for event, jobs in events.new_in(changes):
+            log.info("%s", job_events.log_line(event, jobs))
+            if note := job_events.note_to_owner(event, jobs):
+                # Only the box that runs a job writes to its log.
+                self.tell(replace(jobs[0], log=None) if jobs[0].away else jobs[0], note)
+                if any(job.options.notify for job in jobs):
+                    self._remote.send_to_owner(jobs[0], note)
+
+    def follow_mirror(self, jobs: Sequence[Job], changes: Sequence[Change], whole: bool) -> None:
+        """Report the events of jobs that were sent from this box. This is a listener of `Sync`."""
+        host = self._database.host
+        self.report_events(
+            change
+            for change in changes
+            if (away := change.after.away) and away.origin == host and away.host != host
+        )
+
+    def keep(self, job: Job, text: str) -> None:
+        """Keep a notice for the owner's next command."""
         log.info("to %s: %s", job.user, text)
         self.inbox.add(Notice(job.user, self._database.now(), job.id, text))
         self._tasks.spawn_for(f"saving the notices of {job.user}", self.save_inbox(job.user))
+
+    def tell(self, job: Job, text: str) -> None:
+        self.keep(job, text)
         if self._settings.current.idle.terminals:
             write_to_terminals(job.uid, text)
         inside = (child for child in self._active.values() if child.parent == job.id)

@@ -42,7 +42,8 @@ class RemoteNotices:
 
     def announce(self, event: Event, job: Job, text: str) -> None:
         self._tell_admins(event, f"{job.user}: {text}")
-        self._tell_owner(job, text)
+        if job.options.tells_of(event):
+            self._tell_owner(job, text)
 
     def send_to_owner(self, job: Job, text: str) -> None:
         """Send a notice to the owner's target, if they have one, even without --notify."""
@@ -95,6 +96,9 @@ class RemoteNotices:
             hit = (job for job in running if uuids & {each.device.card_uuid for each in job.grants})
             for job in {job.uid: job for job in hit if job.options.notify}.values():
                 self._tell_owner(job, f"{text} Your {job.kind} {job.id} is affected.")
+
+    def report_fault(self, text: str) -> None:
+        self._tell_admins(Event.SICK, text)
 
     async def check_admins_targets(self) -> None:
         """Log each of the admin's targets that Apprise does not understand. Nothing is sent."""

@@ -12,8 +12,7 @@ from gpud.daemon.state.ledger import Ledger
 from gpud.daemon.state.local_box import LocalBox
 from gpud.daemon.trigger import Trigger
 from gpud.model.errors import StorageError
-from gpud.model.formats.text import printable
-from gpud.model.jobs import lifecycle
+from gpud.model.jobs import events, lifecycle
 from gpud.model.jobs.job import Job
 from gpud.model.options import Dependencies
 from gpud.scheduling.upkeep.dependencies import any_in, resolve
@@ -62,12 +61,12 @@ class Followups:
         """Yield the jobs that someone on another box wants cancelled, as they should become."""
         if not self._box.accepts_remote_jobs():
             return
+        now = self._box.now()
         for mirrored in self._sync.mirror.here.values():
-            job = self._ledger.jobs.get(mirrored.id)
-            by = mirrored.away and mirrored.away.cancelled_by
-            if by and job is not None and not is_system_account(job.uid):
-                ending = lifecycle.cancelled_by(printable(by[:100]))
-                if (stopped := lifecycle.stop(job, ending, self._box.now())) != job:
+            job, asked = self._ledger.jobs.get(mirrored.id), mirrored.away
+            if asked and asked.cancelled_by and job and not is_system_account(job.uid):
+                event = events.new("cancel", now, asked.cancelled_by, asked.cancel_note)
+                if (stopped := lifecycle.cancel(job, event, now)) is not job:
                     yield stopped
 
     async def _check_dependencies(self) -> None:

@@ -64,7 +64,8 @@ class Lab:
             return False
         jobs = [snapshot.backlog.jobs[job_id] for job_id in plan.claims]
         limited = {job.user for job in jobs if has_lab_wide_limit(snapshot.policy, job)}
-        in_groups = any(snapshot.policy.quota(user).group_caps for user in limited)
+        quotas = map(snapshot.policy.quota, limited)
+        in_groups = any(quota.group_caps or quota.preemptible_group_caps for quota in quotas)
         if in_groups and self._new_users:
             await self._look_up_new_users()
             return False
@@ -99,7 +100,7 @@ class Lab:
         before = self.usage.held
         self.usage.update(jobs, whole=whole)
         held = self.usage.held
-        if new_users := held.cards.keys() - self._known_users:
+        if new_users := {*held.cards, *held.preemptible} - self._known_users:
             self._known_users |= new_users
             self._new_users |= new_users
             self.tasks.spawn(self._look_up_new_users())

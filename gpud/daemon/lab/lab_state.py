@@ -70,6 +70,7 @@ class LabState:
             fenced=view.fenced,
             accepts_remote_jobs=view.accepts_remote_jobs,
             storage_error=view.storage_error,
+            disks=view.disks,
             cards=snapshot.cards,
             uses=snapshot.uses,
             idle=dict(snapshot.idle),
@@ -78,4 +79,9 @@ class LabState:
             loads=view.metered.loads,
             history={uuid: list(polls) for uuid, polls in view.metered.history.items()},
             declined=dict(islice(self.declined.items(), _MAX_DECLINED)),
+            pausing=snapshot.pausing,
+            pause_failure=view.pause_failure,
+            no_room=dict(view.no_room),
+            window=snapshot.window,
+            config_rejected=view.reload_failed,
         )

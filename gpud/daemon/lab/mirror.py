@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gpud.accounting.loads import held_load
-from gpud.accounting.meter import begin_span
+from gpud.accounting.meter import begin_span, running_since
 from gpud.accounting.usage import Usage
 from gpud.model.errors import StorageError
 from gpud.model.jobs.job import Change, Job
@@ -106,8 +106,8 @@ class Mirror:
         """Yield spans for jobs that run on other boxes, whose own arrive only once a minute."""
         for host, box in self.boxes.items():
             end = self._confirmed_until(host, now)
-            for job in box.active.values():
-                start = job.attempt.started_at if job.attempt else end
+            for job in (job for job in box.active.values() if job.loan is None):
+                start = running_since(job) if job.attempt else end
                 loads = (held_load(job, grant) for grant in job.grants)
                 yield from (replace(begin_span(load, start), end=end, host=host) for load in loads)
 

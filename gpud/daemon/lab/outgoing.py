@@ -11,7 +11,7 @@ from gpud.daemon.lab.sync import Sync
 from gpud.daemon.state.database import Reader
 from gpud.model.edits import BoxRequest
 from gpud.model.errors import StorageError
-from gpud.model.jobs.job import Job, User
+from gpud.model.jobs.job import Job, JobEvent, User
 from gpud.model.submission import Context
 from gpud.scheduling import admission
 from gpud.store.lab import members, offers
@@ -73,10 +73,10 @@ class OutgoingJobs:
             await self._wait_for([latest], lambda job: job.state.in_progress)
         return stored[0]
 
-    async def cancel(self, user: User, jobs: Sequence[Job]) -> None:
+    async def cancel(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         # The last job goes first, so that none starts because one ahead of it has gone.
         ids = sorted((job.id for job in jobs), reverse=True)
-        await self._sync.write_in_batches(ids, partial(offers.cancel, by=user.name))
+        await self._sync.write_in_batches(ids, partial(offers.cancel, event=event))
         await self._wait_for(jobs, lambda job: job.ending is not None)
 
     async def amend(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:

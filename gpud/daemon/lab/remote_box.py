@@ -3,7 +3,7 @@
 from itertools import islice
 
 from gpud.daemon.lab.mirror import Mirror
-from gpud.daemon.state.any_box import with_planner_figures
+from gpud.daemon.state.any_box import no_room_reason, with_planner_figures
 from gpud.daemon.state.forecasts import Forecasts
 from gpud.daemon.state.local_box import LocalBox
 from gpud.model.formats.quantities import format_duration
@@ -14,6 +14,7 @@ from gpud.model.planning.backlog import Backlog
 from gpud.model.planning.lab import BoxStatus
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.view import Metered, View
+from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
 from gpud.scheduling import planner
 from gpud.scheduling.resources import lab, outside_use
@@ -34,6 +35,11 @@ class RemoteBox:
         self._snapshot: Snapshot | None = None
         self._plan: Plan | None = None
 
+    @property
+    def window(self) -> Window | None:
+        window = self._status.window
+        return None if window is None or window.is_over(self._local.now()) else window
+
     def snapshot(self, now: float) -> Snapshot:
         if self._snapshot is None:
             status, jobs = self._status, self._mirror.boxes[self.host]
@@ -53,6 +59,8 @@ class RemoteBox:
                 stalled=status.stalled,
                 idle=status.idle,
                 warned=status.warned,
+                pausing=status.pausing,
+                window=self.window,
                 elsewhere=lab.elsewhere(holders, known=True),
             )
         return self._snapshot
@@ -67,10 +75,13 @@ class RemoteBox:
             sample_age=self._mirror.silence(self.host),
             xids={},
             metered=Metered(status.loads, {}, {}, 0.0, status.history),
-            reload_failed=False,
+            reload_failed=status.config_rejected,
             version=status.version,
             fenced=status.fenced,
             storage_error=status.storage_error,
+            disks=status.disks,
+            pause_failure=status.pause_failure,
+            no_room=status.no_room,
             in_lab=True,
             accepts_remote_jobs=status.accepts_remote_jobs,
             in_contact=self.out_of_contact() is None,
@@ -80,6 +91,8 @@ class RemoteBox:
     def reason(self, job: Job) -> Reason | None:
         if out_of_contact := self.out_of_contact():
             return out_of_contact
+        if job.loan and job.ending is None and (why := self._status.no_room.get(job.id)):
+            return no_room_reason(why)
         if job.state.in_progress:
             return job.ending.reason if job.ending else None
         if self._plan is None:

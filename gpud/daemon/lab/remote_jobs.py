@@ -7,7 +7,7 @@ from gpud.daemon.lab.mirror import Mirror
 from gpud.daemon.state.database import Database, Reader
 from gpud.model.edits import BoxRequest
 from gpud.model.errors import Refused
-from gpud.model.jobs.job import Job, User
+from gpud.model.jobs.job import Job, JobEvent, User
 from gpud.model.options import ANY_HOST
 from gpud.model.submission import Context
 
@@ -38,7 +38,7 @@ class RemoteJobs(Protocol):
     async def offer(self, jobs: Sequence[Job], context: Context) -> Job:
         """Send the jobs, wait a moment for a box with room to start the first, and return it."""
 
-    async def cancel(self, user: User, jobs: Sequence[Job]) -> None:
+    async def cancel(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         """Cancel jobs that no box has yet, or ask the boxes that have them to."""
 
     async def amend(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:
@@ -83,7 +83,7 @@ class NoRemoteJobs:
     async def offer(self, jobs: Sequence[Job], context: Context) -> Job:
         self._refuse()
 
-    async def cancel(self, user: User, jobs: Sequence[Job]) -> None:
+    async def cancel(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         self._refuse()
 
     async def amend(self, jobs: Sequence[Job], change: Callable[[Job], Job]) -> None:

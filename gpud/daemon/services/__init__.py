@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gpud.daemon.services.control import JobControl
 from gpud.daemon.services.edits import JobEdits
 from gpud.daemon.services.explanations import JobExplanations
+from gpud.daemon.services.maintenance import Maintenance
 from gpud.daemon.services.measurements import JobMeasurements
 from gpud.daemon.services.notices import UserNotices
 from gpud.daemon.services.queries import JobQueries
@@ -21,6 +22,7 @@ class Services:
 
     submitter: Submitter
     control: JobControl
+    maintenance: Maintenance
     edits: JobEdits
     running: RunningJobs
     queries: JobQueries

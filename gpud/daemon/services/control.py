@@ -1,5 +1,6 @@
 """This changes jobs and cards. Each answer comes after the change is on disk and planned for."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,14 +16,16 @@ from gpud.daemon.trigger import Trigger
 from gpud.model.cards.card import Drain
 from gpud.model.edits import BoxRequest
 from gpud.model.errors import Forbidden, Refused, StorageError
-from gpud.model.jobs import lifecycle
-from gpud.model.jobs.job import Ending, Job, Kind, User
+from gpud.model.formats.quantities import format_ids
+from gpud.model.jobs import events, lifecycle
+from gpud.model.jobs.job import Ending, Job, JobEvent, Kind, User
 from gpud.model.jobs.naming import matches_name, ssh_line
 from gpud.model.jobs.state import HELD_BY_RESTORE, State
 from gpud.model.reason import Reason
 from gpud.model.sweep import FAIL_FAST
-from gpud.runner.environment import card_variables
 from gpud.scheduling.upkeep import dependencies
+
+log = logging.getLogger(__name__)
 
 _HELD_BY_GPUD = (FAIL_FAST, HELD_BY_RESTORE)
 
@@ -41,10 +44,25 @@ class JobControl:
     trigger: Trigger
 
     async def select(
-        self, user: User, ids: Sequence[int] | None, name: str | None, *, waiting: bool
+        self,
+        user: User,
+        ids: Sequence[int] | None,
+        name: str | None,
+        *,
+        waiting: bool,
+        owner: str | None = None,
     ) -> list[Job]:
-        """Return those of the jobs that match the name, and with `waiting` have not started."""
-        jobs = await (self._all_of(user) if ids is None else self.queries.find_own(user, ids))
+        """Return those of the jobs that match the name, and with `waiting` have not started.
+
+        An `owner` is matched by the name in each job, so their account need not exist any more.
+        """
+        if owner not in (None, user.name) and not user.admin:
+            raise Forbidden("only an admin can cancel another user's jobs: use sudo")
+        if ids is None:
+            jobs = await self._all_of(owner or user.name)
+        else:
+            jobs = await self.queries.find_own(user, ids)
+            jobs = [job for job in jobs if owner in (None, job.user)]
         if name is not None:
             jobs = [job for job in jobs if matches_name(name, job.name)]
         if waiting:
@@ -53,39 +71,49 @@ class JobControl:
         return jobs
 
     async def cancel(
-        self, user: User, ids: Sequence[int] | None, name: str | None = None
+        self,
+        user: User,
+        ids: Sequence[int] | None,
+        name: str | None = None,
+        *,
+        owner: str | None = None,
+        note: str | None = None,
     ) -> list[Job]:
-        jobs = await self.select(user, ids, name, waiting=False)
+        jobs = await self.select(user, ids, name, waiting=False, owner=owner)
+        event = self._event("cancel", user, note)
         remote = [job for job in jobs if job.away is not None and not job.state.final]
         reachable = [job for job in remote if self.boxes.can_cancel(job)]
         if ids is not None and len(reachable) < len(remote):
             raise refusal_to_change(next(job for job in remote if job not in reachable), "cancel")
         # Offers go first, or they would get the cards of the jobs that are stopped.
         try:
-            await self._cancel_remote(user, [job for job in reachable if job.offered])
+            await self._cancel_remote(event, [job for job in reachable if job.offered])
         finally:
-            await self._cancel_local(user, [job for job in jobs if job.away is None])
-        await self._cancel_remote(user, [job for job in reachable if not job.offered])
+            await self._cancel_local(event, [job for job in jobs if job.away is None])
+        await self._cancel_remote(event, [job for job in reachable if not job.offered])
         return await self._after_planning(jobs)
 
-    async def cancel_waiting(self, user: User, jobs: Sequence[Job]) -> list[Job]:
+    async def cancel_waiting(
+        self, user: User, jobs: Sequence[Job], note: str | None = None
+    ) -> list[Job]:
         """Cancel the jobs, but leave alone any that starts before its own box hears of this."""
+        event = self._event("cancel", user, note)
         elsewhere: defaultdict[str | None, list[Job]] = defaultdict(list)
         for job in jobs:
             if job.away and not job.offered and self.boxes.can_cancel(job):
                 elsewhere[job.away.host].append(job)
         hosts = {self.boxes.host_to_ask(there, "cancel"): there for there in elsewhere.values()}
         if offers := [job for job in jobs if job.offered]:
-            await self.remote.amend(offers[::-1], self._cancelling_if_waiting(user.name))
-        await self.cancel_waiting_here(user.name, [job for job in jobs if job.away is None])
+            await self.remote.amend(offers[::-1], self._cancelling_if_waiting(event))
+        await self.cancel_waiting_here(event, [job for job in jobs if job.away is None])
         for host, there in hosts.items():
             ids = tuple(job.id for job in there)
-            await self.remote.ask(host, BoxRequest.of(user, cancel_if_waiting=ids))
+            await self.remote.ask(host, BoxRequest.of(user, cancel_if_waiting=ids, note=note))
         after = await self.queries.find([job.id for job in jobs])
         return [job for job in after if job.state.waiting or job.state is State.CANCELLED]
 
-    async def cancel_waiting_here(self, by: str, jobs: Sequence[Job]) -> None:
-        await self.dispatch.change([job.id for job in jobs], self._cancelling_if_waiting(by))
+    async def cancel_waiting_here(self, event: JobEvent, jobs: Sequence[Job]) -> None:
+        await self.dispatch.change([job.id for job in jobs], self._cancelling_if_waiting(event))
         await self.trigger.wake_and_wait()
 
     async def dependents(self, jobs: Sequence[Job]) -> dict[int, list[int]]:
@@ -108,22 +136,49 @@ class JobControl:
 
         return await self._amend(user, ids, unhold_if_allowed, "unhold")
 
+    async def requeue(self, user: User, job_id: int, restarts: int) -> Job:
+        """Stop the attempt that followed so many `restarts`, and queue the same job again."""
+        (job,) = await self.queries.find_own(user, [job_id])
+        if job.kind is not Kind.JOB:
+            raise Refused(f"{state_its_kind(job)}, and only a submitted job can be requeued")
+        if job.away is not None and job.state.in_progress:
+            raise Refused(f"job {job_id} is on {job.away.host}: run this command there")
+
+        def stop_attempt(job: Job) -> Job:
+            if job.restarts != restarts or job.attempt is None or job.ending is not None:
+                return job
+            return lifecycle.stop(job, lifecycle.requeued_by(user.name), self.box.now())
+
+        await self.dispatch.change(
+            [job_id], events.recording(self._event("requeue", user), stop_attempt)
+        )
+        (job,) = await self._after_planning([job])
+        if job.being_preempted or job.restarts > restarts:
+            return job
+        if job.state.final:
+            raise Refused(f"job {job_id} has ended: to run it again, use `gpud rerun {job_id}`")
+        raise Refused(f"job {job_id} {'is being stopped' if job.ending else 'has not started'}")
+
     async def release(self, user: User, job_id: int) -> Job:
         job = await self._reservation(user, job_id, "to end it, use `gpud cancel`")
         state = State.SUCCEEDED if job.state.holds_cards else State.CANCELLED
-        await self._stop([job], Ending(state, Reason("released", f"released by {user.name}")))
+        ending = Ending(state, Reason("released", f"released by {user.name}"))
+        release = events.recording(
+            self._event("release", user), lambda job: lifecycle.stop(job, ending, self.box.now())
+        )
+        await self.dispatch.change([job.id], release)
         await self.trigger.wake_and_wait()
         await self.queries.wait(job_id, lambda state: state.final, timeout=1)
         return await self.queries.find_one(job_id)
 
-    async def environment(self, user: User, job_id: int) -> dict[str, str]:
-        """Return the variables that make a shell use a reservation's cards."""
+    async def environment(self, user: User, job_id: int, pid: int) -> dict[str, str]:
+        """Return the variables that make the shell of process `pid` use a reservation's cards."""
         job = await self._reservation(user, job_id, "gpud sets its variables when it starts")
         if job.state is State.PENDING:
             raise Refused(f"reservation {job_id} has no cards yet: add --wait to wait for them")
         if job.state is not State.RUNNING:
             raise _has_ended(job_id)
-        return card_variables(job, self.telemetry.cards, fenced=False)
+        return self.dispatch.logins.variables(job, user.uid, pid)
 
     async def drain(
         self, user: User, indices: Sequence[int] | None, drain: Drain | None
@@ -132,6 +187,9 @@ class JobControl:
         if not user.admin:
             raise Forbidden("only an admin can drain or undrain cards: use sudo")
         changed = await self.telemetry.set_drain(indices, drain)
+        cards = "every card" if indices is None else f"card {format_ids(indices)}"
+        note = f": {drain.note}" if drain and drain.note else ""
+        log.info("%s %s %s%s", user.name, "drained" if drain else "undrained", cards, note)
         await self.trigger.wake_and_wait()
         return changed
 
@@ -140,33 +198,35 @@ class JobControl:
             raise Forbidden("only an admin can take a box out of the lab: use sudo")
         return await self.remote.forget(user, host)
 
-    def _cancelling_if_waiting(self, by: str) -> Callable[[Job], Job]:
-        ending, now = lifecycle.cancelled_by(by), self.box.now()
-        return lambda job: lifecycle.stop(job, ending, now) if job.state.waiting else job
+    def _event(self, kind: str, user: User, note: str | None = None) -> JobEvent:
+        return events.new(kind, self.box.now(), user.name, note)
 
-    async def _cancel_local(self, user: User, jobs: Sequence[Job]) -> None:
+    def _cancelling_if_waiting(self, event: JobEvent) -> Callable[[Job], Job]:
+        return lambda job: lifecycle.cancel(job, event, event.at) if job.state.waiting else job
+
+    async def _cancel_local(self, event: JobEvent, jobs: Sequence[Job]) -> None:
+        ids = [job.id for job in jobs]
         try:
-            await self._stop(jobs, lifecycle.cancelled_by(user.name))
+            await self.dispatch.change(
+                ids, lambda job: lifecycle.cancel(job, event, self.box.now())
+            )
         except StorageError:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
-            self.attempts.stop([job.id for job in jobs])
+            self.attempts.stop(ids)
+            log.warning("a cancel by %s was not recorded: %.500s", event.by, format_ids(ids))
             if any(_cancel_needs_the_database(job) for job in jobs):
                 raise
 
-    async def _cancel_remote(self, user: User, jobs: Sequence[Job]) -> None:
+    async def _cancel_remote(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         if not jobs:
             return
         try:
-            await self.remote.cancel(user, jobs)
+            await self.remote.cancel(event, jobs)
         except StorageError as error:
             advice = "" if jobs[0].offered else f"\nUse: {_ssh_command(jobs[0], 'cancel')}"
             raise StorageError(
                 f"the jobs on this box are cancelled, but the others may not be: {error}{advice}"
             ) from None
-
-    async def _stop(self, jobs: Sequence[Job], ending: Ending) -> None:
-        ids = [job.id for job in jobs]
-        await self.dispatch.change(ids, lambda job: lifecycle.stop(job, ending, self.box.now()))
 
     async def _amend(
         self, user: User, ids: Sequence[int] | None, change: Callable[[Job], Job], verb: str
@@ -177,17 +237,18 @@ class JobControl:
         for job in remote:
             if job.away and not job.away.environment:
                 raise refusal_to_change(job, verb)
+        change = events.recording(self._event(verb, user), change)
         await self.dispatch.change([job.id for job in jobs if job.away is None], change)
         if remote:
             await self.remote.amend(remote, change)
         return await self._after_planning(jobs)
 
-    async def _all_of(self, user: User) -> list[Job]:
-        return [job for job in (await self.queries.unfinished()).values() if job.user == user.name]
+    async def _all_of(self, user: str) -> list[Job]:
+        return [job for job in (await self.queries.unfinished()).values() if job.user == user]
 
     async def _submitted_jobs(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         if ids is None:
-            jobs = await self._all_of(user)
+            jobs = await self._all_of(user.name)
             return [job for job in jobs if job.kind is Kind.JOB and job.state.waiting]
         jobs = await self.queries.find_own(user, ids)
         for job in jobs:
@@ -215,7 +276,8 @@ def _cancel_needs_the_database(job: Job) -> bool:
     may_be_queued_again = (
         job.preemptible or options.requeue or options.service or options.retries > 0
     )
-    return job.state.waiting or may_be_queued_again or job.kind is Kind.RESERVATION
+    waits = job.state.waiting or job.requeue_asked
+    return waits or may_be_queued_again or job.kind is Kind.RESERVATION
 
 
 def _has_ended(reservation_id: int) -> Refused:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from math import inf
 
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.boxes import Boxes
@@ -16,7 +17,9 @@ from gpud.daemon.trigger import Trigger
 from gpud.model.edits import BoxRequest, Edit
 from gpud.model.errors import GpudError, Refused
 from gpud.model.formats.quantities import format_jobs, from_ranges, to_ranges
-from gpud.model.jobs.job import Job, Kind, User
+from gpud.model.jobs import events
+from gpud.model.jobs.job import Job, JobEvent, Kind, User
+from gpud.notices.job_events import describe_edit
 from gpud.runner.runner import Runner
 from gpud.scheduling import edits
 from gpud.scheduling.extension import with_limit
@@ -58,7 +61,7 @@ class JobEdits:
             done += jobs
         return await self.queries.find([job.id for job in named])
 
-    async def edit_here(self, edit: Edit, *, check_only: bool) -> None:
+    async def edit_here(self, by: str, edit: Edit, *, check_only: bool) -> None:
         """Change jobs of this box. The caller has checked who may."""
         related = await self._related(edit, (await self.database.find(edit.ids)).values())
         async with self.dispatch.transaction() as ledger:
@@ -70,7 +73,7 @@ class JobEdits:
             supervised = [known[i] for i in edit.ids if _changes_running_limit(edit, known[i])]
             for job in supervised:
                 self.runner.control(job).check_time_limit()
-            for job in () if check_only else changed:
+            for job in () if check_only else _with_events(by, edit, known, changed, now):
                 ledger.put(job)
         if not check_only:
             try:
@@ -98,9 +101,9 @@ class JobEdits:
         for jobs in sorted(places.values(), key=lambda jobs: not jobs[0].offered):
             own = edit.for_part(job.id for job in jobs)
             if jobs[0].away is None:
-                parts.append((jobs, partial(self.edit_here, own)))
+                parts.append((jobs, partial(self.edit_here, user.name, own)))
             elif jobs[0].offered:
-                parts.append((jobs, partial(self._edit_offers, own, jobs)))
+                parts.append((jobs, partial(self._edit_offers, user.name, own, jobs)))
             else:
                 host = self.boxes.host_to_ask(jobs, "edit")
                 parts.append((jobs, partial(self._ask, host, BoxRequest.of(user, edit=own))))
@@ -109,7 +112,9 @@ class JobEdits:
     async def _ask(self, host: str, request: BoxRequest, *, check_only: bool) -> None:
         await self.remote.ask(host, replace(request, check_only=check_only))
 
-    async def _edit_offers(self, edit: Edit, offers: Sequence[Job], *, check_only: bool) -> None:
+    async def _edit_offers(
+        self, by: str, edit: Edit, offers: Sequence[Job], *, check_only: bool
+    ) -> None:
         def admit(jobs: list[Job]) -> list[Job]:
             """Check the jobs and leave them as they are, since each box has its own defaults."""
             for alike in edits.by_request(jobs):
@@ -121,7 +126,9 @@ class JobEdits:
         before = {job.id: job for job in offers}
         changed = edits.apply(snapshot, edit, related | before, now, admit)
         if not check_only:
-            await self.remote.replace_offers(before, changed)
+            await self.remote.replace_offers(
+                before, list(_with_events(by, edit, before, changed, now))
+            )
 
     async def _related(self, edit: Edit, jobs: Iterable[Job]) -> dict[int, Job]:
         """Return the jobs, those that they are to wait for, and all that could form a circle."""
@@ -139,11 +146,37 @@ class JobEdits:
         try:
             await self.runner.control(job).send_time_limit()
         except Refused:
-            limit, attempt = before.request.time_limit, job.attempt
-            await self.dispatch.change(
-                [job.id], lambda now: with_limit(now, limit) if now.attempt == attempt else now
-            )
+            limit, token = before.request.time_limit, job.attempt.token
+
+            def undo(now: Job) -> Job:
+                if now.attempt is None or now.attempt.token != token:
+                    return now
+                earlier = before.events if now.events == job.events else now.events
+                return replace(with_limit(now, limit), events=earlier)
+
+            await self.dispatch.change([job.id], undo)
             raise
+
+
+def _with_events(
+    by: str, edit: Edit, before: Mapping[int, Job], changed: Iterable[Job], now: float
+) -> Iterator[Job]:
+    """Yield the changed jobs, each with its event. Jobs that change alike share one event."""
+    named, detail = set(edit.ids), describe_edit(edit)
+    only_time = edit.request.keys() == {"time_limit"} and edit == Edit(
+        edit.ids, edit.request, may_end=edit.may_end
+    )
+
+    @cache
+    def event(is_named: bool, old_limit: float | None) -> JobEvent:
+        if not is_named:
+            return events.new("edit", now, by, f"--at-once {edit.at_once or 'none'}")
+        longer = only_time and (edit.request["time_limit"] or inf) > (old_limit or inf)
+        return events.new("extend" if longer else "edit", now, by, detail)
+
+    for job in changed:
+        old = before[job.id]
+        yield events.recorded(event(job.id in named, old.request.time_limit), old, job)
 
 
 def _changes_running_limit(edit: Edit, job: Job) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.services import quick_hints
 from gpud.daemon.state.any_box import AnyBox
 from gpud.model.formats.json import Json
 from gpud.model.jobs.job import Job, User
@@ -14,8 +15,10 @@ from gpud.model.options import ANY_HOST
 from gpud.model.planning.action import Plan
 from gpud.model.planning.estimates import Estimate, Explanation, Room
 from gpud.model.reason import Reason
+from gpud.presentation import fields
 from gpud.presentation import jobs as documents
 from gpud.runner.runner import Runner
+from gpud.scheduling.planner import why_not_lending
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,57 @@ class JobExplanations:
 
     def describe(self, reader: User, job: Job, start: Estimate | None) -> Json:
         """Return the job's JSON, as far as `reader` may see it."""
-        host = self.boxes.local.host
-        return documents.job(
-            self.runner.with_code_change(job), reader, host, self.reason(job), start
-        )
+        host, shown = self.boxes.local.host, self.runner.with_code_change(job)
+        return documents.job(shown, reader, host, self.reason(job), start, self._lenders(job))
 
     def reason(self, job: Job) -> Reason | None:
-        """Return why the job waits, or why it ended."""
+        """Return why the job waits or is paused, or why it ended."""
+        reason = self._reason_of_its_box(job)
+        if reason is None and (loan := job.loan):
+            return Reason("lent", f"its card is lent to {loan.borrower_user}'s job {loan.borrower}")
+        return reason
+
+    def quick_hint(self, job: Job, *, is_draft: bool = False) -> Json:
+        """Return the field that says which flags would start the job now, as a quick job."""
+        local, hint = self.boxes.local, None
+        # A job that is offered to other boxes is not in this box's own queue.
+        if job.state is State.PENDING and not job.offered and not (is_draft and job.options.host):
+            box = self._box_where_it_waits(job)
+            if box and (job.away or quick_hints.could_help(local.settings.policy, local.active)):
+                hint = quick_hints.find(box, job, local.now(), is_draft=is_draft)
+        return {"quick_hint": hint}
+
+    def window(self, job: Job) -> Json:
+        """Return the field with the maintenance window of the box that the job is on or sent to."""
+        local = self.boxes.local
+        host = (job.away and job.away.host) or job.options.host
+        named = (box for box in (local, *self.boxes.others) if box.host == host)
+        box = next(named, None) if host else local
+        if box is None or box.window is None or job.state.final:
+            return {"window": None}
+        return {"window": fields.window(box.snapshot(now := local.now()), box.host, now)}
+
+    def lending(self, job: Job) -> Json:
+        """Return the field that says whether a running pausable job could lend its card."""
+        box = self.boxes.of(job) if job.options.pausable and job.state is State.RUNNING else None
+        if box is None or isinstance(box, Reason):
+            return {"lending": None}
+        now = self.boxes.local.now()
+        why_not = why_not_lending(box.snapshot(now), job, now)
+        return {"lending": {"rate": job.lending.rate, "why_not": why_not}}
+
+    def _lenders(self, job: Job) -> list[Job]:
+        """Return the paused jobs whose cards this job has."""
+        if not job.state.in_progress or job.request.time_limit is None:
+            return []
+        active = self.boxes.local.active
+        if job.away is not None:
+            there = self.remote.mirror.boxes.get(job.away.host or "")
+            active = there.active if there else {}
+        found = (other for other in active.values() if other.loan and other.loan.borrower == job.id)
+        return sorted(found, key=lambda lender: lender.id)
+
+    def _reason_of_its_box(self, job: Job) -> Reason | None:
         if job.away is None or job.state.final:
             return self.boxes.local.reason(job)
         if job.offered and (job.blocked or job.state is State.HELD):
@@ -59,7 +106,9 @@ class JobExplanations:
 
     async def explain(self, job: Job) -> Explanation | None:
         box = self._box_where_it_waits(job)
-        return None if box is None else await box.forecasts.explain(job)
+        if box is None or box.snapshot(self.boxes.local.now()).policy.bar(job):
+            return None  # No other job is in the way of a job that is barred.
+        return await box.forecasts.explain(job)
 
     async def if_submitted(
         self, jobs: Sequence[Job]

@@ -10,7 +10,7 @@ from gpud.daemon.state.database import Database
 from gpud.daemon.state.local_box import LocalBox
 from gpud.model.edits import BoxRequest
 from gpud.model.errors import Forbidden, NotFound
-from gpud.model.formats.text import printable
+from gpud.model.jobs import events
 from gpud.model.jobs.job import Job
 
 
@@ -30,13 +30,14 @@ class OtherBoxes:
     async def serve(self, request: BoxRequest) -> None:
         if request.edit is not None:
             await self._permitted(request, request.edit.ids + request.edit.rest_of_sweeps)
-            await self.edits.edit_here(request.edit, check_only=request.check_only)
+            await self.edits.edit_here(request.user, request.edit, check_only=request.check_only)
         elif request.signal is not None:
             jobs = await self._permitted(request, request.signal.ids)
             await self.running.signal_here(jobs, request.signal, check_only=request.check_only)
         else:
             jobs = await self._permitted(request, request.cancel_if_waiting)
-            await self.control.cancel_waiting_here(printable(request.user[:100]), jobs)
+            event = events.new("cancel", self.box.now(), request.user, request.note)
+            await self.control.cancel_waiting_here(event, jobs)
 
     async def _permitted(self, request: BoxRequest, ids: tuple[int, ...]) -> list[Job]:
         host, found = self.box.host, await self.database.find(ids)

@@ -1,6 +1,7 @@
 """This reaches into running jobs: it sends them signals, and starts second commands in them."""
 
 import asyncio
+import logging
 import signal
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
@@ -18,6 +19,8 @@ from gpud.model.jobs.state import State
 from gpud.model.submission import SecondRun
 from gpud.runner import containers
 from gpud.runner.runner import Runner
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class RunningJobs:
         if len(requests) + bool(local) > 1:
             for host, request in requests.items():
                 await self.remote.ask(host, replace(request, check_only=True))
+        ids = format_jobs(to_ranges(job.id for job in jobs))
+        log.info("%s sends SIG%s to %.500s", user.name, wanted.signal, ids)
         sent = [self._send(job, wanted) for job in local]
         sent += [self.remote.ask(host, request) for host, request in requests.items()]
         await _report([*([job] for job in local), *by_host.values()], sent)
@@ -89,8 +94,7 @@ class RunningJobs:
             if job.kind is Kind.RESERVATION:
                 raise Refused(f"{state_its_kind(job)}, which has no processes of its own")
             if job.state is not State.RUNNING:
-                how = "has not started" if job.state.waiting else "is being stopped"
-                problem = f"job {job.id} {'has ended' if job.state.final else how}"
+                problem = f"job {job.id} {_why_not_running(job)}"
                 raise Refused(f"no signal was sent: {problem}" if verb == "signal" else problem)
             if job.away is None:
                 self.runner.control(job).check(verb)
@@ -98,6 +102,16 @@ class RunningJobs:
     async def _send(self, job: Job, wanted: Signal) -> None:
         number = signal.Signals[f"SIG{wanted.signal}"]
         await self.runner.control(job).send_signal(number, wanted.key)
+
+
+def _why_not_running(job: Job) -> str:
+    if job.state.final:
+        return "has ended"
+    if job.state.waiting:
+        return "has not started"
+    if job.ending is None:
+        return f"is paused. Try again once `gpud show {job.id}` says that it is running"
+    return "is being stopped"
 
 
 async def _report(groups: Sequence[Sequence[Job]], sent: Sequence[Awaitable[None]]) -> None:

@@ -1,22 +1,26 @@
 """This shows the boxes and the front of their queues. Nothing here is private."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from math import inf
+from operator import attrgetter
 
 from gpud.config.fit import misfits
+from gpud.daemon.actors.logins import Logins
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
 from gpud.daemon.services.explanations import JobExplanations
 from gpud.daemon.state.telemetry import Telemetry
 from gpud.model.formats.json import Json
 from gpud.model.jobs.job import Job
+from gpud.model.jobs.state import State
 from gpud.model.planning.backlog import Backlog
 from gpud.model.planning.estimates import Estimate
 from gpud.model.planning.view import View
 from gpud.model.reason import Reason
 from gpud.presentation import box, fields
+from gpud.scheduling.quick.kept import kept_cards
 
 _MAX_ROWS = 30
 _MAX_ROWS_OF_A_QUEUE = 3
@@ -30,6 +34,7 @@ class Status:
     remote: RemoteJobs
     telemetry: Telemetry
     explanations: JobExplanations
+    logins: Logins
 
     def is_simulated(self) -> bool:
         return any(card.simulated for card in self.telemetry.cards)
@@ -38,13 +43,24 @@ class Status:
         """Return whether the box is in a lab whose database it cannot use."""
         return self.remote.mirror.error is not None
 
-    async def status(self) -> Json:
-        local, *others = await self._views()
-        warnings = misfits(local.snapshot.cards, local.snapshot.policy)
+    def setup(self, *, admin: bool) -> Json:
+        """Return the daemon's paths and, as it may quote a private file, the error for an admin."""
+        local = self.boxes.local
         return {
-            **box.status(local),
+            "config_file": local.settings.file,
+            "state_dir": str(local.state_folder),
+            "config_error": local.settings.error if admin else None,
+        }
+
+    async def status(self) -> Json:
+        views = await self._views()
+        local, *others = (box.status(view, kept_cards(view.snapshot)) for view in views)
+        warnings = misfits(views[0].snapshot.cards, views[0].snapshot.policy)
+        return {
+            **local,
             "config_warnings": [warning._asdict() for warning in warnings],
-            "other_hosts": [box.status(view) for view in others],
+            "logins": await self.logins.describe(),
+            "other_hosts": others,
         }
 
     async def fairshare(self) -> list[Json]:
@@ -56,7 +72,7 @@ class Status:
     async def overview(self) -> Json:
         """Return every box in brief, and the first waiting jobs in the order of their starts."""
         views = await self._views()
-        local, *others = map(box.overview, views)
+        local, *others = (box.overview(view, kept_cards(view.snapshot)) for view in views)
         fronts = [front for view in views for front in _fronts(view.snapshot.backlog)]
         counted = [(job, count) for job, count in fronts if not job.offered]
         counted += _fronts(self.remote.mirror.offers)
@@ -94,11 +110,25 @@ def _time_of(start: Estimate | None) -> float:
 def _fronts(backlog: Backlog) -> Iterator[tuple[Job, int]]:
     """Yield the first few jobs of each queue, each with the number of jobs that it stands for.
 
-    One job stands for a whole sweep, and one for all that wait for the same --after.
+    One job stands for a whole sweep, and one for similar jobs that wait for the same --after.
     """
-    queues = [(jobs, queue.own is not None) for queue, jobs in backlog.queues.items()]
-    queues += [(jobs, True) for jobs in backlog.blocked.values()]
-    for jobs, as_one_row in queues:
-        *single, last = islice(jobs.values(), 1 if as_one_row else _MAX_ROWS_OF_A_QUEUE)
+    for queue, jobs in backlog.queues.items():
+        *single, last = islice(jobs.values(), _MAX_ROWS_OF_A_QUEUE if queue.own is None else 1)
         yield from ((job, 1) for job in single)
         yield last, len(jobs) - len(single)
+    for jobs in backlog.blocked.values():
+        yield from fold([job for job in jobs.values() if job.state is State.PENDING])
+
+
+def fold(jobs: Sequence[Job]) -> list[tuple[Job, int]]:
+    """Return the first of each user's jobs with the same request, and how many there are."""
+    if len(jobs) == 1:
+        return [(jobs[0], 1)]
+    rows: dict[Hashable, tuple[Job, int]] = {}
+    # Comparing neighbours is much quicker than making a key for each job of a large sweep.
+    for _, run in groupby(jobs, attrgetter("user", "request", "sweep", "parent", "held_by")):
+        job, *rest = run
+        key = job.user, job.request.shape, job.sweep, job.parent, job.held_by
+        first, count = rows.get(key, (job, 0))
+        rows[key] = first, count + 1 + len(rest)
+    return list(rows.values())

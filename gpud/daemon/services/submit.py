@@ -94,9 +94,11 @@ class Submitter:
         if job.options.host:
             return {"not_enforced": []}
         limits = () if job.kind is Kind.RESERVATION else ("cpus", "mem")
-        asked = [name for name in limits if getattr(job.request, name)]
+        asked = [name for name in limits if getattr(job.request.as_asked, name)]
         not_enforced = [name for name in asked if name not in self.runner.launcher.enforces]
         remarks: Json = {"not_enforced": not_enforced}
+        if job.request.mem_is_default:
+            remarks["default_mem"] = job.request.mem
         has_slices = any(card.mig_mode for card in self.telemetry.cards)
         if has_slices and (
             profile := admission.substitute_slice(self.box.snapshot(self.box.now()), job)
@@ -132,6 +134,8 @@ class Submitter:
     async def _collect(self, user: User, drafts: Iterable[Job]) -> list[Job]:
         """List the drafts while other tasks run. Refuse as soon as they take too much memory."""
         await self.box.settings.look_up_groups([user.name])
+        # Admission checks a --host job only against the box that is to run it.
+        admission.check_not_barred(self.box.settings.policy, user.name)
         size, collected = self.database.ledger.command_bytes[user.name], []
         for draft in drafts:
             size += draft.text_size

@@ -7,10 +7,11 @@ from gpud.daemon.state.forecasts import Forecasts
 from gpud.model.jobs.job import Job
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.view import View
+from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
 from gpud.scheduling.bookings import guard
 from gpud.scheduling.fairness import ranking
-from gpud.scheduling.resources import power
+from gpud.scheduling.resources import maintenance, power
 
 
 class AnyBox(Protocol):
@@ -18,6 +19,10 @@ class AnyBox(Protocol):
 
     host: str
     forecasts: Forecasts
+
+    @property
+    def window(self) -> Window | None:
+        """Return the box's maintenance window, unless that is over."""
 
     def snapshot(self, now: float) -> Snapshot:
         """Return all that the planner may know about the box."""
@@ -41,8 +46,16 @@ class AnyBox(Protocol):
         """Return True if it is certain, without planning, that the box has no free card."""
 
 
+def no_room_reason(why: str) -> Reason:
+    return Reason("no_room", f"it cannot resume yet, because {why}")
+
+
 def with_planner_figures(view: View) -> View:
     """Return the view with the figures that follow from its snapshot filled in."""
+    if (window := view.snapshot.window) is not None:
+        snapshot = replace(view.snapshot, cards=window.drained(view.snapshot.cards, view.now))
+        overrunning = maintenance.overrunning(snapshot, view.now)
+        view = replace(view, snapshot=snapshot, overrunning=overrunning)
     return replace(
         view,
         standings=ranking.standings(view.snapshot),

@@ -27,6 +27,8 @@ class Ledger:
         self.command_bytes: Counter[str] = Counter()
         self.spools: Counter[str | None] = Counter()
         """This counts how many unfinished jobs need each file of the spool."""
+        self.pausable: set[int] = set()
+        """These are the unfinished jobs that have --pausable."""
         self.backlog = Backlog()
         self.failures = Counter(saved.failures)
         """This counts the failures in each sweep with --fail-fast, by the sweep's first id."""
@@ -60,6 +62,8 @@ class Ledger:
         self.jobs[job.id] = job
         self.command_bytes[job.user] += job.text_size
         self.spools[job.spool] += 1
+        if job.options.pausable:
+            self.pausable.add(job.id)
         if job.state.holds_cards:
             self.active[job.id] = job
         else:
@@ -105,7 +109,7 @@ class Ledger:
     def write_set(self) -> WriteSet:
         """Return what the open transaction has changed, after checking that all grants fit."""
         if self._changes and (
-            over := overcommitted_devices({j.id: j.grants for j in self.active.values()})
+            over := overcommitted_devices({j.id: j.grants_in_use for j in self.active.values()})
         ):
             raise AssertionError(f"refusing to commit a plan that over-grants {', '.join(over)}")
         before = self._settled_usage.accounts
@@ -147,6 +151,7 @@ class Ledger:
         if (job := self.jobs.pop(job_id, None)) is None:
             return
         self.command_bytes[job.user] -= job.text_size
+        self.pausable.discard(job_id)
         self.spools[job.spool] -= 1
         if not self.spools[job.spool]:
             del self.spools[job.spool]

@@ -1,21 +1,25 @@
 """This puts together what the daemon knows of its own box, for the planner and for viewers."""
 
 import os
+from collections.abc import Mapping
 from typing import Protocol
 
 import psutil
 
 from gpud import __version__
 from gpud.daemon.state.actor_state import ActorState
-from gpud.daemon.state.any_box import with_planner_figures
+from gpud.daemon.state.any_box import no_room_reason, with_planner_figures
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.forecasts import Forecasts
+from gpud.daemon.state.pausability import Pausability
 from gpud.daemon.state.settings import Settings
 from gpud.daemon.state.telemetry import Telemetry
+from gpud.daemon.state.window_file import WindowFile
 from gpud.model.jobs.job import Job
 from gpud.model.planning.action import Plan
 from gpud.model.planning.snapshot import Box, Snapshot
 from gpud.model.planning.view import View
+from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
 from gpud.runner.runner import Runner
 from gpud.scheduling.resources import outside_use
@@ -61,13 +65,17 @@ class LocalBox:
         telemetry: Telemetry,
         runner: Runner,
         actor_state: ActorState,
+        pausability: Pausability,
         lab: LabPart,
     ) -> None:
         self.host = database.host
         self.now = database.now
+        self.state_folder = database.folder
         self.settings = settings
         self.capacity = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
         self.forecasts = Forecasts(self.snapshot, self.now)
+        self.moves = pausability.moves
+        self.window_file = WindowFile(database.folder)
         self.last_plan = Plan()
         self.storage_error: str | None = None
         """Why the last pass could not be committed, if it could not."""
@@ -75,7 +83,16 @@ class LocalBox:
         self._telemetry = telemetry
         self._runner = runner
         self._actor_state = actor_state
+        self._pausability = pausability
         self._lab = lab
+
+    @property
+    def active(self) -> Mapping[int, Job]:
+        return self._database.ledger.active
+
+    @property
+    def window(self) -> Window | None:
+        return self.window_file.announced and self.window_file.current(self.now())
 
     def snapshot(self, now: float) -> Snapshot:
         policy, ledger, cards = self.settings.policy, self._database.ledger, self._telemetry.cards
@@ -100,6 +117,8 @@ class LocalBox:
             failed_cuts=reported.failed_cuts,
             unwanted_slices=reported.unwanted_slices,
             shutting_down=reported.shutting_down,
+            pausing=self._pausability.pausing(cards),
+            window=self.window,
         )
         return self._lab.add_to_snapshot(snapshot, now)
 
@@ -119,21 +138,26 @@ class LocalBox:
             invalid_readings=self._telemetry.invalid_readings,
             metered=self._database.meter.reading(),
             version=__version__,
-            reload_failed=self.settings.reload_failed,
+            reload_failed=self.settings.error is not None,
             storage_error=self.storage_error,
             records_warning=self._database.warning.read(),
             full_disks=sorted({launch.full_disk for launch in launches if launch.full_disk}),
+            disks=self._actor_state.disks,
+            pause_failure=self.moves.failure,
+            no_room=self._actor_state.no_room,
         )
         return self._lab.add_to_view(with_planner_figures(view))
 
     def reason(self, job: Job) -> Reason | None:
         if job.ending is not None:
             return job.ending.reason
+        if why := self._actor_state.no_room.get(job.id):
+            return no_room_reason(why)
         if job.state.in_progress:
             return _ORPHANED if self._runner.is_orphaned(job) else None
         if self.storage_error is not None:
             return Reason("storage", self.storage_error)
-        return self.last_plan.reason(job)
+        return self.moves.reason(job) or self.last_plan.reason(job)
 
     def out_of_contact(self) -> None:
         return None

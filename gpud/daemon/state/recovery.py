@@ -6,9 +6,12 @@ and no id may be given out again.
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from gpud.accounting.usage import interval_of
+from gpud.daemon.state import found_loans, restore_mark
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.ledger import Ledger
 from gpud.model.cards.card import Card
@@ -22,6 +25,7 @@ from gpud.model.jobs.state import HELD_BY_RESTORE, State
 from gpud.model.reason import Reason
 from gpud.model.usage.records import Repair
 from gpud.runner.folder import AttemptFolder
+from gpud.runner.pausing import PauseState
 from gpud.runner.rebuild import rebuild_job
 from gpud.store.last_write import LastWrite
 
@@ -39,14 +43,19 @@ class Recovery:
 
 
 async def recover(
-    database: Database, folders: Sequence[AttemptFolder], cards: Sequence[Card]
+    database: Database,
+    folders: Sequence[AttemptFolder],
+    cards: Sequence[Card],
+    pause_of: Callable[[Job], PauseState],
+    half_life: float,
 ) -> Recovery:
     """Repair the records in one transaction, so that an interrupted start can repeat it."""
     ledger, done = database.ledger, Recovery()
     by_name = {folder.path.name: folder for folder in folders}
     known = {_folder_name(job) for job in ledger.active.values()}
     unknown = [folder for name, folder in by_name.items() if name not in known]
-    if problem := _why_untrusted(database, unknown):
+    backed_up_at = restore_mark.read(database.folder, database.now())
+    if problem := _why_untrusted(database, unknown, backed_up_at):
         found = await _jobs_in(unknown, cards, database, done)
         expected = database.expected or LastWrite("", 0, 0)
         last_id = max([expected.last_id, *(folder.job_id for folder in unknown)])
@@ -56,18 +65,31 @@ async def recover(
         async with database.transaction(lambda changes: None, repair):
             for job in (ledger.jobs | _as_running(found, ledger)).values():
                 if job.kind is not Kind.RESERVATION:
-                    job = _corrected(job, by_name.get(_folder_name(job)), database.now(), done)
+                    before, folder = job, by_name.get(_folder_name(job))
+                    job = _corrected(job, folder, backed_up_at or database.now(), done)
+                    # A job that was running in a backup had used its cards at least until then.
+                    if backed_up_at and before.state.in_progress and not job.state.in_progress:
+                        _charge(ledger, before, job.finished_at or backed_up_at, half_life)
                 if job.id in found and job.state.in_progress:
                     done.running.append(job)
                 if job.id in ledger.jobs:
                     ledger.put(job)
                 else:
                     missing.append(job)
+            active = ledger.active | {job.id: job for job in missing if job.state.in_progress}
+            for job in found_loans.corrected(active, pause_of, ledger.boot, database.now()):
+                if job.id in ledger.jobs:
+                    ledger.put(job)
+                else:
+                    missing[missing.index(active[job.id])] = job
             _end_conflicts(ledger, database.now(), done)
             database.warning.write(_warning(problem, done))
         database.add_stored(missing)
-        for folder in done.untracked:
-            folder.mark_reported()
+        for untracked in done.untracked:
+            untracked.mark_reported()
+        restore_mark.remove(database.folder)
+    elif paused := found_loans.corrected(ledger.active, pause_of, ledger.boot, database.now()):
+        await _record(database, paused)
     await _keep_longer_limits(database, by_name)
     await database.mark_trusted()
     return done
@@ -102,15 +124,30 @@ async def _keep_longer_limits(database: Database, folders: Mapping[str, AttemptF
             limit = None if math.isinf(told) else told
             longer.append(replace(job, request=replace(job.request, time_limit=limit)))
     if longer:
-        with contextlib.suppress(StorageError):  # The supervisors keep their limits in any case.
-            async with database.transaction(lambda changes: None) as ledger:
-                for job in longer:
-                    ledger.put(job)
+        await _record(database, longer)
 
 
-def _why_untrusted(database: Database, unknown: Sequence[AttemptFolder]) -> str | None:
+async def _record(database: Database, jobs: Sequence[Job]) -> None:
+    """Store what supervisors know of their jobs. If that fails, they still act on it themselves."""
+    with contextlib.suppress(StorageError):
+        async with database.transaction(lambda changes: None) as ledger:
+            for job in jobs:
+                ledger.put(job)
+
+
+def _charge(ledger: Ledger, job: Job, until: float, half_life: float) -> None:
+    if interval := interval_of(job, until):
+        ledger.charge(interval, half_life)
+
+
+def _why_untrusted(
+    database: Database, unknown: Sequence[AttemptFolder], backed_up_at: float | None
+) -> str | None:
     """Return why the database cannot be trusted. A crash leaves only ended attempts' folders."""
     store, expected = database.store, database.expected
+    if backed_up_at is not None:
+        made = time.strftime("%Y-%m-%d %H:%M", time.localtime(backed_up_at))
+        return f"gpud's records were restored from a backup of {made}."
     if database.found_empty and (expected or database.was_used_before):
         return "gpud's database was missing or empty when it started."
     if expected and expected.install_id != store.install_id:
@@ -174,9 +211,10 @@ def _corrected(job: Job, folder: AttemptFolder | None, now: float, done: Recover
 
 def _end_conflicts(ledger: Ledger, now: float, done: Recovery) -> None:
     """End each reservation whose cards have since been given to a job outside it."""
-    outside = {job.id: job.grants for job in done.running if job.charge}
+    outside = {job.id: job.grants for job in done.running if job.parent is None}
     for job in [job for job in ledger.active.values() if job.kind is Kind.RESERVATION]:
-        if overcommitted_devices(outside | {job.id: job.grants}):
+        over = overcommitted_devices(outside | {job.id: job.grants})
+        if any(grant.device.uuid in over for grant in job.grants):
             ledger.put(lifecycle.finish(job, Outcome(now, cause=_RESTORED)))
             done.lost.append(job)
 

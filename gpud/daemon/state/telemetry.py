@@ -96,22 +96,29 @@ class Telemetry:
     def unconfirmed(self) -> set[str]:
         return self._asked | self._reading
 
+    def card(self, uuid: str) -> Card | None:
+        return next((card for card in self.cards if card.uuid == uuid), None)
+
     def mark_stale(self, uuids: Collection[str]) -> None:
         """Withhold these cards until they have been read again, which starts now."""
         self._asked.update(uuids)
         self._changed.notify()
 
-    async def confirm(self, uuids: Collection[str]) -> None:
+    async def confirm(self, uuids: Collection[str], timeout: float = _CONFIRM_TIMEOUT) -> None:
         """Read these cards again and wait for that, though not for a driver that hangs."""
         self.mark_stale(uuids)
-        await self._changed.until(lambda: self.unconfirmed.isdisjoint(uuids), _CONFIRM_TIMEOUT)
+        await self._changed.until(lambda: self.unconfirmed.isdisjoint(uuids), timeout)
 
-    async def set_drain(self, indices: Collection[int] | None, drain: Drain | None) -> list[int]:
-        """Drain or undrain those cards, or all for None. Return their indices."""
+    def named(self, indices: Collection[int] | None) -> list[Card]:
+        """Return the cards with these indices, or all for None."""
         cards = {card.index: card for card in self.cards}
         if unknown := set(indices or ()) - cards.keys():
             raise NotFound(f"there is no card {min(unknown)}: `gpud status` lists them")
-        chosen = [cards[index] for index in (cards if indices is None else indices)]
+        return [cards[index] for index in (cards if indices is None else indices)]
+
+    async def set_drain(self, indices: Collection[int] | None, drain: Drain | None) -> list[int]:
+        """Drain or undrain those cards, or all for None. Return their indices."""
+        chosen = self.named(indices)
         for card in chosen:
             if drain is None:
                 self._inventory.undrain(card.uuid)

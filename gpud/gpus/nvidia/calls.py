@@ -17,6 +17,7 @@ _ABSENT = {
     nv.NVML_ERROR_INVALID_ARGUMENT,
     nv.NVML_ERROR_NO_DATA,
 }
+_THROUGH_MPS = {"compute": True, "mps": True}
 
 
 def means_absent(error: Any) -> bool:
@@ -74,18 +75,14 @@ def allow_for_wide_process_entries() -> None:
 def processes(handle: Any, uuid: str) -> list[Json]:
     """Return the device's graphics, MPS and compute processes, as the fields of `Process`."""
     found: dict[int, Json] = {}
-    for compute, entries in (
-        (False, optional(nv.nvmlDeviceGetGraphicsRunningProcesses, handle)),
-        (True, optional(nv.nvmlDeviceGetMPSComputeRunningProcesses, handle)),
+    for kind, entries in (
+        ({"graphics": True}, optional(nv.nvmlDeviceGetGraphicsRunningProcesses, handle)),
+        (_THROUGH_MPS, optional(nv.nvmlDeviceGetMPSComputeRunningProcesses, handle)),
         # This is not optional: a card whose processes cannot be listed must not pass for an idle
         # one.
-        (True, nv.nvmlDeviceGetComputeRunningProcesses(handle)),
+        ({"compute": True}, nv.nvmlDeviceGetComputeRunningProcesses(handle)),
     ):
         for entry in entries or ():
-            found[entry.pid] = {
-                "pid": entry.pid,
-                "device_uuid": uuid,
-                "memory": entry.usedGpuMemory,
-                "compute": compute,
-            }
+            new = {"pid": entry.pid, "device_uuid": uuid, "compute": False}
+            found.setdefault(entry.pid, new).update(kind, memory=entry.usedGpuMemory)
     return list(found.values())

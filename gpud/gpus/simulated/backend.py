@@ -25,6 +25,7 @@ class SimulatedBackend:
         spec: str,
         busy_grants: Callable[[], Collection[Grant]],
         remembered: Iterable[Card] = (),
+        frozen_grants: Callable[[], Collection[Grant]] = list,
     ) -> None:
         """Make the cards. The slices of `remembered` ones outlive the daemon, as real slices do."""
         self._cards = catalog.parse(spec)
@@ -33,6 +34,7 @@ class SimulatedBackend:
                 self._cards[old.index] = replace(card, mig_mode=True, slices=old.slices)
         self._joules = [0.0] * len(self._cards)
         self._busy_grants = busy_grants
+        self._frozen_grants = frozen_grants
         self._read_at = time.monotonic()
 
     async def read(self, only: Collection[str] | None = None) -> Sample:
@@ -64,9 +66,11 @@ class SimulatedBackend:
 
     def _read(self, card: Card, busy: Collection[Grant], now: float, elapsed: float) -> Card:
         used: Counter[str] = Counter()
-        for grant in (grant for grant in busy if grant.device.card_uuid == card.uuid):
-            used[grant.device.uuid] += int(grant.memory * 0.7)
-        working = [device for device in card.devices if device.uuid in used]
+        for grant in (*busy, *self._frozen_grants()):
+            if grant.device.card_uuid == card.uuid:
+                used[grant.device.uuid] += int(grant.memory * 0.7)
+        at_work = {grant.device.uuid for grant in busy}
+        working = [device for device in card.devices if device.uuid in at_work]
         effort = 0.88 + 0.1 * math.sin(now / 5 + card.index)
         load = effort * sum(device.fraction for device in working)
         limit = card.watts

@@ -109,6 +109,10 @@ class Drain:
     by: str
     note: str | None = None
     release_driver: bool = False
+    whole_box: bool = False
+    """Whether the admin named no card, so that jobs with no card are held too."""
+    for_window: bool = False
+    """Whether it comes from a maintenance window, and ends with that. Such a one is not stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,9 +235,16 @@ class Card:
         return replace(self, mig_mode=True, half_cut=False, slices=(*kept, *made))
 
     @property
+    def back_after_window(self) -> bool:
+        """Whether only a maintenance window keeps it out of service."""
+        return self.fault is None and self.drain is not None and self.drain.for_window
+
+    @property
     def out_of_service(self) -> Reason | None:
         if self.fault is None and self.drain is not None:
             note = f": {self.drain.note}" if self.drain.note else ""
+            if self.drain.for_window:
+                return Reason("maintenance", f"drained by {self.drain.by} for maintenance{note}")
             return Reason("drained", f"drained by {self.drain.by}{note}")
         return self.fault
 

@@ -33,6 +33,10 @@ class Process:
     busy: bool | None = None
     """Whether it ran a kernel since the last reading; None where the driver cannot tell."""
     utilization: float | None = None
+    graphics: bool = False
+    """Whether it draws graphics, whether or not it also computes."""
+    mps: bool = False
+    """Whether it computes through NVIDIA's Multi-Process Service."""
 
     # From /proc, where the pid is visible.
     identity: ProcessId | None = None

@@ -17,6 +17,20 @@ class EstimateJson(TypedDict):
     estimate_is_guess: bool | None
 
 
+class WindowJson(TypedDict):
+    """This is a maintenance window. `cards` is None if it is for the whole box."""
+
+    host: str
+    by: str
+    note: str | None
+    cards: list[int] | None
+    start: str
+    end: str | None
+    until_reboot: bool
+    stop: bool
+    begun: bool
+
+
 class WaitJson(EstimateJson):
     """A job, a dry run and a row of the queue all say what is requested, and why it waits."""
 
@@ -25,12 +39,23 @@ class WaitJson(EstimateJson):
     reason_code: str | None
 
 
+class QuickHintJson(TypedDict):
+    """A waiting job would start now with these flags. A value that need not change is null."""
+
+    flags: str
+    time_limit: float | None
+    gpu_mem: int | None
+
+
 class OutlookJson(WaitJson):
     """A job and a dry run also say which other boxes have room, and what a submit warns of."""
 
     room_on: list[Json]
     not_enforced: NotRequired[list[str]]
+    default_mem: NotRequired[int]
     slice_for_card: NotRequired[str]
+    window: NotRequired[WindowJson | None]
+    quick_hint: NotRequired[QuickHintJson | None]
 
 
 class DryRunJson(OutlookJson):
@@ -51,6 +76,18 @@ class FailureJson(TypedDict):
     unread: str | None
 
 
+class LoanJson(TypedDict):
+    """This says who has the card of a paused job, and until when."""
+
+    borrower: int
+    borrower_user: str
+    method: str
+    phase: str
+    since: str
+    until: str
+    then_stops: bool
+
+
 class JobSummaryJson(TypedDict):
     """These fields name a job wherever it appears."""
 
@@ -62,6 +99,10 @@ class JobSummaryJson(TypedDict):
     started_at: str | None
     deadline: str | None
     preemptible: bool
+    pausable: NotRequired[bool]
+    loan: NotRequired[LoanJson | None]
+    pauses: NotRequired[int]
+    paused_seconds: NotRequired[float]
 
 
 class JobJson(JobSummaryJson, OutlookJson):
@@ -97,6 +138,8 @@ class JobJson(JobSummaryJson, OutlookJson):
     preemption: Json | None
     gpus: list[Json]
     share: Json | None
+    lenders: NotRequired[list[Json]]
+    lending: NotRequired[Json | None]
     gpus_used: int | None
     port: int | None
     exit_code: int | None
@@ -105,6 +148,9 @@ class JobJson(JobSummaryJson, OutlookJson):
     finished_at: str | None
     cwd: str | None
     log: str | None
+    error_log: NotRequired[str | None]
+    slurm: NotRequired[Json | None]
+    events: NotRequired[list[Json]]
     measured: NotRequired[Json | None]
     processes: NotRequired[Json | None]
     host_use: NotRequired[Json | None]
@@ -159,6 +205,7 @@ class CardJson(DeviceJson):
     name: str
     simulated: bool
     for_display: bool
+    kept: NotRequired[bool]
     exclusive: bool
     uses_host_memory: bool
     peers: list[int]
@@ -186,6 +233,7 @@ class StatusJson(TypedDict):
     storage_error: str | None
     records_warning: str | None
     full_disks: list[str]
+    disks: NotRequired[list[Json]]
     config_rejected: bool
     in_lab: bool
     lab_error: str | None
@@ -196,13 +244,24 @@ class StatusJson(TypedDict):
     power_budget: float | None
     power_committed: float
     running: int
+    paused: NotRequired[int]
+    quick_max_time: NotRequired[float]
+    loan_warnings: NotRequired[list[str]]
     waiting: dict[str, int]
     offers: list[Json]
     warned_idle: list[int]
     held: int
     bookings: list[Json]
+    window: NotRequired[WindowJson | None]
+    overrunning: NotRequired[list[int]]
+    default_time: NotRequired[float | None]
     you: NotRequired[str]
     config_warnings: NotRequired[list[Json]]
+    config_error: NotRequired[str | None]
+    config_file: NotRequired[str | None]
+    state_dir: NotRequired[str]
     selftest: NotRequired[Json | None]
+    moving: NotRequired[Json]
+    logins: NotRequired[Json | None]
     other_hosts: NotRequired[list["StatusJson"]]
     queue: NotRequired[list[QueueRowJson]]

@@ -1,12 +1,13 @@
 """Batch jobs, runs and reservations share one record, `Job`, and one series of ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import filterfalse
 
 from gpud.model.cards.process import ProcessId
 from gpud.model.formats.quantities import MIB
 from gpud.model.jobs.grant import Grant
+from gpud.model.jobs.loan import NO_LENDING, Lending, Loan, Method, Phase
 from gpud.model.jobs.state import State
 from gpud.model.options import Options
 from gpud.model.reason import Reason
@@ -18,6 +19,8 @@ MAX_COMMAND_BYTES = 64 * MIB
 # A word costs Python this much besides its letters, which matters only if there are very many.
 _BYTES_PER_WORD, _USUAL_WORDS = 64, 64
 _NO_OPTIONS = Options()
+REQUEUED = "requeued"
+"""The code in the ending of a job that `scontrol requeue` stops. It is stored and compared."""
 
 JobFolders = tuple[str | None, str]
 """A job's directory and the folder of its log."""
@@ -54,6 +57,7 @@ class Attempt:
     """The first of two consecutive TCP ports that are this attempt's own."""
     host_charge: float = 0.0
     """For a job with no card, what its CPUs and memory count as, in cards."""
+    lending: Lending = NO_LENDING
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +79,17 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
+class JobEvent:
+    """A JobEvent is something that a person did to a job. Anyone may see all but its `detail`."""
+
+    kind: str
+    at: float
+    by: str
+    detail: str | None = None
+    """The note of a cancel, or the new values of an edit. It is for the owner and admins only."""
+
+
+@dataclass(frozen=True, slots=True)
 class RemoteLocation:
     """A RemoteLocation says where a job is, according to the lab's database."""
 
@@ -88,6 +103,7 @@ class RemoteLocation:
     """How many cards its box is about to give it."""
     cancelled_by: str | None = None
     """Who has asked its box to cancel it."""
+    cancel_note: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,14 +155,14 @@ class Job:
     restarts: int = 0
     retries_used: int = 0
     requeues: int = 0
-    """How often --requeue has queued it again at its time limit."""
+    """How often it was queued again by --requeue at its time limit, or by `scontrol requeue`."""
     not_before: float | None = None
     """When its pause ends, if it is a service or keeps being preempted."""
     setback: Reason | None = None
     """Why it was last queued again, or why its record could not be read."""
     attempt: Attempt | None = None
     ending: Ending | None = None
-    """How it ended or, while it is stopping, how it will."""
+    """How it ended or, while it is stopping or paused, how it will."""
     finished_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
@@ -154,6 +170,8 @@ class Job:
     """Whether an attempt found its code different from how it was at the submit."""
     cards_used: int | None = None
     """How many of its cards it was ever seen on, if it was watched throughout."""
+    events: tuple[JobEvent, ...] = ()
+    """What people have done to it since the submit. See `events.py`."""
 
     @property
     def grants(self) -> tuple[Grant, ...]:
@@ -161,23 +179,46 @@ class Job:
         return self.attempt.grants if self.attempt else ()
 
     @property
+    def lending(self) -> Lending:
+        return self.attempt.lending if self.attempt else NO_LENDING
+
+    @property
+    def loan(self) -> Loan | None:
+        """Return the loan for which it is paused, if it is."""
+        return self.lending.loan
+
+    @property
+    def grants_in_use(self) -> tuple[Grant, ...]:
+        """Return its grants, less what it has lent."""
+        if (loan := self.loan) is None or loan.phase is not Phase.LENT:
+            return self.grants
+        if loan.method is Method.MOVE:
+            return ()
+        return tuple(replace(grant, memory=loan.memory) for grant in self.grants)
+
+    @property
     def charge(self) -> float:
         """Return what it counts as for fair share while it runs, in cards."""
-        if self.attempt is None:
+        if self.attempt is None or self.state is State.PAUSED:
             return 0
-        return self.attempt.host_charge + sum(grant.charge for grant in self.grants)
+        cards = self.attempt.host_charge + sum(grant.charge for grant in self.grants)
+        return cards * self.attempt.lending.rate
 
     @property
     def deadline(self) -> float | None:
         """Return when its time limit ends.
 
-        A booking ends when it was booked to, however late it got its cards.
+        A booking ends when it was booked to, however late it got its cards. The limit of a paused
+        job is given as if its borrower will take all of its time.
         """
         if self.request.time_limit is None:
             return None
         if self.booking is not None:
             return self.booking.start + self.request.time_limit
-        return None if self.attempt is None else self.attempt.started_at + self.request.time_limit
+        if self.attempt is None:
+            return None
+        paused = self.paused_time(self.loan.until if self.loan else 0)
+        return self.attempt.started_at + self.request.time_limit + paused
 
     @property
     def text_size(self) -> int:
@@ -189,6 +230,7 @@ class Job:
             *values,
             *self.options.variables,
             *self.options.programs,
+            *(self.options.slurm.texts if self.options.slurm else ()),
             output,
             self.cwd or "",
         )
@@ -205,9 +247,27 @@ class Job:
         return self.options.preemption is not None
 
     @property
+    def may_run_again(self) -> bool:
+        """Whether its owner has said, in any way, that it can be started a second time."""
+        options = self.options
+        asked_slurm = options.slurm is not None and bool(options.slurm.requeue)
+        return options.retries > 0 or options.requeue or options.service or asked_slurm
+
+    @property
+    def survives_window(self) -> bool:
+        """Whether it is queued again if a maintenance window, or its reboot, stops it."""
+        return self.preemptible or self.may_run_again
+
+    @property
     def being_preempted(self) -> bool:
         """Whether it is being preempted: it is stopping in order to be queued again."""
         return self.ending is not None and self.ending.state is State.PENDING
+
+    @property
+    def requeue_asked(self) -> bool:
+        """Whether it is its owner or an admin who has it stopped and queued again."""
+        reason = self.ending.reason if self.ending else None
+        return reason is not None and reason.code == REQUEUED
 
     @property
     def multi_card(self) -> bool:
@@ -224,8 +284,20 @@ class Job:
         return self.away is not None and self.away.host is None
 
     def running_time(self, now: float) -> float:
-        """Return how long its latest attempt had run by `now`, or 0 if it has never started."""
-        return 0.0 if self.attempt is None else now - self.attempt.started_at
+        """Return how long its latest attempt had run by `now`, leaving out its pauses."""
+        if self.attempt is None:
+            return 0.0
+        return now - self.attempt.started_at - self.paused_time(now)
+
+    def paused_time(self, now: float) -> float:
+        """Return for how long in all its latest attempt had been paused by `now`."""
+        lending = self.lending
+        return lending.paused_for + (max(now - lending.loan.since, 0) if lending.loan else 0)
+
+    def is_beside(self, other: "Job") -> bool:
+        """Return whether the other job was granted one of its devices, as its borrower is."""
+        own = {grant.device.uuid for grant in self.grants}
+        return other.id != self.id and any(grant.device.uuid in own for grant in other.grants)
 
     def belongs_to(self, user: User) -> bool:
         """Return whether the user owns it.

@@ -15,6 +15,7 @@ class State(StrEnum):
     PENDING = "pending"
     HELD = "held"
     RUNNING = "running"
+    PAUSED = "paused"
     STOPPING = "stopping"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -29,7 +30,7 @@ class State(StrEnum):
 
     @property
     def holds_cards(self) -> bool:
-        """Whether a job in this state holds its grants, and is charged for them."""
+        """Whether a job in this state holds its grants, even if it has lent them."""
         return self in _ACTIVE
 
     @property
@@ -51,5 +52,5 @@ class State(StrEnum):
         return self not in _LIVE
 
 
-_WAITING, _ACTIVE = {State.PENDING, State.HELD}, {State.RUNNING, State.STOPPING}
+_WAITING, _ACTIVE = {State.PENDING, State.HELD}, {State.RUNNING, State.PAUSED, State.STOPPING}
 _LIVE = _WAITING | _ACTIVE

@@ -9,10 +9,14 @@ from gpud.model.cards.process import ProcessId
 from gpud.model.formats.quantities import format_jobs
 from gpud.model.jobs.grant import Grant
 from gpud.model.jobs.job import Ending, Job
+from gpud.model.jobs.loan import Loan
 from gpud.model.jobs.state import State
 from gpud.model.planning.backlog import QueueKey
 from gpud.model.planning.wait import FOR_TURN, Wait
 from gpud.model.reason import Reason
+
+PAUSING = "pausing"
+"""The reason code of a quick job whose lenders are being paused."""
 
 
 class Basis(StrEnum):
@@ -22,6 +26,10 @@ class Basis(StrEnum):
     LONG_WAIT = "long_wait"
     TURN = "turn"
     GAP = "gap"
+    KEPT = "kept"
+    """The job is quick, and gets a card that is kept for such jobs."""
+    LOAN = "loan"
+    """The job is quick, and borrows the card of a paused job."""
     PREEMPTIBLE = "spare"
     """The job is preemptible, and no other job wants the cards."""
 
@@ -50,6 +58,29 @@ class Stop:
 
     job_id: int
     ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class Lend:
+    """Pause a running job for this loan, or name the next borrower of a job that is paused."""
+
+    job_id: int
+    loan: Loan
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """Give a paused job its card back, now that no borrower has it."""
+
+    job_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class SetRate:
+    """From now on, charge a running job this part of the usual rate."""
+
+    job_id: int
+    rate: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +134,8 @@ class Cut:
     """The idle slices that must go, by UUID. No other is touched."""
 
 
-Action = Start | Rebind | Stop | Unblock | Close | Evict | Warn | WarnOfMemory | Cut
+LenderAction = Lend | Resume | SetRate
+Action = Start | Rebind | Stop | Unblock | Close | Evict | Warn | WarnOfMemory | Cut | LenderAction
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +156,9 @@ class Plan:
 
     @property
     def starting(self) -> set[int]:
-        return {action.job_id for action in self.actions if isinstance(action, Start)}
+        """Return the jobs that start now, or as soon as their lenders have paused."""
+        borrowers = {i for i, wait in self.passed_over.items() if wait.reason.code == PAUSING}
+        return borrowers | {action.job_id for action in self.actions if isinstance(action, Start)}
 
     def waits_for(self, codes: Collection[str]) -> bool:
         """Return whether any job waits with one of these reason codes."""

@@ -57,6 +57,9 @@ class Backlog:
         """By user, how many jobs are in each of their queues or will join it."""
         self._queues: dict[QueueKey, dict[int, Job]] = {}
         self._unsorted: set[QueueKey] = set()
+        self._short_limit = 0.0
+        self._short: dict[QueueKey, dict[int, Job]] = {}
+        """The jobs within that time limit, for each queue that has been searched for them."""
         for job in jobs:
             self.add(job)
 
@@ -69,6 +72,18 @@ class Backlog:
                 self._queues[queue] = {job.id: job for job in jobs}
         self._unsorted.clear()
         return self._queues
+
+    def queues_with_limit(self, most: float) -> dict[QueueKey, Mapping[int, Job]]:
+        """Return the queues with only those jobs whose time limit is at most this."""
+        if most != self._short_limit:
+            self._short_limit, self._short = most, {}
+        for queue, jobs in self.queues.items():
+            if queue.limited and queue not in self._short:
+                self._short[queue] = {i: job for i, job in jobs.items() if self._is_short(job)}
+        return {queue: jobs for queue, jobs in self._short.items() if jobs}
+
+    def _is_short(self, job: Job) -> bool:
+        return (job.request.time_limit or 0) <= self._short_limit
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
@@ -84,7 +99,10 @@ class Backlog:
             waiting = self._queues.setdefault(queue, {})
             if waiting and _position(job) < _position(next(reversed(waiting.values()))):
                 self._unsorted.add(queue)
+                self._short.pop(queue, None)
             waiting[job.id] = job
+            if self._short and queue in self._short and self._is_short(job):
+                self._short[queue][job.id] = job
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
@@ -98,6 +116,10 @@ class Backlog:
             _discard(self.blocked, job.options.dependencies, job_id)
         elif job.state is State.PENDING:
             _discard(self._queues, queue, job_id)
+            if self._short and job_id in self._short.get(queue, ()):
+                del self._short[queue][job_id]
+            if self._short and queue not in self._queues:
+                self._short.pop(queue, None)
         return job
 
     def copy(self) -> "Backlog":
@@ -108,6 +130,8 @@ class Backlog:
         other.queue_sizes.update({user: queues.copy() for user, queues in self.queue_sizes.items()})
         other._queues = {queue: jobs.copy() for queue, jobs in self._queues.items()}
         other._unsorted = self._unsorted.copy()
+        other._short_limit = self._short_limit
+        other._short = {queue: jobs.copy() for queue, jobs in self._short.items()}
         return other
 
 

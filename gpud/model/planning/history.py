@@ -81,10 +81,13 @@ class History:
         # After a restart, its last attempt was only part of its work.
         if job.state is State.LOST or job.restarts or job.options.service:
             return
-        length = job.finished_at - job.attempt.started_at
+        length = job.running_time(job.finished_at)
         # A cancel soon after the start says nothing of how long similar jobs will run.
         if job.state is State.CANCELLED and length < HOUR:
             return
+        self.note_length(job, length)
+
+    def note_length(self, job: Job, length: float) -> None:
         for key in similarity_keys(job):
             self._lengths[key] = (*self._lengths.pop(key, ()), length)[-_MAX_SAMPLES:]
         while len(self._lengths) > _MAX_KEYS:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from gpud.model.cards.card import Card
 from gpud.model.jobs.job import Job
 from gpud.model.jobs.state import State
+from gpud.model.planning.pausing import Pausing
 from gpud.model.planning.policy import Policy
 from gpud.model.planning.snapshot import Box, Use
+from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
+from gpud.model.usage.disk import Disk
 from gpud.model.usage.span import Load
 from gpud.model.usage.usage import Account
 
@@ -52,6 +55,12 @@ class BoxStatus:
     history: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     declined: Mapping[str, Reason] = field(default_factory=dict)
     """The offers that this box will not take, by the names of their environments."""
+    pausing: Pausing = field(default_factory=Pausing)
+    pause_failure: str | None = None
+    no_room: Mapping[int, str] = field(default_factory=dict)
+    window: Window | None = None
+    config_rejected: bool = False
+    disks: Sequence[Disk] = ()
 
 
 @dataclass(frozen=True, slots=True)

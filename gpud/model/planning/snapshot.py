@@ -10,7 +10,9 @@ from gpud.model.jobs.job import Job, JobFolders
 from gpud.model.planning.action import Cut
 from gpud.model.planning.backlog import Backlog
 from gpud.model.planning.history import History
+from gpud.model.planning.pausing import Pausing
 from gpud.model.planning.policy import Policy
+from gpud.model.planning.window import Window
 
 
 class Role(StrEnum):
@@ -57,6 +59,8 @@ class RemoteUsage:
     """False while the lab's database is out of reach, so that no claim can be made."""
     lasting: Sequence[Job] = ()
     """Bookings and services, whose limits are checked when they are submitted."""
+    preemptible: Mapping[str, float] = field(default_factory=dict)
+    """By user, the cards of preemptible jobs, which `cards` leaves out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +95,10 @@ class Snapshot:
     unwanted_slices: Collection[str] = ()
     """Slices that an admin wants removed once they are idle."""
     shutting_down: bool = False
+    pausing: Pausing = field(default_factory=Pausing)
     elsewhere: RemoteUsage | None = None
     """None for a box on its own."""
+    window: Window | None = None
 
     @property
     def blocked_by_memory(self) -> dict[str, int]:

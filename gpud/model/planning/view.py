@@ -10,6 +10,7 @@ from gpud.model.jobs.job import Job
 from gpud.model.jobs.state import State
 from gpud.model.options import ANY_HOST
 from gpud.model.planning.snapshot import Snapshot
+from gpud.model.usage.disk import Disk
 from gpud.model.usage.span import Load, UserTotals
 
 
@@ -72,6 +73,8 @@ class View:
     fenced: bool = False
     standings: Sequence[Standing] = ()
     firm_bookings: Collection[int] = ()
+    overrunning: Sequence[int] = ()
+    """The jobs and bookings that may still have their cards when the window begins."""
     card_seconds: Mapping[str, float] = field(default_factory=dict)
     """By user, with no decay. Never decreases."""
     committed_watts: float = 0.0
@@ -80,6 +83,11 @@ class View:
     records_warning: str | None = None
     full_disks: Sequence[str] = ()
     """The mount points of the disks on which waiting jobs found no room for their logs."""
+    disks: Sequence[Disk] = ()
+    pause_failure: str | None = None
+    """What failed, for as long as no job is moved out because a call to the driver has failed."""
+    no_room: Mapping[int, str] = field(default_factory=dict)
+    """The lenders that cannot resume until there is room on their cards, and what is in the way."""
 
     # A box that is not in a lab has none of these.
     offers: Mapping[Offered, int] = field(default_factory=dict)

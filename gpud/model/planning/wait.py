@@ -24,7 +24,7 @@ class Shortage(Enum):
     GAP = auto()
     """What it needs is free, but is set aside for a larger job."""
     BOOKING = auto()
-    """A booking needs the same cards or power before this job is sure to end."""
+    """A booking or a maintenance window needs its cards or power before it is sure to end."""
     OTHER = auto()
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from gpud.model.cards.card import Device
 from gpud.model.jobs.job import Kind
+from gpud.model.jobs.loan import NO_LENDING, Lending
 from gpud.model.jobs.state import State
 from gpud.model.request import Request
 
@@ -136,17 +137,26 @@ class StartedJob:
     finished_at: float | None
     host: str = ""
     earlier: float = 0.0
-    """The length of its attempts before this one."""
+    """The running time of its attempts before this one."""
     restarts: int = 0
     preemptible: bool = False
+    pausable: bool = False
+    lending: Lending = NO_LENDING
 
     def length(self, since: float, until: float) -> float:
         """Return how long the job ran, over all its attempts, up to `until`.
 
-        If its latest attempt began before `since`, only the rest of that attempt counts.
+        If its latest attempt began before `since`, only the rest of that attempt counts. The
+        pauses that are over are taken to be spread evenly, as only their sum is on record.
         """
-        end = min(self.finished_at or until, until)
-        return end - since if self.started_at < since else self.earlier + end - self.started_at
+        loan = self.lending.loan
+        last_ran = (
+            loan.since if loan else self.finished_at or max(until, self.lending.resumed_at or 0)
+        )
+        length = max(min(last_ran, until) - max(self.started_at, since), 0)
+        if self.lending.paused_for and last_ran > self.started_at:
+            length *= max(1 - self.lending.paused_for / (last_ran - self.started_at), 0)
+        return length if self.started_at < since else self.earlier + length
 
     @property
     def due_at(self) -> float:

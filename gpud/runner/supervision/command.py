@@ -47,6 +47,7 @@ class Command:
         self.handlers: dict[int, Callable[[], None]] = {signals: self.handle_signals}
         """This says what to do when a descriptor can be read."""
         self.caller: socket.socket | None = None
+        self.cgroup: str | None = None
         self.leader = 0
         self.status: int | None = None
         self.cause: str | None = None
@@ -63,6 +64,10 @@ class Command:
         """Do what is due while the command runs, and wait until more may be."""
         self.wait([], float("inf"))
 
+    def wait_while_paused(self) -> bool:
+        """Do the same while the command is paused. Return False at once if it is not."""
+        return False
+
     def after_fork(self, parent: int) -> None:
         """Do what the first process must do before anything else."""
 
@@ -70,7 +75,7 @@ class Command:
         """Run the job to its end, and return its outcome."""
         try:
             streams = self.attach() if self.order["caller"] else []
-            cgroup = self.make_cgroup() if self.order["cgroup"] else None
+            self.cgroup = cgroup = self.make_cgroup() if self.order["cgroup"] else None
             report = self.fork(streams, cgroup)
         except CannotStart as failure:
             return failure.record
@@ -149,6 +154,8 @@ class Command:
     def watch(self) -> None:
         """Carry out any stop, until no process is left."""
         while self.reap():
+            if self.wait_while_paused():
+                continue
             if self.is_running():
                 self.wait_while_running()
                 continue

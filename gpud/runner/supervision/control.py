@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-VERSION = 1
-VERB_SINCE = {"time_limit": 1, "signal": 1, "run": 1}
+VERSION = 2
+VERB_SINCE = {"time_limit": 1, "signal": 1, "run": 1, "pause": 2, "lend": 2, "resume": 2}
 MAX_MESSAGE = 65536
 _REMEMBERED = 64
 

@@ -11,6 +11,7 @@ import signal
 import termios
 
 from gpud.runner.supervision.memory import set_kill_order
+from gpud.runner.supervision.slurm import link_commands
 from gpud.runner.supervision.system import SIGNALS, complain, libc, read, to_bytes, write
 from gpud.runner.supervision.tree import identity
 
@@ -121,12 +122,12 @@ def require_room(log: int) -> None:
         raise OSError(code, os.strerror(code))
 
 
-def open_log(order: "dict[str, Any]") -> list[int]:
-    """Open the job's log, making any missing folders. Return its stdin, stdout and stderr."""
-    path, flags = to_bytes(order["log"]), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+def open_log(order: "dict[str, Any]", key: str, what: str) -> int:
+    """Open the file that the order has under this key, making any missing folders."""
+    path, flags = to_bytes(order[key]), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+    if order.get("truncate"):
+        flags |= os.O_TRUNC
     try:
-        if order["private_log"]:
-            os.umask(0o077)
         try:
             log = os.open(path, flags, 0o666)
         except FileNotFoundError:
@@ -139,16 +140,26 @@ def open_log(order: "dict[str, Any]") -> list[int]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise full_disk_error(os.fsdecode(path), error) from None
-        raise start_error("open its log", error) from None
+        raise start_error(f"open its {what}", error) from None
+    return log
+
+
+def open_streams(order: "dict[str, Any]") -> list[int]:
+    """Return the stdin, stdout and stderr of a batch job."""
+    if order["private_log"]:
+        os.umask(0o077)
+    log = open_log(order, "log", "log")
     return [os.open(os.devnull, os.O_RDONLY), log, log]
 
 
 def set_up_process(order: "dict[str, Any]", context: "dict[str, Any]", streams: list[int]) -> None:
     """Give this process the job's umask, streams, terminal and working directory."""
     os.umask(context["umask"])
-    for target, source in enumerate(streams or open_log(order)):
+    for target, source in enumerate(streams or open_streams(order)):
         os.dup2(source, target)
     os.umask(context["umask"])
+    if not streams and order.get("error_log"):
+        os.dup2(open_log(order, "error_log", "error file"), 2)
     if streams and (terminal := next(filter(os.isatty, range(3)), None)) is not None:
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     try:
@@ -223,6 +234,8 @@ def run_child(
                 to_bytes(name): to_bytes(value)
                 for name, value in (context["env"] | order["env"]).items()
             }
+            if order.get("slurm_program") and not order.get("second"):
+                link_commands(to_bytes(order["slurm_program"]), env)
             if checks:
                 check_code(order, env, note)
             command = [to_bytes(word) for word in order["command"]]

@@ -3,6 +3,7 @@
 import os
 
 from gpud.runner.supervision.system import read, write
+from gpud.runner.supervision.tree import Process
 
 
 def make_cgroup(memory: int | None) -> str:
@@ -16,7 +17,7 @@ def make_cgroup(memory: int | None) -> str:
 
 
 def own_cgroup() -> str:
-    return "/sys/fs/cgroup" + read("/proc/self/cgroup").decode().rpartition("::")[2].strip()
+    return Process(os.getpid()).cgroup()
 
 
 def limited_cgroup(path: str, memory: int | None) -> str:
@@ -28,6 +29,37 @@ def limited_cgroup(path: str, memory: int | None) -> str:
         if os.path.exists(f"{path}/memory.swap.max"):
             write(f"{path}/memory.swap.max", "0")
     return path
+
+
+def raise_limit(cgroup: str, memory: int) -> bool:
+    """Raise the job's limit, if the box enforces one. Return False if that failed."""
+    try:
+        if os.path.exists(f"{cgroup}/memory.max"):
+            write(f"{cgroup}/memory.max", str(memory))
+    except OSError:
+        return False
+    return True
+
+
+def lower_limit(cgroup: str, memory: int) -> bool:
+    """Lower the job's limit if the job is under it, as it would be killed otherwise."""
+    if not os.path.exists(f"{cgroup}/memory.max"):
+        return True
+    if int(read(f"{cgroup}/memory.current")) > memory:
+        # Cached files count too. This limit has the kernel drop them, and never kills.
+        try:
+            write(f"{cgroup}/memory.high", str(int(0.95 * memory)))
+            is_under = int(read(f"{cgroup}/memory.current")) <= memory
+        finally:
+            write(f"{cgroup}/memory.high", "max")
+        if not is_under:
+            return False
+    write(f"{cgroup}/memory.max", str(memory))
+    return True
+
+
+def available_memory() -> int:
+    return 1024 * int(read("/proc/meminfo").partition(b"MemAvailable:")[2].split()[0])
 
 
 def memory_events(cgroup: str | None) -> dict[bytes, int]:
@@ -46,9 +78,14 @@ def set_kill_order(memory: int | None, start: int) -> None:
     The kernel adds the adjustment, in thousandths of the box's memory, to what a process uses.
     A `start` of 500 puts jobs before gpud, sshd, and any login that uses under half of the box.
     """
+    write_kill_order(os.getpid(), start, memory or 0)
+
+
+def write_kill_order(pid: int, start: int, allowed: int = 0) -> None:
+    """Set a process's adjustment so that the `allowed` bytes do not count against it."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     lowest = min(int(read("/proc/self/oom_score_adj")) + 1, 0)
     try:  # noqa: SIM105 (contextlib is one more import)
-        write("/proc/self/oom_score_adj", str(max(start - 1000 * (memory or 0) // total, lowest)))
+        write(f"/proc/{pid}/oom_score_adj", str(max(start - 1000 * allowed // total, lowest)))
     except OSError:
         pass  # In a container or a user's service, the daemon's own value can be the least.

@@ -6,7 +6,7 @@ import signal
 
 from gpud.runner.supervision.command import Command, take_signals
 from gpud.runner.supervision.memory import limited_cgroup, own_cgroup
-from gpud.runner.supervision.system import SIGNALS, libc, read
+from gpud.runner.supervision.system import SIGNALS, close_all_but, libc, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,10 +47,7 @@ def _run(supervisor: int, order: "dict[str, Any]", own_order: int, context: int)
         if os.getppid() != supervisor:
             os._exit(0)
         order = order | json.loads(read(f"/proc/self/fd/{own_order}"))
-        # With the supervisor's descriptors, this process could be taken for the supervisor.
-        highest = max(map(int, os.listdir("/proc/self/fd")))
-        os.closerange(3, context)
-        os.closerange(context + 1, highest + 1)
+        close_all_but(context)
         signals = take_signals()
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         own = {"second": True, "spool": f"/proc/self/fd/{context}", "code_check": None}

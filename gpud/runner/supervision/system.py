@@ -57,3 +57,22 @@ def memory_file(name: str, content: bytes) -> int:
 def peer_uid(connection: socket.socket) -> int:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("iII", credentials)[1])
+
+
+def close_all_but(*kept: int) -> None:
+    """Close every other descriptor but the standard three.
+
+    With a supervisor's descriptors, a process that it forks could be taken for that supervisor.
+    """
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *kept}:
+        os.closerange(descriptor, descriptor + 1)  # Unlike close, this ignores the listing's own.
+
+
+def delay_systemd_kill(seconds: float) -> None:
+    """Ask systemd, if it is stopping this unit, not to kill it within this time."""
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
+            message = f"EXTEND_TIMEOUT_USEC={int(seconds * 1e6)}".encode()
+            systemd.sendto(message, os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
+    except (OSError, KeyError):
+        pass

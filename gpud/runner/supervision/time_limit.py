@@ -3,8 +3,8 @@
 import os
 
 from gpud.runner.supervision.ranks import WarnedRanks
+from gpud.runner.supervision.slurm import to_be_warned
 from gpud.runner.supervision.stop import signal_trainings
-from gpud.runner.supervision.system import uptime
 from gpud.runner.supervision.tree import Process, Tree
 
 TYPE_CHECKING = False
@@ -19,12 +19,21 @@ _RETRY = 1.0
 class TimeLimit:
     """This says when a job is to be warned and stopped. The daemon uses it for orphans too.
 
-    All times are seconds since the boot, which no step of the clock changes.
+    All times are those of `clock`: the seconds since the boot, less the job's pauses. No step of
+    the wall clock changes them.
     """
 
-    def __init__(self, folder: str, started: float, warning: "dict[str, Any] | None") -> None:
+    def __init__(
+        self,
+        folder: str,
+        started: float,
+        warning: "dict[str, Any] | None",
+        clock: "Callable[[], float]",
+    ) -> None:
         """`warning` has the `number` of a signal, and how many seconds `before` it is sent."""
+        self._folder = folder
         self._note = f"{folder}/warned"
+        self._clock = clock
         self._started = started
         self._warning = warning
         self.ranks = WarnedRanks()
@@ -36,7 +45,7 @@ class TimeLimit:
             pass
 
     def left(self, limit: float | None) -> float:
-        return float("inf") if limit is None else self._started + limit - uptime()
+        return float("inf") if limit is None else self._started + limit - self._clock()
 
     def warn_if_due(self, limit: float | None, family: "Callable[[], list[Process]]") -> float:
         """Send the warning if it is due. Return the seconds until this must be called again.
@@ -44,9 +53,9 @@ class TimeLimit:
         It must also be called when one of `ranks.awaited` can be read.
         """
         timeout = self._warn(limit, family)
-        if self._warned_of is not None and uptime() < self._warned_of:
+        if self._warned_of is not None and self._clock() < self._warned_of:
             self.ranks.advance()
-            return min(timeout, self._warned_of - uptime())
+            return min(timeout, self._warned_of - self._clock())
         self.ranks.release()
         return timeout
 
@@ -60,7 +69,8 @@ class TimeLimit:
         # A limit that has moved only a little is no cause for a second signal during a save.
         if self._warned_of is not None and deadline - self._warned_of < before:
             return left
-        tree, number = Tree(family()), self._warning["number"]
+        tree = Tree(to_be_warned(family(), self._warning, self._folder))
+        number = self._warning["number"]
         if not (trainings := tree.trainings(number)):
             return min(left, _RETRY)
         self.ranks.release()
@@ -78,7 +88,7 @@ class TimeLimit:
         """
         if self._warning is None or self._warned_of is None:
             return False
-        return uptime() <= self._warned_of or bool(self.left(limit) <= self._warning["before"])
+        return self._clock() <= self._warned_of or bool(self.left(limit) <= self._warning["before"])
 
     def _write_note(self) -> None:
         """Record a warning, for the daemon to find if the supervisor is killed."""

@@ -17,6 +17,7 @@ WRAPPERS = {
     *SHELLS,
     *(b"uv", b"pixi", b"timeout", b"make", b"parallel", b"script", b"screen", b"SCREEN", b"tmux"),
     *(b"conda", b"mamba", b"micromamba", b"accelerate", b"accelerate-launch", b"deepspeed"),
+    b"srun",
 }
 LOADER_WORKER = b"pt_data_worker"
 
@@ -51,6 +52,20 @@ class Process:
             return script.partition(b".")[0] if b"-m" in rest[:2] else script
         # A login shell's name begins with a dash, and tmux's server is named "tmux: server".
         return name.lstrip(b"-").partition(b":")[0]
+
+    def is_stopped(self) -> bool:
+        """Return whether each of its threads is stopped now, by a signal or by a debugger."""
+        try:
+            threads = os.listdir(f"/proc/{self.pid}/task")
+        except OSError:
+            return False
+        states = (self.read(f"task/{thread}/stat").rpartition(b") ")[2][:1] for thread in threads)
+        return all(state in b"TtZX" for state in states)
+
+    def cgroup(self) -> str:
+        """Return the folder of its cgroup, or "" if the process has gone."""
+        name = os.fsdecode(self.read("cgroup")).rpartition("::")[2].strip()
+        return name and f"/sys/fs/cgroup{name}"
 
     def reads_a_pipe(self) -> bool:
         try:
@@ -96,15 +111,25 @@ def identity(pid: int) -> str:
     return f"{boot_id}:{pid}:{Process(pid).started}"
 
 
-def descendants(but: "Collection[int]" = ()) -> list[Process]:
-    """Return this process's live descendants, parents first. A subreaper also adopts orphans.
+def find(name: str) -> Process | None:
+    """Return the live process that has this `identity`, if there is one."""
+    try:
+        process = Process(int(name.split(":")[1]))
+        return process if not process.ended and identity(process.pid) == name else None
+    except (OSError, IndexError, ValueError):
+        return None
 
-    The children with the pids in `but` are left out, with all that descends from them.
+
+def descendants(but: "Collection[int]" = (), of: int | None = None) -> list[Process]:
+    """Return the live descendants `of` a process, or of this one, with parents first.
+
+    A subreaper also adopts orphans. The children with the pids in `but` are left out, with all
+    that descends from them.
     """
     children: dict[int, list[Process]] = {}
     for process in look_up([int(name) for name in os.listdir("/proc") if name.isdigit()]):
         children.setdefault(process.parent, []).append(process)
-    family = [child for child in children.pop(os.getpid(), []) if child.pid not in but]
+    family = [child for child in children.pop(of or os.getpid(), []) if child.pid not in but]
     for process in family:
         family += children.pop(process.pid, [])
     return [process for process in family if not process.ended]

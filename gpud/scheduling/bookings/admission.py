@@ -13,6 +13,8 @@ from gpud.scheduling.bookings.calendar import Calendar
 from gpud.scheduling.bookings.power import BookedPower
 from gpud.scheduling.bookings.timetable import Slot, can_fit, clusters
 from gpud.scheduling.fairness.protection import protected_at
+from gpud.scheduling.quick.kept import kept_cards, without_kept
+from gpud.scheduling.resources.maintenance import check_booking
 from gpud.scheduling.resources.matching import candidates, suits
 from gpud.scheduling.resources.power import Power
 from gpud.scheduling.resources.run_times import RunTimes
@@ -33,6 +35,7 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
     calendar = Calendar.of(snapshot, run_times, now)
     power = BookedPower(snapshot, Power(snapshot, run_times))
     groups = candidates(all_devices(as_planned(snapshot)), draft.request)
+    groups = without_kept(snapshot, groups, draft.request.gpus, kept_cards(snapshot)) or groups
     pools = [tuple(dict.fromkeys(device.booked_as for device in group)) for group in groups]
 
     def with_cards(start: float) -> list[Slot]:
@@ -45,7 +48,9 @@ def book(snapshot: Snapshot, draft: Job, now: float) -> Job:
 
     if found := options(max(draft.booking.start, now)):
         firm = (slot for slot in found if slot.job.id in _with(calendar, slot).firm)
-        return replace(draft, booking=next(firm, found[0]).job.booking)
+        booked = replace(draft, booking=next(firm, found[0]).job.booking)
+        check_booking(snapshot, booked, now)
+        return booked
     ends = {*(slot.end for slot in calendar.slots), *calendar.free_at.values()} - {inf}
     later = sorted({ceil(end / MINUTE) * MINUTE for end in ends if end > draft.booking.start})
     next_start = next(filter(options, later), None)
@@ -66,8 +71,8 @@ def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
     others = [slot for slot in calendar.slots if slot.job.id != longer.id]
     if longer.booking is not None:
         _check_size(snapshot, longer)
-    if longer.state.holds_cards:
-        _check_protected(snapshot, longer)
+    if longer.attempt is not None:
+        check_protected(snapshot, longer, since=longer.attempt.started_at)
         held = {grant.device.uuid for grant in longer.grants}
         devices = [device for device in all_devices(snapshot) if device.uuid in held]
         end = run_times.latest_end(longer)
@@ -89,15 +94,14 @@ def check_extension(snapshot: Snapshot, longer: Job, now: float) -> None:
         )
 
 
-def _check_protected(snapshot: Snapshot, holder: Job) -> None:
-    """Refuse to extend a job or reservation that passed a protected job because it was short."""
-    assert holder.attempt is not None
+def check_protected(snapshot: Snapshot, holder: Job, since: float) -> None:
+    """Refuse to extend a holder whose cards are wanted by a job that was protected by then."""
     for queue in snapshot.backlog.queues.values():
         job = next(iter(queue.values()))
         if (
             job.multi_card
             and job.user != holder.user
-            and protected_at(snapshot, job) <= holder.attempt.started_at
+            and protected_at(snapshot, job) <= since
             and any(suits(grant.device, job.request) for grant in holder.grants)
         ):
             raise Refused(f"its cards are promised to job {job.id} next")

@@ -30,7 +30,8 @@ class Calendar:
 
     @classmethod
     def of(cls, snapshot: Snapshot, run_times: RunTimes, now: float) -> "Calendar":
-        slots = [Slot.of(job, now) for job in snapshot.backlog.bookings.values()]
+        bookings = snapshot.backlog.bookings.values()
+        slots = [Slot.of(job, now) for job in bookings if snapshot.policy.bar(job) is None]
         return cls((slot for slot in slots if slot.end > now), _sure_times(snapshot, run_times))
 
     @cached_property
@@ -125,7 +126,8 @@ def _sure_times(snapshot: Snapshot, run_times: RunTimes) -> dict[str, float]:
     A preemptible job does not count, as it is preempted in time. A service's device is left out, as
     a booking that needs it can never have it.
     """
-    down = {card.uuid for card in snapshot.cards if card.out_of_service}
+    # A window's cards come back, so the bookings after it stay firm.
+    down = {c.uuid for c in snapshot.cards if c.out_of_service and not c.back_after_window}
     units = {d.uuid: d.booked_as for d in all_devices(snapshot) if d.card_uuid not in down}
     free_at = dict.fromkeys(units.values(), 0.0)
     for job in snapshot.active.values():

@@ -14,6 +14,7 @@ from gpud.scheduling.bookings.calendar import Calendar
 from gpud.scheduling.bookings.power import BookedPower
 from gpud.scheduling.bookings.timetable import Slot
 from gpud.scheduling.preemption import can_preempt
+from gpud.scheduling.resources.maintenance import bookings_in_window
 from gpud.scheduling.resources.pool import Pool
 from gpud.scheduling.resources.power import Power
 from gpud.scheduling.resources.run_times import RunTimes
@@ -28,13 +29,15 @@ class BookingGuard:
         self._power = BookedPower(snapshot, power)
         self._set_aside: dict[str, Slot] = {}
         """The devices that are set aside for a booking which is about to begin."""
+        self._in_window = bookings_in_window(snapshot, now)
         self.calendar = Calendar((), {})
         if snapshot.backlog.bookings:
             self.calendar = Calendar.of(snapshot, run_times, now)
 
     def firm(self) -> set[int]:
         """Return the bookings that are sure to have both their cards and the power for them."""
-        return self.calendar.firm.keys() - self._power.short_of_power(self.calendar.slots)
+        firm = self.calendar.firm.keys() - self._in_window
+        return firm - set(self._power.short_of_power(self.calendar.slots))
 
     def take(self, job: Job, grants: Iterable[Grant]) -> None:
         if job.parent is None and not can_preempt(job):
@@ -84,6 +87,16 @@ class BookingGuard:
         ahead = [s for s in self.calendar.slots if job.booking is None or s.job.id < job.id]
         slot = self._power.endangered(ahead, devices, *self._ends(job))
         return None if slot is None else self._wait_for(job, slot)
+
+    def survives(self, holders: Sequence[tuple[Job, Sequence[Device]]]) -> bool:
+        """Return whether the firm bookings stay firm if these jobs keep these devices."""
+        after = self.calendar
+        for job, devices in holders if after.slots else ():
+            end = self._run_times.latest_end(job)
+            after = after.taken(devices, end, job)
+            if end < inf and self._power.endangered(after.slots, devices, end, 0):
+                return False
+        return self.calendar.firm.keys() <= after.firm.keys()
 
     def open_to(self, job: Job, groups: Sequence[Group]) -> Sequence[Group] | Wait:
         """Return the groups that the bookings would let the job have if they were free.

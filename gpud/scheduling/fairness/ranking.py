@@ -42,10 +42,14 @@ class Ranking:
 
 
 def standings(snapshot: Snapshot) -> list[Standing]:
-    """Return everyone who has used, holds or waits for a card, with the next in turn first."""
+    """Return everyone who has used, holds or waits for a card, with the next in turn first.
+
+    A user whose settings have an `until` is always there, so that everyone can see that.
+    """
     ranking = Ranking(snapshot)
     waiting = (user for user, queues in snapshot.backlog.queue_sizes.items() if queues)
-    users = {*snapshot.usage, *ranking.held, *waiting}
+    lapsing = (user for user, quota in snapshot.policy.quotas.items() if quota.until)
+    users = {*snapshot.usage, *ranking.held, *waiting, *lapsing}
     rows = [
         Standing(
             user=user,

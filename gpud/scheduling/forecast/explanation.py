@@ -16,11 +16,13 @@ from gpud.scheduling import planner
 from gpud.scheduling.fairness import protection
 from gpud.scheduling.fairness.ranking import standings
 from gpud.scheduling.forecast.forecast import Forecast
+from gpud.scheduling.resources.default_memory import with_default
 from gpud.scheduling.resources.matching import candidates, suits
 from gpud.scheduling.resources.run_times import RunTimes
 from gpud.scheduling.resources.slices import all_devices
 
 _LIMITS = (3 * DAY, DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR, HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE)
+_MAX_LONG_LIMITS = 3
 _SHARES = (60, 40, 32, 24, 20, 16, 14, *range(12, 0, -1))
 # A start that is less than this much sooner is not worth a change.
 _SOONER = MINUTE
@@ -92,7 +94,7 @@ def _alternatives(
     """Return the least change of each kind that starts the job now, or else that helps it."""
     found = []
     booked = shortage is Shortage.BOOKING
-    for changes in _changes(snapshot, job):
+    for changes in _changes(snapshot, job, now):
         best = None
         for words, changed in changes:
             supposed = _supposing(snapshot, changed, now)
@@ -119,12 +121,22 @@ def _supposing(snapshot: Snapshot, changed: Job, now: float) -> Snapshot:
     return replace(snapshot, backlog=backlog, unconfirmed=())
 
 
-def _changes(snapshot: Snapshot, job: Job) -> Iterator[list[tuple[str, Job]]]:
+def _long_limits(snapshot: Snapshot, now: float) -> list[float]:
+    """Return the time limits, in whole days, that end just before a far booking or window."""
+    starts = [job.booking.start for job in snapshot.backlog.bookings.values() if job.booking]
+    starts += [snapshot.window.start] if snapshot.window else []
+    limits = {(start - now - HOUR) // DAY * DAY for start in starts}
+    return sorted(limit for limit in limits if limit > max(_LIMITS))[:_MAX_LONG_LIMITS]
+
+
+def _changes(snapshot: Snapshot, job: Job, now: float) -> Iterator[list[tuple[str, Job]]]:
     """Yield a list for each kind of change to the job, from the least change to the greatest."""
     request, options = job.request, job.options
+    parent = snapshot.active.get(job.parent or 0)
 
     def asking(**fields: object) -> Job:
-        return replace(job, request=replace(request, **fields))  # type: ignore[arg-type]
+        new = replace(request.as_asked, **fields)  # type: ignore[arg-type]
+        return with_default(snapshot, replace(job, request=new), parent)
 
     fewer = {request.gpus - 1, *(2**power for power in range(7))}
     yield [
@@ -133,7 +145,7 @@ def _changes(snapshot: Snapshot, job: Job) -> Iterator[list[tuple[str, Job]]]:
         if 0 < n < request.gpus
     ]
     for name, flag in _DROPPABLE.items():
-        if getattr(request, name) and not (name == "gpu_mem" and request.shared):
+        if getattr(request.as_asked, name) and not (name == "gpu_mem" and request.shared):
             yield [(f"without {flag}", asking(**{name: None}))]
     if request.shared and request.gpu_mem:
         less = [size * GIB for size in _SHARES if size * GIB < request.gpu_mem]
@@ -148,13 +160,16 @@ def _changes(snapshot: Snapshot, job: Job) -> Iterator[list[tuple[str, Job]]]:
         yield [("without --card", asking(cards=()))]
     if options.service:
         return
-    shorter = (limit for limit in _LIMITS if limit < (request.time_limit or limit + 1))
+    most = snapshot.policy.quota(job.user).max_time
+    longer = (limit for limit in _long_limits(snapshot, now) if limit <= (most or limit))
+    limits = sorted({*longer, *_LIMITS, snapshot.policy.quick.max_time}, reverse=True)
+    shorter = (limit for limit in limits if limit < (request.time_limit or limit + 1))
     yield [(f"with --time {format_duration(time)}", asking(time_limit=time)) for time in shorter]
     if job.kind is not Kind.JOB or (job.sweep and job.sweep.at_once):
         return
     if options.priority < HIGHEST_PRIORITY:
         higher = replace(options, priority=options.priority + 1)
         yield [(f"with --priority {higher.priority}", replace(job, options=higher))]
-    if job.parent is None and request.gpus and not job.preemptible:
+    if job.parent is None and request.gpus and not (job.preemptible or options.pausable):
         preemptible = replace(options, preemption=Preemption())
         yield [("with --preemptible", replace(job, options=preemptible))]

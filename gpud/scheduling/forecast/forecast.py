@@ -13,6 +13,7 @@ from gpud.scheduling.bookings.guard import firm_bookings
 from gpud.scheduling.forecast.rough_estimate import RoughEstimates
 from gpud.scheduling.forecast.simulation import SimulatedStart, Simulation
 from gpud.scheduling.preemption import stopping_time
+from gpud.scheduling.resources.maintenance import WindowGuard
 from gpud.scheduling.resources.run_times import USUAL_LENGTH, RunTimes
 from gpud.scheduling.upkeep import idle
 
@@ -31,6 +32,10 @@ class Forecast:
         self._simulation = Simulation(snapshot, now, self._end_of)
         self._firm = firm_bookings(snapshot, now)
         self._outside_ends = now + USUAL_LENGTH if snapshot.outside_uses else inf
+        self._reboot = inf
+        """When a coming window's reboot is taken to end. Once it has begun, nobody can say."""
+        if (window := snapshot.window) and window.until_reboot and now < window.start:
+            self._reboot = window.likely_end(now)
         self._effort, self._passes = _EFFORT, 0
         self._guessed = self._over = False
         self._rough: RoughEstimates | None = None
@@ -57,13 +62,22 @@ class Forecast:
             found = self._estimates.get(job.id)
             found = replace(found, uncertain=True) if found and job.booking else found
         else:
-            at = self._rough.start_of(job.id)
+            at = self._around_window(job, self._rough.start_of(job.id))
             found = None if at is None else Estimate(at, uncertain=True)
         return found if found and found.at < self._horizon else None
 
     def reached(self, job: Job) -> bool:
         """Return whether `order` holds all the jobs that start before this one."""
         return job.id in self._estimates
+
+    def _around_window(self, job: Job, at: float | None) -> float | None:
+        """Put off a rough start until the end of a window that would not let the job start then."""
+        snapshot = self._simulation.snapshot
+        if at is None or (window := snapshot.window) is None or window.cards is not None:
+            return at
+        if WindowGuard(snapshot, self._run_times, at).admits(job):
+            return at
+        return max(at, window.end or self._reboot)
 
     def _step(self) -> None:
         simulation = self._simulation
@@ -78,7 +92,8 @@ class Forecast:
             + _PASS * len(backlog.bookings)
         )
         self._passes += 1
-        if not backlog.jobs or (then := min(simulation.next_event, self._outside_ends)) == inf:
+        then = min(simulation.next_event, self._outside_ends, self._reboot)
+        if not backlog.jobs or then == inf:
             self._over = True
         elif self._effort <= 0 and self._passes >= _MIN_PASSES:
             self._rough = RoughEstimates(
@@ -97,6 +112,9 @@ class Forecast:
             uses = [use for use in simulation.snapshot.uses if use.role is not Role.OUTSIDE]
             simulation.snapshot = replace(simulation.snapshot, uses=uses)
             self._outside_ends, self._guessed = inf, True
+        if then >= self._reboot:
+            simulation.snapshot = replace(simulation.snapshot, window=None)
+            self._reboot, self._guessed = inf, True
 
     def _end_of(self, job: Job) -> float:
         """Return when a job is expected to end. Only a real attempt has a token."""

@@ -12,6 +12,7 @@ from gpud.model.jobs.state import State
 from gpud.model.planning.backlog import QueueKey
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.wait import Wait
+from gpud.scheduling.resources.limits import counts_for_caps
 from gpud.scheduling.resources.pool import Pool
 from gpud.scheduling.resources.run_times import RunTimes
 
@@ -41,7 +42,8 @@ class RoughEstimates:
         self._demand = defaultdict(lambda: defaultdict(float))
         for queue, jobs in snapshot.backlog.queues.items():
             head = next(iter(jobs.values()))
-            length = 0 if head.options.service else run_times.length(head)
+            adds_no_work = head.options.service or snapshot.policy.bar(head)
+            length = 0 if adds_no_work else run_times.length(head)
             self._work[queue] = self._size(head) * length
             key = self._competition(head), queue.preemptible
             self._queues[key][queue.user].append(queue)
@@ -55,7 +57,7 @@ class RoughEstimates:
 
     def start_of(self, job_id: int) -> float | None:
         job = self._snapshot.backlog.jobs.get(job_id)
-        if job is None or job.state is State.HELD:
+        if job is None or job.state is State.HELD or self._snapshot.policy.bar(job):
             return None
         if job.booking is not None:
             return max(job.booking.start, self._now)
@@ -103,6 +105,8 @@ class RoughEstimates:
 
     def _cards(self, job: Job) -> float | None:
         """Return how many cards could serve the job, or None if there are none."""
+        if self._cap(job) == 0:
+            return None
         if job.request.gpus == 0:
             return self._snapshot.policy.cardless_jobs
         if job.parent is not None:
@@ -124,8 +128,13 @@ class RoughEstimates:
 
     def _most_held(self, job: Job, cards: float) -> float:
         at_once = job.sweep.at_once if job.sweep else None
-        cap = None if job.preemptible else self._snapshot.policy.quota(job.user).max_gpus
-        return min(cards, cap or cards, at_once * self._size(job) if at_once else cards)
+        return min(cards, self._cap(job) or cards, at_once * self._size(job) if at_once else cards)
+
+    def _cap(self, job: Job) -> int | None:
+        quota = self._snapshot.policy.quota(job.user)
+        if job.preemptible:
+            return quota.max_preemptible_gpus if counts_for_caps(job) else None
+        return quota.max_gpus
 
     def _own_ahead(self, job: Job) -> Mapping[int, float]:
         """Return, for each of its owner's competing jobs, how much of their work goes first."""

@@ -7,13 +7,18 @@ from typing import NamedTuple, assert_never
 
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Attempt, Job, Kind
+from gpud.model.jobs.loan import Phase
 from gpud.model.jobs.outcome import Outcome
 from gpud.model.planning.action import (
     Action,
     Close,
     Cut,
     Evict,
+    Lend,
+    LenderAction,
     Rebind,
+    Resume,
+    SetRate,
     Start,
     Stop,
     Unblock,
@@ -46,6 +51,7 @@ class Simulation:
         self._cards = list(snapshot.cards)
         self._usage = dict(snapshot.usage)
         self._idle, self._warned = dict(snapshot.idle), dict(snapshot.warned)
+        self._memory_used = dict(snapshot.pausing.memory_used)
         self._live = {*snapshot.active, *snapshot.backlog.jobs}
         self.snapshot = replace(
             snapshot,
@@ -61,15 +67,23 @@ class Simulation:
             unwanted_slices=(),
             idle=self._idle,
             warned=self._warned,
+            pausing=replace(snapshot.pausing, memory_used=self._memory_used),
         )
         self._ends = {
             job.id: end_of(job) for job in self._active.values() if job.kind is not Kind.RESERVATION
         }
+        self._time_left = {
+            job.id: self._ends.pop(job.id) - job.loan.resumes_by(now)
+            for job in self._active.values()
+            if job.loan is not None
+        }
+        """How long each paused job will run once it has resumed. It has no end meanwhile."""
         self._deadline = inf
 
     @property
     def next_event(self) -> float:
-        return min(min(self._ends.values(), default=inf), self._deadline)
+        steps = (self._step_ends_at(job_id) for job_id in self._time_left)
+        return min(min(self._ends.values(), default=inf), self._deadline, *steps)
 
     def submit(self, job: Job) -> None:
         self.snapshot.backlog.add(job)
@@ -83,6 +97,8 @@ class Simulation:
         for job in self._active.values():
             self._usage[job.user] = self._usage.get(job.user, 0.0) + job.charge * added
         self.now += passed
+        for job_id in [job_id for job_id in self._time_left if self._step_ends_at(job_id) <= to]:
+            self._end_step(self._active[job_id])
         ended = [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
         self._follow([job for job in ended if job.state.final])
         return ended
@@ -105,7 +121,7 @@ class Simulation:
                     self.snapshot.history.note_start(job)
                     if job.kind is not Kind.RESERVATION:
                         self._ends[job_id] = self._end_of(job)
-                    else:
+                    if job.kind is Kind.RESERVATION or job.options.pausable:
                         self._deadline = self.now
                     started.append(SimulatedStart(job, action))
                 case Stop(job_id, ending) if job_id in self._active:
@@ -123,6 +139,8 @@ class Simulation:
                 case Rebind(job_id, grants):
                     self._active[job_id] = lifecycle.rebind(self._active[job_id], grants)
                     self._deadline = self.now
+                case Lend() | Resume() | SetRate():
+                    self._change_lender(action)
                 case Cut():
                     self._cut(action)
                 case Close(job_id):
@@ -132,6 +150,47 @@ class Simulation:
                 case _:
                     assert_never(action)
         return started, stopped
+
+    def _change_lender(self, action: LenderAction) -> None:
+        job = self._active[action.job_id]
+        match action:
+            case Lend(_, loan):
+                if job.loan is None:
+                    self._time_left[job.id] = self._ends.pop(job.id) - self.now
+                job = lifecycle.lend(job, loan, self.now)
+            case Resume():
+                job = lifecycle.begin_resuming(job, self.now)
+            case SetRate(_, rate):
+                job = lifecycle.set_rate(job, rate, self.now)
+        self._active[job.id] = job
+
+    def _step_ends_at(self, job_id: int) -> float:
+        """Return when a paused job will have finished pausing or resuming."""
+        loan = self._active[job_id].loan
+        assert loan is not None
+        if loan.phase is Phase.PAUSING:
+            return max(loan.since + loan.method.pause_time, self.now)
+        return loan.resumes_by(self.now) if loan.phase is Phase.RESUMING else inf
+
+    def _end_step(self, job: Job) -> None:
+        assert job.loan is not None
+        if job.loan.phase is Phase.PAUSING:
+            self._active[job.id] = lifecycle.finish_pausing(job, self.now)
+            self._read_memory(job)
+            return
+        self._memory_used[job.grants[0].device.uuid] = job.loan.memory
+        self._active[job.id] = lifecycle.finish_resuming(job, self.now)
+        self._ends[job.id] = self.now + self._time_left.pop(job.id)
+
+    def _read_memory(self, job: Job) -> None:
+        """Work out the memory in use on the job's cards, now that it has paused or ended."""
+        for grant in job.grants:
+            self._memory_used.pop(grant.device.uuid, None)
+        for lender in map(self._active.__getitem__, self._time_left):
+            if lender.loan and (device := lender.grants[0].device) in (
+                g.device for g in job.grants
+            ):
+                self._memory_used[device.uuid] = lender.loan.memory - lender.loan.host_memory
 
     def _cut(self, cut: Cut) -> None:
         for place, card in enumerate(self._cards):
@@ -145,6 +204,7 @@ class Simulation:
         job = self._active.pop(job_id)
         for grant in job.grants:
             self._idle.pop(grant.device.uuid, None)
+        self._read_memory(job)
         job = lifecycle.finish(job, Outcome(self.now, 0, cause="stop" if job.ending else None))
         if not job.state.final:
             self.snapshot.backlog.add(job)

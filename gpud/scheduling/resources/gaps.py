@@ -155,9 +155,14 @@ class Gaps:
         return self._pool.memory_for(job, device), device.fraction
 
     def _is_held_since(self, job: Job, device: Device, moment: float) -> bool:
+        """Return whether a job in the way started by then, or is too long to have used the gap."""
         holders = (holder.job for holder in self._pool.in_the_way(job, device))
-        staying = (holder.attempt for holder in holders if not can_preempt(holder))
-        return any(attempt and attempt.started_at <= moment for attempt in staying)
+        return any(
+            (holder.request.time_limit or inf) > _MAX_PROTECTED_GAP
+            or (holder.attempt is not None and holder.attempt.started_at <= moment)
+            for holder in holders
+            if not can_preempt(holder)
+        )
 
     def _has_open_device(self, job: Job, group: Group) -> bool:
         # A card that is shared has room for more shares, though it is not free for this job.

@@ -18,15 +18,17 @@ def elsewhere(jobs: Iterable[Job], *, known: bool) -> RemoteUsage:
     """Add up the jobs that hold cards on other boxes, or are about to."""
     charge: defaultdict[str, float] = defaultdict(float)
     cards: defaultdict[str, float] = defaultdict(float)
+    preemptible: defaultdict[str, float] = defaultdict(float)
     sweeps: Counter[int] = Counter()
     for job in jobs:
         claimed = job.away.claim or 0 if job.away and not job.state.holds_cards else 0
         charge[job.user] += job.charge + claimed
         if counts_for_caps(job):
-            cards[job.user] += sum(grant.fraction for grant in job.grants) + claimed
+            held = preemptible if job.preemptible else cards
+            held[job.user] += sum(grant.fraction for grant in job.grants) + claimed
         if job.sweep is not None:
             sweeps[job.sweep.first] += 1
-    return RemoteUsage(dict(charge), dict(cards), sweeps, known)
+    return RemoteUsage(dict(charge), dict(cards), sweeps, known, preemptible=dict(preemptible))
 
 
 def needs_claim(snapshot: Snapshot, job: Job) -> bool:

@@ -17,6 +17,8 @@ from gpud.model.request import Request
 from gpud.scheduling import preemption
 
 _HOST = {"cpus": "CPUs", "mem": "host memory"}
+_CAPS = ("user_cap", "group_cap")
+_BOX_MEMORY = "mem", None
 
 
 class _Demand(NamedTuple):
@@ -25,7 +27,10 @@ class _Demand(NamedTuple):
     name: str
     """What is limited. It is also the reason code of a job that waits for it."""
     source: Hashable
-    """Whose limit it is: a user, a group, a sweep, a reservation, or None for the box."""
+    """Whose limit it is: a user, a group, a sweep, a reservation, or None for the box.
+
+    For a cap, this is paired with whether it is the cap on preemptible jobs.
+    """
     amount: float
     limit: float
 
@@ -52,10 +57,13 @@ class Limits:
         self._kept_from_cardless: defaultdict[Hashable, float] = defaultdict(float)
         for job in snapshot.active.values():
             self.take(job, job.grants)
+            if job.loan is not None:
+                self.book_memory(job.loan.host_memory)
         if (elsewhere := snapshot.elsewhere) is not None:
-            for user, cards in elsewhere.cards.items():
-                for demand in _cap_demands(snapshot.policy, user, cards):
-                    self._taken[demand.key] += demand.amount
+            for held, preemptible in ((elsewhere.cards, False), (elsewhere.preemptible, True)):
+                for user, cards in held.items():
+                    for demand in _cap_demands(snapshot.policy, user, cards, preemptible):
+                        self._taken[demand.key] += demand.amount
             for sweep, running in elsewhere.sweeps.items():
                 self._taken["sweep_limit", sweep] += running
 
@@ -67,6 +75,15 @@ class Limits:
                 self._taken[demand.key] += demand.amount
             if job.request.gpus == 0:
                 self._cardless[demand.key] += demand.amount
+
+    def book_memory(self, amount: int) -> None:
+        """Count the host memory that a moved-out job takes, beyond what it declared."""
+        self._taken[_BOX_MEMORY] += amount
+
+    def can_book_memory(self, amount: int) -> bool:
+        """Return whether that much host memory is neither declared by a job nor set aside."""
+        declared = self._taken[_BOX_MEMORY] + sum(self._preemptible[_BOX_MEMORY].values())
+        return declared + self._set_aside[_BOX_MEMORY] + amount <= self._snapshot.box.memory
 
     def host_charge(self, job: Job) -> float:
         """Return what a job with no card is charged: half the CPUs or memory is half the cards."""
@@ -92,15 +109,21 @@ class Limits:
             for demand in demands:
                 self._set_aside[demand.key] += demand.amount
 
-    def refusal(self, job: Job, grants: Sequence[Grant] = ()) -> Wait | None:
-        """Return the first limit that the job would pass. A share is counted by its `grants`."""
+    def refusal(self, job: Job, grants: Sequence[Grant] = (), own_cards: int = 0) -> Wait | None:
+        """Return the first limit that the job would pass. A share is counted by its `grants`.
+
+        It borrows `own_cards` from its owner's other jobs, and the caps have counted those already.
+        """
         for demand in self._demands(job, grants):
+            counted = own_cards if demand.name in _CAPS else 0
+            if counted and counted >= demand.amount:
+                continue
             promised = self._set_aside[demand.key] if job.parent is None else 0
             if job.preemptible:
                 promised = sum(self._preemptible[demand.key].values())
             elif job.request.gpus == 0 and job.parent is None:
                 promised += self._kept_from_cardless[job.user, demand.key]
-            if self._excess(demand) + promised > 0:
+            if self._excess(demand) + promised > counted:
                 return _wait_for(demand)
         return None
 
@@ -134,7 +157,7 @@ class Limits:
             cards = sum(grant.fraction for grant in grants)
             if not grants and not request.shared:
                 cards = request.gpus * (self._fractions.get(request.mig, 1) if request.mig else 1)
-            yield from _cap_demands(policy, job.user, cards)
+            yield from _cap_demands(policy, job.user, cards, job.preemptible)
         if request.cpus:
             yield self._host_amount(job, "cpus", request.cpus, self._snapshot.box.cpus)
         if request.mem or request.gpu_mem:
@@ -177,24 +200,32 @@ def host_memory_for_cards(snapshot: Snapshot, request: Request) -> int:
 def counts_for_caps(job: Job) -> bool:
     """Return whether the job's cards count for caps.
 
-    A job inside a reservation adds nothing to the cards held, and preemptible jobs have no cap.
+    A job inside a reservation adds nothing to the cards held. Preemptible jobs have caps of their
+    own.
     """
-    return job.request.gpus > 0 and job.parent is None and not job.preemptible
+    return job.request.gpus > 0 and job.parent is None
 
 
 def has_lab_wide_limit(policy: Policy, job: Job) -> bool:
     """Return whether a start on another box at the same moment could take the job past a limit."""
     if job.options.host is not None and job.sweep is not None and job.sweep.at_once is not None:
         return True
-    return counts_for_caps(job) and job.booking is None and any(_cap_demands(policy, job.user, 0))
+    caps = policy.quota(job.user).caps(preemptible=job.preemptible)
+    return counts_for_caps(job) and job.booking is None and bool(caps)
 
 
-def _cap_demands(policy: Policy, user: str, cards: float) -> Iterator[_Demand]:
-    quota = policy.quota(user)
-    if quota.max_gpus is not None:
-        yield _Demand("user_cap", user, cards, quota.max_gpus)
-    for group, cap in quota.group_caps:
-        yield _Demand("group_cap", group, cards, cap)
+def describe_cap(user: str, group: str | None, cap: int, *, preemptible: bool) -> str:
+    who = user if group is None else f"the group {group}"
+    cards = f"only {count(cap, 'card')}" if cap else "no card"
+    return f"{who} may hold {cards} {'with --preemptible' if preemptible else 'at a time'}"
+
+
+def _cap_demands(policy: Policy, user: str, cards: float, preemptible: bool) -> Iterator[_Demand]:
+    for group, cap in policy.quota(user).caps(preemptible=preemptible):
+        if group is None:
+            yield _Demand("user_cap", (user, preemptible), cards, cap)
+        else:
+            yield _Demand("group_cap", (group, preemptible), cards, cap)
 
 
 def _wait_for(demand: _Demand) -> Wait:
@@ -207,7 +238,9 @@ def _wait_for(demand: _Demand) -> Wait:
         text = f"waiting for other jobs to free {_HOST[demand.name]}"
         shortage = Shortage.HOST
     else:
-        who = demand.source if demand.name == "user_cap" else f"the group {demand.source}"
-        text = f"{who} may hold only {count(most, 'card')} at a time"
+        assert isinstance(demand.source, tuple)
+        who, preemptible = demand.source
+        group = who if demand.name == "group_cap" else None
+        text = describe_cap(who, group, most, preemptible=preemptible)
         shortage = Shortage.CAP
     return Wait(Reason(demand.name, text), shortage)

@@ -46,7 +46,7 @@ def unlisted(cards: Iterable[Card], active: Mapping[int, Job]) -> dict[str, int]
     for card in cards:
         for uuid, memory in card.unlisted:
             for job in active.values():
-                granted = sum(grant.memory for grant in job.grants if grant.device.uuid == uuid)
+                granted = sum(g.memory for g in job.grants_in_use if g.device.uuid == uuid)
                 own = (p for p in card.processes if (p.job_id, p.device_uuid) == (job.id, uuid))
                 # Only WSL hides what the holder of a reservation starts by hand.
                 if job.kind is not Kind.RESERVATION or card.minor is None:
@@ -71,7 +71,8 @@ def _role(process: Process, card: Card, holders: list[Job], policy: OutsidePolic
         return Role.JOB
     if _is_ignored(process, policy):
         return Role.BACKGROUND
-    if any(job.uid == process.uid for job in holders):
+    # A paused job is not charged, so it does not cover what its owner starts by hand.
+    if any(job.uid == process.uid and job.loan is None for job in holders):
         return Role.HOLDER
     if card.exclusive and process.compute and process.name != _MPS_SERVER:
         return Role.OUTSIDE  # However small and idle it is, it keeps every other process out.

@@ -15,6 +15,7 @@ from gpud.model.planning.wait import Group, Wait
 from gpud.model.reason import Reason
 from gpud.model.request import Request
 from gpud.scheduling.preemption import can_preempt, device_order
+from gpud.scheduling.quick.kept import kept_cards, without_kept
 from gpud.scheduling.resources import holders, slices
 from gpud.scheduling.resources.holders import NEGLIGIBLE, DeviceHolder
 from gpud.scheduling.resources.matching import candidates, inside, suits
@@ -54,18 +55,21 @@ class Pool:
                 self._withheld.add(found[0].grant.device.card_uuid)
             for holder in found:
                 self._add(holder)
-        self._usable: dict[Request, list[Group] | Wait] = {}
+        self._usable: dict[tuple[Request, bool], list[Group] | Wait] = {}
+        self.kept = kept_cards(snapshot) if reservation is None else []
         self._asked_for: set[Request] = set()
 
-    def usable(self, job: Job) -> list[Group] | Wait:
+    def usable(self, job: Job, *, quick: bool = False) -> list[Group] | Wait:
         """Return the groups of devices that could run the job, busy or not, or why there is none.
 
-        The smallest come first, so that large ones stay free.
+        The smallest come first, so that large ones stay free. Kept cards are left out, unless the
+        job needs them or is being served as a `quick` job. A booking has its own pool of cards.
         """
+        with_kept = not self.kept or quick or job.preemptible or job.booking is not None
         if job.kind is Kind.RESERVATION and (job.request.cards or job.booking):
-            return self._find_usable(job)
-        if (found := self._usable.get(shape := job.request.shape)) is None:
-            found = self._usable[shape] = self._find_usable(job)
+            return self._find_usable(job, with_kept)
+        if (found := self._usable.get(key := (job.request.shape, with_kept))) is None:
+            found = self._usable[key] = self._find_usable(job, with_kept)
         return found
 
     def holders_of(self, device: Device) -> Sequence[DeviceHolder]:
@@ -168,7 +172,7 @@ class Pool:
         most = holders.capacity(device, card, self._background[device.uuid])
         return min(most, self._reserved.get(device.uuid, most))
 
-    def _find_usable(self, job: Job) -> list[Group] | Wait:
+    def _find_usable(self, job: Job, with_kept: bool) -> list[Group] | Wait:
         if self._reservation is not None:
             groups = inside(self._reservation.grants, job.request)
         else:
@@ -177,6 +181,8 @@ class Pool:
             groups = candidates(devices, job.request)
         if not groups:
             return Wait(slices.why_missing(self._snapshot, job.request))
+        if not with_kept:
+            groups = without_kept(self._snapshot, groups, job.request.gpus, self.kept) or groups
         vetoes = {device.uuid: self._veto(device, job) for group in groups for device in group}
         healthy = ([device for device in group if not vetoes[device.uuid]] for group in groups)
         usable: list[Group] = [group for group in healthy if len(group) >= job.request.gpus]

@@ -41,7 +41,11 @@ class RunTimes:
         """Return a cautious estimate: the job's time limit, or the longest of similar jobs."""
         if job.options.service:
             return inf
-        return job.request.time_limit or max(self._similar_lengths(job), default=_LONG_LENGTH)
+        return job.request.time_limit or self.longest_similar(job)
+
+    def longest_similar(self, job: Job) -> float:
+        """Return the length of the longest similar job, whatever this job's time limit is."""
+        return max(self._similar_lengths(job), default=_LONG_LENGTH)
 
     def end(self, job: Job) -> Estimate:
         """Return when a job that holds its cards is expected to end."""
@@ -61,22 +65,29 @@ class RunTimes:
         grace = max(self._snapshot.policy.kill_grace, job.options.grace or 0)
         if job.kind is Kind.RESERVATION:
             grace = 0  # This lets one booking follow another on the hour.
+        if job.loan is not None:
+            left = (job.request.time_limit or inf) - job.running_time(self._now)
+            return job.loan.resumes_by(self._now) + (0 if job.ending else max(left, 0)) + grace
         end = job.deadline or self._now + (job.request.time_limit or inf)
         return (min(end, self._now) if job.state is State.STOPPING else end) + grace
 
     def _end(self, job: Job) -> Estimate:
         assert job.attempt is not None
-        if job.state is State.STOPPING:
-            return Estimate(self._now + stopping_time(job), uncertain=False)
+        runs_from = job.loan.resumes_by(self._now) if job.loan else self._now
+        paused = job.paused_time(runs_from)
+        if job.ending is not None:
+            return Estimate(runs_from + stopping_time(job), uncertain=False)
         if job.options.service:
             return Estimate(inf, uncertain=False)
         if job.deadline is not None:
-            return Estimate(max(job.deadline, self._now), uncertain=False)
+            # A deadline counts the pause only up to the borrower's end.
+            resuming = runs_from - job.loan.until if job.loan else 0
+            return Estimate(max(job.deadline + resuming, runs_from), uncertain=False)
         age = max(job.running_time(self._now), 0)
         known = self._snapshot.history.lengths(self._closest(job)) or (USUAL_LENGTH,)
         # Only jobs that lasted longer say anything. Past them all, this one is taken to be halfway.
         length = fmean([sample for sample in known if sample > age] or [2 * age])
-        return Estimate(job.attempt.started_at + length, uncertain=True)
+        return Estimate(job.attempt.started_at + paused + length, uncertain=True)
 
     def _closest(self, job: Job) -> Hashable:
         """Return the key of the most similar jobs of which any length is known."""
@@ -93,7 +104,7 @@ class RunTimes:
             samples = list(self._snapshot.history.lengths(key))
             usual = median_high(samples or [USUAL_LENGTH])
             self._samples[key] = samples + [
-                self.end(other).at - other.attempt.started_at
+                self.end(other).at - other.attempt.started_at - other.paused_time(self._now)
                 for other in self._running[job.user]
                 if other.attempt is not None
                 and other.running_time(self._now) > usual

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gpud.model.formats.quantities import format_duration
-from gpud.model.jobs.grant import Grant
 from gpud.model.jobs.job import Ending, Job, Kind
 from gpud.model.jobs.state import State
 from gpud.model.planning.action import Stop, Warn
-from gpud.model.planning.snapshot import Role, Snapshot
+from gpud.model.planning.snapshot import Snapshot
 from gpud.model.reason import Reason
 from gpud.scheduling.preemption import can_preempt
+from gpud.scheduling.resources.idle_time import idle_time
 
 
 class IdleReview(NamedTuple):
@@ -31,6 +31,10 @@ def review(snapshot: Snapshot, wanted: Collection[int], now: float) -> IdleRevie
     """Warn or stop the idle jobs. `wanted` has the holders that some job is waiting for."""
     grace = snapshot.policy.idle.grace
     verdict = IdleReview([], set(), [])
+    if snapshot.policy.idle.batch == "warn":
+        verdict.idlers.update(
+            j.id for j in _holders(snapshot, State.PAUSED) if j.id in snapshot.warned
+        )
     # Jobs are ended one at a time, longest idle first, as the first may free all that is wanted.
     may_end = not any(job.id in wanted for job in _holders(snapshot, State.STOPPING))
     for idle_for, job, rule in sorted(_idlers(snapshot, now), key=lambda found: -found[0]):
@@ -71,23 +75,10 @@ def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
     for job in _holders(snapshot, State.RUNNING):
         inside = [child for child in snapshot.active.values() if child.parent == job.id]
         ages = (member.running_time(now) for member in (job, *inside))
-        idle_for = min(*ages, *(_idle_for(snapshot, job, grant) for grant in job.grants))
+        idle_for = min(*ages, idle_time(snapshot, job, now))
         # Ending a reservation would end the batch jobs inside it.
         batch = any(member.kind is Kind.JOB for member in (job, *inside))
         rule = policy.batch if batch else policy.interactive
         exempt = rule == "ignore" or can_preempt(job) or job.options.service
         if idle_for >= policy.after and not exempt:
             yield idle_for, job, rule
-
-
-def _idle_for(snapshot: Snapshot, job: Job, grant: Grant) -> float:
-    """Return how long a grant has been idle. For a share, only its owner's processes count."""
-    theirs = [
-        use.process.idle_for or 0
-        for use in snapshot.uses
-        if grant.partial
-        and use.device.uuid == grant.device.uuid
-        and (use.process.job_id == job.id or use.process.uid == job.uid)
-        and use.role in (Role.JOB, Role.HOLDER)
-    ]
-    return max(snapshot.idle.get(grant.device.uuid, 0), min(theirs, default=0))

@@ -1,11 +1,13 @@
 """The driver does not limit the memory of jobs that share a card, so gpud watches it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpud.model.cards.card import nominal_memory
 from gpud.model.cards.shares import advised_gpu_mem
 from gpud.model.formats.quantities import format_jobs, format_size, to_ranges
 from gpud.model.jobs.job import Ending, Kind
+from gpud.model.jobs.loan import MARGIN, Method
 from gpud.model.jobs.state import State
 from gpud.model.planning.action import Stop, WarnOfMemory
 from gpud.model.planning.snapshot import Snapshot
@@ -33,10 +35,19 @@ def review(snapshot: Snapshot) -> Iterator[WarnOfMemory | Stop]:
             for holder in (holder for holder in staying if _is_over(holder, holder.used)):
                 stoppable = _is_over(holder, _counted_memory(holder, snapshot))
                 yield WarnOfMemory(holder.job.id, holder.used, _advice(holder), stoppable)
+            staying += filter(None, map(_as_frozen_share, on_device))
             room = holders.capacity(device, cards.get(device.card_uuid), background[uuid])
             for stop in _make_room(staying, room, snapshot):
                 stopped.add(stop.job_id)
                 yield stop
+
+
+def _as_frozen_share(holder: DeviceHolder) -> DeviceHolder | None:
+    """Return a frozen lender as a share that has just what it uses, so that it is never stopped."""
+    if (loan := holder.job.loan) is None or loan.method is not Method.FREEZE:
+        return None
+    memory = max(loan.memory, holder.used) + MARGIN
+    return replace(holder, grant=replace(holder.grant, memory=memory))
 
 
 def _is_over(holder: DeviceHolder, memory: int) -> bool:

@@ -104,7 +104,7 @@ def box_statuses(db: Connection, me: Member) -> dict[str, BoxStatus]:
     found, others = {}, select(members.c.name, members.c.portrait).where(members.c.name != me.name)
     for name, described in db.execute(others):
         try:
-            found[name] = msgspec.convert(json.loads(described), BoxStatus)
+            found[name] = msgspec.convert(json.loads(described), BoxStatus, str_keys=True)
         except (ValueError, TypeError, RecursionError):
             continue
     return found

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, case, exists, func, select
 from gpud.model.errors import Refused, StorageError
 from gpud.model.formats.text import from_wire, to_text
 from gpud.model.jobs import lifecycle
-from gpud.model.jobs.job import Job, RemoteLocation
+from gpud.model.jobs.job import Job, JobEvent, RemoteLocation
 from gpud.model.jobs.state import State
 from gpud.model.planning.lab import Member
 from gpud.model.submission import Context, check_stored
@@ -97,13 +97,13 @@ def replace_all(db: Connection, before: Mapping[int, Job], after: Sequence[Job])
     _amend(db, list(new), lambda job: new[job.id], revision)
 
 
-def cancel(db: Connection, ids: Sequence[int], by: str) -> None:
+def cancel(db: Connection, ids: Sequence[int], event: JobEvent) -> None:
     """Cancel those of the jobs that are offers, and ask the boxes of the others to cancel them."""
     revision = revisions.begin_writing(db)
-    _cancel_offers(db, ids, by, revision)
+    _cancel_offers(db, ids, event, revision)
     for batch in batches(ids):
         rest = jobs.update().where(jobs.c.id.in_(batch), jobs.c.finished_at.is_(None))
-        db.execute(rest.values(cancelled_by=by, revision=revision))
+        db.execute(rest.values(cancelled_by=event.by, cancel_note=event.detail, revision=revision))
 
 
 def claim(
@@ -151,12 +151,12 @@ def release(db: Connection, me: Member, keep: Collection[int], revision: int) ->
     )
     freed = db.execute(
         own.values(claim=None, host=host, revision=revision).returning(
-            jobs.c.id, jobs.c.host, jobs.c.cancelled_by
+            jobs.c.id, jobs.c.host, jobs.c.cancelled_by, jobs.c.cancel_note
         )
     )
-    for job_id, still_on, by in freed.all():
+    for job_id, still_on, by, note in freed.all():
         if still_on is None and by is not None:
-            _cancel_offers(db, [job_id], by, revision)
+            _cancel_offers(db, [job_id], JobEvent("cancel", time.time(), by, note), revision)
 
 
 def drop_unused_environments(db: Connection) -> None:
@@ -182,9 +182,8 @@ def _contexts(db: Connection, names: Collection[str]) -> dict[str, Context]:
     return found
 
 
-def _cancel_offers(db: Connection, ids: Sequence[int], by: str, revision: int) -> None:
-    ending, now = lifecycle.cancelled_by(by), time.time()
-    _amend(db, ids, lambda job: lifecycle.stop(job, ending, now), revision)
+def _cancel_offers(db: Connection, ids: Sequence[int], event: JobEvent, revision: int) -> None:
+    _amend(db, ids, lambda job: lifecycle.cancel(job, event, event.at), revision)
 
 
 def _amend(db: Connection, ids: Sequence[int], change: Callable[[Job], Job], revision: int) -> None:

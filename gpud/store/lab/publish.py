@@ -23,7 +23,7 @@ from gpud.store.rows import Values, lost_row
 from gpud.store.store import Store, count_failures
 from gpud.store.tables import accounts, attempts, grants, histories, jobs, members, spans, usage
 
-_LEFT_TO_THE_LAB = ("claim", "cancelled_by")
+_LEFT_TO_THE_LAB = ("claim", "cancelled_by", "cancel_note")
 
 
 def _is_new(table: Table) -> ColumnElement[bool]:

@@ -1,20 +1,86 @@
-// Fetch the page again and swap its content, which keeps the scroll position and outlives a restart.
+// Fetch the page again and change only what differs, which keeps the selection, focus and scroll.
 const EVERY = 5000;
+let refreshedAt = Date.now();
+let fetching = false;
+let keptSelection = false;
+let warned = null;
 
-async function refresh() {
+// Show the warning with this id, or none.
+function warn(id) {
+  const banner = document.getElementById("stale");
+  warned = id;
+  banner.hidden = !id;
+  for (const warning of banner.children) warning.hidden = warning.id !== id;
+}
+
+function keepsSelection(node) {
+  const selection = getSelection();
+  const selected = !selection.isCollapsed && selection.containsNode(node, true);
+  keptSelection ||= selected;
+  return selected;
+}
+
+function kindOf(node) {
+  return `${node.nodeName} ${node.id || node.getAttribute?.("class") || ""}`;
+}
+
+function update(old, fresh) {
+  // Whether a card's list is open is for the reader to say.
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
+  if (old.isEqualNode(fresh)) return;
+  const isText = old.nodeType === Node.TEXT_NODE;
+  // A selected row is kept whole, as it may now stand for another job.
+  if ((isText || old.matches("tr, li")) && keepsSelection(old)) return;
+  if (isText) {
+    old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  updateChildren(old, fresh);
+}
+
+function updateChildren(old, fresh) {
+  const left = [...old.childNodes];
+  const drop = (nodes) => nodes.forEach((node) => keepsSelection(node) || node.remove());
+  for (const child of [...fresh.childNodes]) {
+    const kind = kindOf(child);
+    const candidates = child.nodeType === Node.TEXT_NODE ? left.slice(0, 1) : left;
+    const place = candidates.findIndex((node) => kindOf(node) === kind);
+    if (place < 0) {
+      old.insertBefore(child, left[0] ?? null);
+    } else {
+      drop(left.splice(0, place));
+      update(left.shift(), child);
+    }
+  }
+  drop(left);
+}
+
+// Return the id of the warning that the page needs now, if it needs one.
+async function fetchAndUpdate() {
   // A browser refuses to fetch an address that has a password in it.
   const address = location.origin + location.pathname;
   const answer = await fetch(address, { signal: AbortSignal.timeout(2 * EVERY) });
-  if (!answer.ok) throw new Error(answer.statusText);
+  if (!answer.ok) return answer.status === 401 ? "token" : "away";
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
-  document.querySelector("main").replaceChildren(...fresh.querySelector("main").childNodes);
+  keptSelection = false;
+  update(document.querySelector("main"), fresh.querySelector("main"));
+  refreshedAt = Date.now();
+  return keptSelection ? "selected" : null;
 }
 
-async function keepFresh() {
-  if (!document.hidden) {
-    document.getElementById("stale").hidden = await refresh().then(() => true, () => false);
-  }
-  setTimeout(keepFresh, EVERY);
+async function refresh() {
+  if (document.hidden) return;
+  if (Date.now() - refreshedAt > 2 * EVERY && [null, "selected"].includes(warned)) warn("old");
+  if (fetching) return;
+  fetching = true;
+  warn(await fetchAndUpdate().catch(() => "away"));
+  fetching = false;
 }
 
-setTimeout(keepFresh, EVERY);
+setInterval(refresh, EVERY);
+document.addEventListener("visibilitychange", refresh);
+addEventListener("online", refresh);

@@ -11,6 +11,7 @@ import pytest
 from gpud.model.errors import BadInput, NotFound
 from gpud.model.options import Options
 from gpud.model.sweep import Spread
+from tests.harness.box import next_message
 from tests.harness.waiting import until
 
 TRAIN = r"""echo start; case {seed} in
@@ -111,8 +112,8 @@ def test_wait_all_counts_a_whole_sweep_and_leaves_out_what_never_ends(daemon):
     daemon.let_go("a0")
     daemon.finished(4)
     waiter = daemon.spawn(*daemon.command, "wait", "--all", stderr=subprocess.PIPE, text=True)
-    assert "job 2: a service" in waiter.stderr.readline()
-    assert waiter.stderr.readline() == "Waiting for job 5.\n"
+    assert "job 2: a service" in next_message(waiter.stderr)
+    assert next_message(waiter.stderr) == "Waiting for job 5.\n"
     daemon.let_go("a3")
     assert waiter.wait(60) == 3
     assert "no job to wait for" in daemon.gpud("wait", "--all").stderr

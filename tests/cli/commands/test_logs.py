@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpud.cli.commands import logs
-from tests.harness.box import gated
+from tests.harness.box import gated, next_message
 
 
 @given(
@@ -42,7 +42,7 @@ def test_following_starts_before_the_job_does_and_exits_as_it_did(daemon):
     follower = daemon.spawn(
         *daemon.command, "logs", "-f", str(job), stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    assert b"queued" in follower.stderr.readline()
+    assert "queued" in next_message(follower.stderr)
     daemon.let_go("first")
     assert follower.stdout.readline() == b"one\n"
     daemon.kill()

@@ -1,6 +1,7 @@
 import shlex
 import subprocess
 
+from tests.harness.box import next_message
 from tests.harness.waiting import TIMEOUT, is_alive
 
 
@@ -39,7 +40,7 @@ def test_a_reservation_waits_its_turn_and_its_time_starts_with_its_cards(box):
     waiter = box.spawn(
         *box.command, "env", "--wait", "2", stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    assert b"queued" in waiter.stderr.readline()
+    assert "queued" in next_message(waiter.stderr)
     box.let_go("a")
     assert b"export GPUD_JOB_ID=2\n" in waiter.communicate(timeout=TIMEOUT)[0]
     assert [box.finished(job)["state"] for job in (reservation, inside)] == ["timeout", "timeout"]

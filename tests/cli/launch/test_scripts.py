@@ -11,7 +11,7 @@ SLURM = """\
 #SBATCH --array=3-4%1 --output=%x-%A_%a-%j.out
 cd "$SLURM_SUBMIT_DIR"
 echo "$0 $1 {task} $SLURM_ARRAY_TASK_ID"
-env | cut -d= -f1 | grep -E 'SLURM|GPUD_SCRIPT' | sort | xargs
+env | cut -d= -f1 | grep -E 'TASK_ID|^SLURM_(CPUS_PER|SUBMIT_D|NT)|GPUD_SCRIPT' | sort | xargs
 """
 
 
@@ -60,7 +60,7 @@ def test_a_script_with_no_suffix_is_known_by_its_directives_in_any_encoding(tmp_
 def test_a_scripts_bytes_that_are_not_text_pass_unchanged(tmp_path):
     (tmp_path / "job.sh").write_bytes(data := b"#SBATCH -G 2\necho caf\xe9\n")
     script = scripts.find(str(tmp_path / "job.sh"))
-    assert (from_wire(script.text), script.directives.flags) == (data, {"gpus": "2"})
+    assert (from_wire(script.text), script.directives.flags[0].value) == (data, "2")
 
 
 def test_windows_line_ends_are_refused_only_in_a_shell_script_that_runs_in_place(tmp_path):
@@ -83,9 +83,9 @@ def test_a_percent_sign_in_the_directory_is_not_a_pattern(daemon):
 
 
 def test_what_a_script_will_not_get_is_named(daemon):
-    text = "#!/bin/bash -\necho ${SLURM_JOB_ID} $SLURM_SUBMIT_DIR\nexit\ntime srun docker run i"
-    (daemon.work / "job.sh").write_text(text)
+    text = "#!/bin/bash -\necho $SLURM_ARRAY_TASK_ID $SLURM_SUBMIT_DIR ${SLURM_X:-}\nexit\n"
+    (daemon.work / "job.sh").write_text(text + "module load cuda\ntime docker run i")
     said = daemon.gpud("submit", "job.sh").stderr
-    for part in ("reads $SLURM_JOB_ID, which", "calls srun", "cannot give that container"):
+    for part in ("reads $SLURM_ARRAY_TASK_ID, which", "calls `module`", "give that container"):
         assert part in said
     assert daemon.output(1) == f"{daemon.work}\n"

@@ -16,7 +16,7 @@ async def test_only_the_owner_or_an_admin_may_change_a_reservation(inside):
         inside.control.cancel(inside.bob, [reservation.id]),
         inside.control.release(inside.bob, reservation.id),
         set_time(inside, inside.bob, reservation, 60),
-        inside.control.environment(inside.bob, reservation.id),
+        inside.control.environment(inside.bob, reservation.id, pid=1),
     ):
         with pytest.raises(Forbidden, match="reservation 1 belongs to ann"):
             await attempt

@@ -13,6 +13,7 @@ from tests.harness.build import card, job, running
 STARTED = running(job(1, retries=1, time_limit=9), card(0))
 DISPLACED = Ending(State.PENDING, Reason("displaced", "by 2"))
 CANCELLED = Ending(State.CANCELLED, Reason("cancelled", "by a"))
+REQUEUED = lifecycle.requeued_by("a")
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,10 @@ CANCELLED = Ending(State.CANCELLED, Reason("cancelled", "by a"))
         ([DISPLACED], {"exit_code": 0}, "succeeded", 0),
         ([DISPLACED, CANCELLED], {"exit_code": 0, "cause": "displaced"}, "cancelled", 0),
         ([CANCELLED, DISPLACED], {"signal": 15, "cause": "stop"}, "cancelled", 0),
+        ([REQUEUED], {"exit_code": 0}, "pending", 0),
+        ([REQUEUED], {"exit_code": 1}, "pending", 0),
+        ([REQUEUED], {"signal": 9, "cause": "time_limit"}, "pending", 0),
+        ([REQUEUED, CANCELLED], {"signal": 15, "cause": "stop"}, "cancelled", 0),
     ],
 )
 def test_a_job_runs_again_only_as_its_owner_asked(endings, outcome, state, retries_used):
@@ -73,3 +78,22 @@ def test_the_requeues_are_counted_and_come_to_an_end():
     ended = lifecycle.finish(running(requeued, card(0)), Outcome(9, exit_code=0, warned=True))
     assert ended.state == "timeout"
     assert ended.ending.reason.text.endswith("of 9s, and had used all of its 20 requeues")
+
+
+@pytest.mark.parametrize(("ran_for", "pause"), [(5, 8), (3600, 0)])
+def test_a_job_that_keeps_requeueing_itself_at_once_is_slowed(ran_for, pause):
+    asked = lifecycle.stop(replace(STARTED, requeues=3), REQUEUED, 1)
+    end = STARTED.attempt.started_at + ran_for
+    assert (lifecycle.finish(asked, Outcome(end, exit_code=0)).not_before or end) == end + pause
+
+
+@pytest.mark.parametrize("restart", [{}, {"retries": 1}, {"requeue": True}, {"service": True}])
+def test_a_job_that_a_pause_has_lost_runs_again_for_free_if_any_restart_is_allowed(restart):
+    started = running(job(1, **restart), card(0))
+    lost = Outcome(9, signal=9, cause="pause_failed", detail="Restore gave 2")
+    after = lifecycle.finish(started, lost)
+    assert after.state is (State.PENDING if restart else State.LOST)
+    assert "Restore gave 2" in (after.setback or after.ending.reason).text
+    assert (after.retries_used, after.requeues) == (0, 0)
+    cancelled = lifecycle.stop(started, lifecycle.cancelled_by("a"), 5)
+    assert lifecycle.finish(cancelled, lost).state is State.CANCELLED

@@ -22,20 +22,28 @@ _QUEUES = ("gpud", "sbatch", "srun")
 
 
 def find_slips(
-    program: Invocation, sweep: Spread | None, batch: BatchFlags, script: Script | None = None
+    program: Invocation,
+    sweep: Spread | None,
+    batch: BatchFlags,
+    script: Script | None = None,
+    *,
+    by_sbatch: bool = False,
 ) -> Iterator[str]:
-    """Yield a warning for each slip in a submit."""
+    """Yield a warning for each slip in a submit. sbatch has no placeholders or gpud flags."""
     command = containers.unwrap(program.command) or program.command
     typed = {name: text for name, text in program.typed_values().items() if is_template(name)}
     lines = sweep.lines[:_MAX_LINES] if sweep else ()
     commands = [[*command, line] for line in lines] or [command]
-    yield from _late_flags(command)
+    if by_sbatch:
+        sweep = None
+    else:
+        yield from _late_flags(command)
     if sweep:
         from gpud.cli.launch.slips import grids
 
         yield from grids.slips(sweep, command, typed)
     texts = (*command, *lines, *typed.values(), batch.name or "", batch.output or "")
-    if any("{" in text for text in texts):
+    if not by_sbatch and any("{" in text for text in texts):
         from gpud.cli.launch.slips import braces
 
         unfilled = braces.slips(commands, typed, batch.name, batch.output, sweep)

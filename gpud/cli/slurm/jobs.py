@@ -1,0 +1,124 @@
+"""This module finds jobs by Slurm's ids and filters. An array is a sweep, with its first id."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from gpud.cli.slurm import fields, messages
+from gpud.client import Client
+from gpud.model.errors import BadInput, Unreachable
+from gpud.model.formats.quantities import MAX_IDS, from_ranges, to_ranges
+from gpud.model.formats.text import printable
+from gpud.model.jobs.naming import MAX_NAME
+from gpud.model.sweep import parse_array
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
+
+# Programs give up on a command after a minute, and then take it worse than an error.
+_PATIENCE = 20.0
+_RANGES_PER_CALL = 100
+_ID = r"([0-9]{1,15})(?:_([0-9]{1,10}|\*|\[[0-9,:-]+(?:%[0-9]+)?\]))?(\.\w+)?"
+
+
+@cache
+def client() -> Client:
+    return Client(patience=_PATIENCE)
+
+
+def by_ids(words: Sequence[str], *, to_change: bool = False) -> dict[str, list[JobJson]]:
+    """Return the jobs that each word names: `12`, `12_3` or `12_[1-3]`. gpud records no steps.
+
+    An array has the id of its first member. With `to_change`, that member means only itself by it.
+    """
+    parsed = {word: _parse_id(word) for word in words}
+    named = _fetch(job_id for job_id, _ in parsed.values())
+    firsts = {job_id for job_id, job in named.items() if fields.array_id(job) == job_id}
+    sweeps = [(first, (named[first]["sweep"] or {})["last"]) for first in firsts]
+    arrays: defaultdict[int | None, dict[int | None, JobJson]] = defaultdict(dict)
+    for member in _fetch(from_ranges(tuple(sweeps))).values():
+        arrays[fields.array_id(member)][fields.array_index(member)] = member
+    found: dict[str, list[JobJson]] = {}
+    for word, (job_id, indices) in parsed.items():
+        members = arrays[job_id]
+        if job_id not in named or "." in word:
+            found[word] = []
+        elif to_change and word == os.environ.get("GPUD_JOB_ID"):
+            found[word] = [named[job_id]]
+        elif indices is None:
+            found[word] = list(members.values()) or [named[job_id]]
+        else:
+            found[word] = [members[index] for index in indices if index in members]
+    if client().cut_off and not all(found.values()):
+        raise Unreachable("this box is cut off from its lab, where the job may be")
+    return found
+
+
+def select(
+    ids: Sequence[str],
+    *,
+    users: Collection[str] = (),
+    names: Collection[str] = (),
+    states: Collection[str] = (),
+    hosts: Collection[str] = (),
+    ended_since: float | None = None,
+    to_change: bool = False,
+) -> list[JobJson]:
+    """Return the jobs that pass every filter that is not empty, in the order of their ids.
+
+    A job that has ended is listed only if it is among the `ids`, or ended after `ended_since`.
+    """
+    names = [printable(name[:MAX_NAME]) for name in names]
+    if ids:
+        found = distinct(by_ids(ids, to_change=to_change).values())
+    else:
+        listed = client().queue(
+            states=() if ended_since is None else "all",
+            user=_only(users),
+            name=_only(names),
+            since=ended_since or None,
+            limit=MAX_IDS,
+        )
+        found = [job for job in listed if job["kind"] != "reservation"]
+        if client().cut_off:
+            messages.say("This box is cut off from its lab, so other boxes' jobs may be missing.")
+    return [
+        job
+        for job in found
+        if (not users or job["user"] in users)
+        and (not names or job["name"] in names)
+        and (not states or fields.state(job) in states)
+        and (not hosts or (job["started_at"] and job["host"] in hosts))
+    ]
+
+
+def distinct(groups: Iterable[Iterable[JobJson]]) -> list[JobJson]:
+    by_id = {job["id"]: job for group in groups for job in group}
+    return [by_id[job_id] for job_id in sorted(by_id)]
+
+
+def _parse_id(word: str) -> tuple[int, Sequence[int] | None]:
+    if (found := re.fullmatch(_ID, word.strip())) is None:
+        raise BadInput(f"Invalid job id: {word[:80]}")
+    if found[2] in (None, "*"):
+        return int(found[1]), None
+    return int(found[1]), parse_array(found[2].strip("[]").partition("%")[0])
+
+
+def _fetch(ids: Iterable[int]) -> dict[int, JobJson]:
+    """Return those of the jobs that are on record."""
+    ranges = to_ranges(ids)
+    found: dict[int, JobJson] = {}
+    for at in range(0, len(ranges), _RANGES_PER_CALL):
+        some = from_ranges(ranges[at : at + _RANGES_PER_CALL])
+        found |= {job["id"]: job for job in client().queue(states="all", ids=some, limit=MAX_IDS)}
+    return found
+
+
+def _only(values: Collection[str]) -> str | None:
+    return next(iter(values)) if len(values) == 1 else None

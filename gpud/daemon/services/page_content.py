@@ -1,0 +1,118 @@
+"""This gathers what the web page shows. Anyone who can reach the listener may read all of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gpud.daemon.services.queries import JobQueries
+from gpud.daemon.services.reports import Reports
+from gpud.daemon.services.status import Status, fold
+from gpud.daemon.services.usual_requests import UsualRequests
+from gpud.model.formats.json import Json
+from gpud.model.formats.quantities import DAY
+from gpud.model.jobs.endings import ENDING_PHRASES
+from gpud.model.jobs.job import Job
+from gpud.model.jobs.selection import Selection
+from gpud.model.jobs.state import State
+from gpud.model.planning.snapshot import Snapshot
+from gpud.presentation import fields
+from gpud.presentation.timeline import MIN_IDLE
+from gpud.scheduling.bookings.free_until import free_until
+from gpud.scheduling.resources.idle_time import idle_time
+from gpud.scheduling.resources.run_times import RunTimes
+
+_MAX_OTHER_ROWS, _MAX_ENDED = 30, 10
+# Any other reason for an ending may quote a command or a path, as `cannot_start` does.
+_PUBLIC_ENDINGS = {"exit_code", "signal", "time_limit", "out_of_memory", "reboot", "caller_gone"}
+
+
+@dataclass(frozen=True)
+class PageContent:
+    """This adds to the overview what only the page shows. None of that is part of the API."""
+
+    status: Status
+    queries: JobQueries
+    reports: Reports
+    usual: UsualRequests = field(default_factory=UsualRequests)
+
+    async def read(self) -> Json:
+        page, local = await self.status.overview(), self.status.boxes.local
+        now, boxes = local.now(), {box.host: box for box in (local, *self.status.boxes.others)}
+        for row in page["queue"]:
+            if row["reason_code"] == "launch_failed":  # The launcher's error may quote a path.
+                row["reason"] = "its launch failed and will be tried again"
+        page |= {"ends": {}, "idle": {}, "free_until": {}, "booked_cards": {}}
+        for shown in (page, *page["other_hosts"]):
+            if shown["in_contact"] and (box := boxes.get(shown["host"])):
+                snapshot = box.snapshot(now)
+                _add_holders(page, snapshot, now)
+                _add_bookings(page, shown, snapshot, now)
+        # A box that cannot store its decisions starts nothing, whatever its planner says.
+        working = [box for box in boxes.values() if box is not local or not local.storage_error]
+        return page | {
+            "answers": await self.usual.answers(working, now),
+            "fairshare": await self.status.fairshare(),
+            "timeline": await self.reports.last_day(),
+            **await self._jobs(now),
+        }
+
+    async def _jobs(self, now: float) -> Json:
+        """Return the jobs that are neither in the queue nor the holder of a card."""
+        # Failures have a limit of their own, so that a sweep's successes cannot push them out.
+        bad = {state for state in State if state.bad}
+        rest = set(State) - bad - {State.PENDING}
+        jobs = await self.queries.listing(Selection(rest, since=now - DAY), _MAX_ENDED)
+        ended = [job for job in jobs if job.finished_at]
+        ended += await self.queries.listing(Selection(bad, since=now - DAY), _MAX_ENDED)
+        ended.sort(key=lambda job: job.finished_at or 0, reverse=True)
+        running = (job for job in jobs if job.state.in_progress)
+        other = [(job, 1) for job in running if job.parent is not None or not job.request.gpus]
+        other += fold([job for job in jobs if job.state is State.HELD])
+        return {
+            "other_jobs": self._rows(other[:_MAX_OTHER_ROWS]),
+            "unlisted_other_jobs": sum(count for _, count in other[_MAX_OTHER_ROWS:]),
+            "ended_jobs": self._rows([(job, 1) for job in ended]),
+        }
+
+    def _rows(self, counted: Sequence[tuple[Job, int]]) -> list[Json]:
+        return [
+            fields.holder(job)
+            | fields.whereabouts(job, self.status.boxes.local.host)
+            | {"jobs": count, "finished_at": fields.stamp(job.finished_at), "text": _state(job)}
+            for job, count in counted
+        ]
+
+
+def _state(job: Job) -> str:
+    if job.state is State.HELD:
+        return f"held by {job.held_by}"
+    if job.state.in_progress:
+        place = "with no card" if job.parent is None else f"in reservation #{job.parent}"
+        return f"{job.state} {place}"
+    phrase, reason = ENDING_PHRASES[job.state], job.ending and job.ending.reason
+    return f"{phrase}: {reason.text}" if reason and reason.code in _PUBLIC_ENDINGS else phrase
+
+
+def _add_holders(page: Json, snapshot: Snapshot, now: float) -> None:
+    """Add when each job with a card should end, and for how long it has been idle."""
+    run_times = RunTimes(snapshot, now)
+    for job in (job for job in snapshot.active.values() if job.grants):
+        page["ends"][job.id] = run_times.end(job)
+        if job.loan is None and (idle := idle_time(snapshot, job, now)) >= MIN_IDLE:
+            page["idle"][job.id] = idle
+
+
+def _add_bookings(page: Json, shown: Json, snapshot: Snapshot, now: float) -> None:
+    """Add the cards that each booking may get, and the booking that limits each free device."""
+    devices = (device for card in shown["cards"] for device in (card, *card["slices"]))
+    free = {device["uuid"] for device in devices if device["state"] == "free"}
+    page["free_until"][shown["host"]] = {
+        uuid: {"id": slot.job.id, "user": slot.job.user, "start": fields.stamp(slot.start)}
+        for uuid, slot in free_until(snapshot, free, now).items()
+    }
+    for job in snapshot.backlog.bookings.values():
+        pool = set(job.booking.pool if job.booking else ())
+        page["booked_cards"][job.id] = [
+            card.index
+            for card in snapshot.cards
+            if pool & {card.uuid, *(device.uuid for device in card.devices)}
+        ]
