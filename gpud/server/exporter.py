@@ -48,7 +48,7 @@ class Exporter:
             reload_failed=self.settings.error is not None,
         )
 
-    async def page(self) -> Json:
+    async def page(self, days: int) -> Json:
         return box.overview(self.view()) | {"other_hosts": [], "queue": None, "timeline": None}
 
     def _snapshot(self) -> Snapshot:

@@ -36,15 +36,17 @@ class Source:
     settings: Settings
     ready: Callable[[], bool]
     view: Callable[[], View]
-    page: Callable[[], Awaitable[Json]]
+    page: Callable[[int], Awaitable[Json]]
+    """It takes the number of days that the timeline covers."""
     events: Events | None = None
 
 
 class _Routes:
     """This class has a handler for each route, and caches the rendered page."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, days: int = 1) -> None:
         self._source = source
+        self._days = days
         self._rendering = asyncio.Lock()
         self._page, self._rendered_at = "", -_PAGE_REUSE_SECONDS
 
@@ -81,7 +83,7 @@ class _Routes:
 
     async def _render_if_old(self) -> None:
         if time.monotonic() - self._rendered_at >= _PAGE_CACHE_SECONDS:
-            self._page = page.render(await self._source.page())
+            self._page = page.render(await self._source.page(self._days))
             self._rendered_at = time.monotonic()
 
     def _require_ready(self) -> None:
@@ -98,6 +100,7 @@ def application(source: Source) -> web.Application:
     routes = _Routes(source)
     app = web.Application(middlewares=[token.require(lambda: source.settings.secrets.token)])
     app.router.add_get("/", routes.index)
+    app.router.add_get("/week", _Routes(source, days=7).index)
     app.router.add_get("/page.{kind:css|js}", routes.asset)
     app.router.add_get("/metrics", routes.metrics)
     app.router.add_get("/-/healthy", routes.healthy)

@@ -2,25 +2,53 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from math import ceil
+from datetime import datetime, timedelta
+from itertools import count, pairwise, takewhile
+from typing import NamedTuple
 
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import HOUR, MINUTE
-from gpud.presentation import job_text
+from gpud.model.formats.quantities import DAY, HOUR, MINUTE
+from gpud.model.planning.estimates import Estimate
+from gpud.web import periods
+from gpud.web.periods import Kind, Period
 
-_TICKS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR)
-_MAX_TICKS = 5
-_REMARKS = {"held": None, "outside": "outside gpud", "idle": "idle", "pause": "paused"}
+_TICKS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 3 * DAY)
+_MAX_TICKS = 6
+# These are drawn over the others, and take none of a band's height from them.
+_ON_TOP = (Kind.IDLE, Kind.PAUSE, Kind.MAINTENANCE)
 
 
-@dataclass(frozen=True)
-class Piece:
+class Axis(NamedTuple):
+    """An Axis is the time that the chart covers."""
+
+    since: float
+    now: float
+    until: float
+
+    def percent(self, moment: float) -> float:
+        inside = min(max(moment, self.since), self.until)
+        return round(100 * (inside - self.since) / (self.until - self.since), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Return the places and labels of some round local times."""
+        length = self.until - self.since
+        step = next((step for step in _TICKS if length / step <= _MAX_TICKS), _TICKS[-1])
+        midnight = datetime.fromtimestamp(self.since).replace(hour=0, minute=0, second=0)
+        moments = (int((midnight + timedelta(seconds=n * step)).timestamp()) for n in count())
+        form = "%a %-d" if step >= DAY else "%H:%M"
+        return [
+            (at, time.strftime(form, time.localtime(moment)))
+            for moment in takewhile(lambda moment: moment < self.until, moments)
+            if 7 <= (at := self.percent(moment)) <= 93
+        ]
+
+
+class Piece(NamedTuple):
     """A Piece is a rectangle that shows all or part of a period, in percent of its band."""
 
-    period: Json
+    period: Period
     left: float
     width: float
     top: float
@@ -28,84 +56,90 @@ class Piece:
 
     @property
     def has_room_for_name(self) -> bool:
-        return self.period["kind"] != "idle" and self.width >= 8 and self.height >= 50
+        return self.period.kind is not Kind.IDLE and self.width >= 8 and self.height >= 50
 
 
 @dataclass(frozen=True)
 class Band:
-    """A Band has one card's periods in order of time, and their pieces in order of drawing."""
+    """A Band has one row's periods in order of time, and their pieces in order of drawing."""
 
     host: str
-    index: int
-    periods: list[Json]
+    card: int | None
+    """The card's index, or None for the row of the box's bookings."""
+    periods: list[Period]
     pieces: list[Piece]
 
 
-def band(box: Json, card: Json, timeline: Json) -> Band:
-    def on_card(key: str, kind: str) -> list[Json]:
-        here = (p for p in timeline[key] if (p["host"], p["uuid"]) == (box["host"], card["uuid"]))
-        return [_period(p, "outside" if p["outside"] and kind == "held" else kind) for p in here]
+@dataclass(frozen=True)
+class Chart:
+    """A Chart is the whole timeline, ready to be drawn."""
 
-    stays, idle = on_card("stays", "held"), on_card("idle", "idle")
-    pauses = [*on_card("pauses", "pause"), *_present_pauses(card, timeline)]
-    parts = list(_side_by_side(stays))
-    parts += _over_their_users(idle, parts)
-    parts += [(pause, pause["start"], pause["end"], 75, 25) for pause in pauses]
-    pieces = []
-    for period, start, end, top, height in parts:
-        left, right = _percent(start, timeline), _percent(end, timeline)
-        pieces.append(Piece(period, left, round(max(right - left, 0.2), 2), top, height))
-    periods = sorted((*stays, *idle, *pauses), key=lambda period: period["start"])
-    return Band(box["host"], card["index"], periods, pieces)
+    axis: Axis
+    days: int
+    bands: list[Band]
+    users: list[str]
+    kinds: set[Kind]
 
 
-def ticks(timeline: Json) -> list[tuple[float, float]]:
-    since, until = timeline["since"], timeline["until"]
-    step = next((step for step in _TICKS if (until - since) / step <= _MAX_TICKS), _TICKS[-1])
-    offset = time.localtime(until).tm_gmtoff
-    moments = range(ceil((since + offset) / step) * step - offset, int(until), step)
-    return [(at, moment) for moment in moments if 6 <= (at := _percent(moment, timeline)) <= 84]
+def chart(boxes: Sequence[Json], timeline: Json, ends: Mapping[int, Estimate]) -> Chart:
+    now, reach = timeline["until"], timeline["days"] * DAY
+    rows: dict[tuple[str, int | None], list[Period]] = {}
+    for box in boxes:
+        for card in box["cards"]:
+            rows[box["host"], card["index"]] = periods.of_card(box, card, timeline, ends)
+        if booked := [period for period in periods.of_bookings(box) if period.start < now + reach]:
+            rows[box["host"], None] = booked
+    rows = {key: [p for p in row if p.start < now + reach] for key, row in rows.items()}
+    shown = [period for row in rows.values() for period in row]
+    axis = _axis(timeline["since"], now, min(max((p.end for p in shown), default=now), now + reach))
+    bands = [Band(*key, row, _pieces(row, axis)) for key, row in rows.items()]
+    users = sorted({period.user for period in shown if period.user})
+    return Chart(axis, timeline["days"], bands, users, {period.kind for period in shown})
 
 
-_Part = tuple[Json, float, float, float, float]
+def _axis(first: float, now: float, last: float) -> Axis:
+    """Return an axis that covers those times, with at least a fifth on each side of now."""
+    least = max(now - first, last - now, MINUTE) / 4
+    return Axis(min(first, now - least), now, max(last, now + least))
+
+
+_Part = tuple[Period, float, float, float, float]
 """A period, the start and end of a part of it, and that part's top and height."""
 
 
-def _period(times: Json, kind: str) -> Json:
-    return times | {"kind": kind, "remark": _REMARKS[kind]}
+def _pieces(row: Sequence[Period], axis: Axis) -> list[Piece]:
+    parts = list(_side_by_side([period for period in row if period.kind not in _ON_TOP]))
+    parts += _over_their_users([period for period in row if period.kind is Kind.IDLE], parts)
+    parts += [(p, p.start, p.end, 75, 25) for p in row if p.kind is Kind.PAUSE]
+    parts += [(p, p.start, p.end, 0, 100) for p in row if p.kind is Kind.MAINTENANCE]
+    pieces = []
+    for period, start, end, top, height in parts:
+        left, right = axis.percent(start), axis.percent(end)
+        if start < axis.until:
+            pieces.append(Piece(period, left, round(max(right - left, 0.2), 2), top, height))
+    return pieces
 
 
-def _present_pauses(card: Json, timeline: Json) -> Iterator[Json]:
-    """Yield the pauses that are not over, which the timeline does not know."""
-    for job in card["holders"]:
-        if job["loan"]:
-            start = max(job_text.moment(job["loan"]["since"]), timeline["since"])
-            yield _period({"user": job["user"], "start": start, "end": timeline["until"]}, "pause")
-
-
-def _side_by_side(stays: Sequence[Json]) -> Iterator[_Part]:
-    """Divide the band's height among those who were on the card at each moment."""
+def _side_by_side(stays: Sequence[Period]) -> Iterator[_Part]:
+    """Divide the band's height among those who are on the card at each moment."""
     starting = defaultdict(list)
     for stay in stays:
-        starting[stay["start"]].append(stay)
-    present: list[Json] = []
-    for start, end in pairwise(sorted({*starting, *(stay["end"] for stay in stays)})):
-        present = [stay for stay in (*present, *starting.get(start, ())) if stay["end"] > start]
+        starting[stay.start].append(stay)
+    present: list[Period] = []
+    for start, end in pairwise(sorted({*starting, *(stay.end for stay in stays)})):
+        present = [stay for stay in (*present, *starting.get(start, ())) if stay.end > start]
+        # In this order, a user's bars stay at the same height from the past into the future.
+        present.sort(key=lambda stay: stay.user or "")
         for place, stay in enumerate(present):
             height = round(100 / len(present), 2)
             yield stay, start, end, place * height, height
 
 
-def _over_their_users(idle: Sequence[Json], parts: Sequence[_Part]) -> list[_Part]:
+def _over_their_users(idle: Sequence[Period], parts: Sequence[_Part]) -> list[_Part]:
     """Return the parts of the idle periods, so that stripes cover only the user who was idle."""
     return [
-        (period, max(start, period["start"]), min(end, period["end"]), top, height)
+        (period, max(start, period.start), min(end, period.end), top, height)
         for period in idle
         for stay, start, end, top, height in parts
-        if start < period["end"] and period["start"] < end and stay["user"] == period["user"]
+        if start < period.end and period.start < end and stay.user == period.user
     ]
-
-
-def _percent(moment: float, timeline: Json) -> float:
-    since, until = timeline["since"], timeline["until"]
-    return round(float(100 * (moment - since) / max(until - since, 1e-6)), 2)

@@ -1,6 +1,5 @@
 """The web page is rendered here. Its script only fetches it again."""
 
-import hashlib
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, cast
 
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import (
-    DAY,
     MINUTE,
     count,
     format_duration,
@@ -20,9 +18,10 @@ from gpud.model.planning.estimates import Estimate
 from gpud.presentation import box_text, job_text, window_text
 from gpud.presentation.fields import stamp
 from gpud.web import bands
+from gpud.web.colours import colour
 
 if TYPE_CHECKING:
-    from jinja2 import Template
+    from jinja2 import Environment
 
     from gpud.model.formats.documents import DeviceJson
 
@@ -43,48 +42,42 @@ def asset(name: str) -> str:
 def render(box: Json) -> str:
     """Return the page for an overview that has a `timeline`, and may have more content."""
     box = _NO_CONTENT | box
-    timeline, boxes = box["timeline"], [box, *box["other_hosts"]]
-    rows = [
-        bands.band(each, card, timeline) for each in boxes for card in each["cards"] if timeline
-    ]
-    return _template().render(
-        box=box,
-        boxes=boxes,
-        bands=rows,
-        users=sorted({stay["user"] for row in rows for stay in row.periods}),
-        ticks=timeline and bands.ticks(timeline),
-        whole_day=timeline and timeline["until"] - timeline["since"] >= DAY - 1,
-        updated=time.strftime("%H:%M:%S %Z"),
+    boxes = [box, *box["other_hosts"]]
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            box=box,
+            boxes=boxes,
+            chart=box["timeline"] and bands.chart(boxes, box["timeline"], box["ends"]),
+            updated=time.strftime("%H:%M:%S %Z"),
+        )
     )
 
 
 @cache
-def _template() -> "Template":
+def _templates() -> "Environment":
     # Jinja is imported late, since most boxes are only ever asked for their metrics.
-    from jinja2 import Environment, StrictUndefined
+    from jinja2 import DictLoader, Environment, StrictUndefined
 
+    # All are read at once, as an upgrade may remove this release's files.
+    loader = DictLoader({path.name: path.read_text() for path in _ASSETS.glob("*.html")})
     jinja = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    jinja.filters |= {"size": format_size, "counted": count, "hour": _hour, "day": _day_and_hour}
-    jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": _colour}
+    jinja.filters |= {"size": format_size, "counted": count, "day": _day_and_hour}
+    jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": colour}
     jinja.filters |= {"frees": _frees, "when": _when}
-    texts = {"job_text": job_text, "box_text": box_text, "window_text": window_text}
-    return jinja.from_string(asset("page.html"), globals=texts)
-
-
-def _hour(moment: float) -> str:
-    return time.strftime("%H:%M", time.localtime(moment))
+    jinja.globals |= {"job_text": job_text, "box_text": box_text, "window_text": window_text}
+    return jinja
 
 
 def _day_and_hour(moment: float) -> str:
-    return time.strftime("%a %H:%M", time.localtime(moment))
-
-
-def _colour(user: str) -> str:
-    """Return a colour that depends only on the name, and is light enough for dark text."""
-    digest = hashlib.sha256(user.encode(errors="replace")).digest()
-    return f"hsl({int.from_bytes(digest[:2]) % 360} {45 + digest[2] % 40}% {68 + digest[3] % 12}%)"
+    return time.strftime("%a %-d %b %H:%M", time.localtime(moment))
 
 
 def _when(moment: str, uncertain: bool) -> str:

@@ -15,6 +15,10 @@ def span(holder, start, end, fraction=1.0, card="GPU-0"):
     return Span(f"{holder}{start}", *who, card, 0, "3090", fraction, start, end, host="box")
 
 
+def day(spans, since, until):
+    return timeline(spans, since, until) | {"days": 1}
+
+
 def pauses(*spans):
     return [(p["user"], p["start"], p["end"]) for p in timeline(spans, 0, 100)["pauses"]]
 
@@ -36,9 +40,10 @@ def test_the_page_has_the_loan_the_kept_card_and_both_past_and_present_pauses():
     times = ("a", 300, 180), ("c", 180, 140), ("a", 140, 20), ("b", 20, 0)
     spans = [span(user, now - 60 * start, now - 60 * end) for user, start, end in times]
     box = overview(*jobs, kept=["GPU-1"], pause_failure="<b>IT FAILED")
-    html = page.render(box | {"timeline": timeline(spans, 0, now)})
+    html = page.render(box | {"timeline": day(spans, 0, now)})
     assert f"a's job is paused: lent to b until {until(jobs[0])}." in html
     assert "It is kept for quick jobs" in html
     assert "&lt;b&gt;IT FAILED" in html
-    assert re.findall(r'pause" x="(\d+)\S+ width="(\d+)', html) == [("40", "13"), ("93", "6")]
+    assert re.findall(r"<li>a, (paused|#\d+ is lent to b),", html) == ["paused", "#3 is lent to b"]
+    assert html.count('class="pause"') == 2
     assert not re.search("paus|kept|lent", page.render(overview() | {"timeline": None}))

@@ -15,13 +15,12 @@ from gpud.model.jobs.state import State
 from gpud.model.options import Options
 from gpud.model.planning.backlog import Backlog
 from gpud.presentation import fields, job_text
-from gpud.presentation.timeline import timeline
 from gpud.scheduling.bookings.free_until import free_until
 from gpud.web import app, bands, page
 from tests.harness import build
 from tests.harness.waiting import until
 from tests.presentation.loans import CARDS, overview
-from tests.presentation.test_timeline import span
+from tests.presentation.test_timeline import day, span
 
 
 def words(markup):
@@ -105,25 +104,24 @@ def test_a_card_says_that_its_holder_is_idle_and_that_its_end_is_a_guess():
 
 
 def pieces(*spans):
-    box = overview()
-    band = bands.band(box, box["cards"][0], timeline(spans, 0, 1000))
-    return [(p.period["user"], p.period["kind"], p.left, p.width, p.height) for p in band.pieces]
+    band = bands.chart([overview()], day(spans, 0, 1000), {}).bands[0]
+    return [(p.period.user, p.period.kind, p.left, p.width, p.height) for p in band.pieces]
 
 
 def test_a_long_hold_is_thin_only_beside_a_brief_share_and_its_idle_time_is_marked():
     assert pieces(replace(span("a", 0, 1000, 0.5), idle=200), span("b", 400, 450, 0.5)) == [
-        ("a", "held", 0, 40, 100),
-        ("a", "held", 40, 5, 50),
-        ("b", "held", 40, 5, 50),
-        ("a", "held", 45, 55, 100),
-        ("a", "idle", 80, 20, 100),
+        ("a", "held", 0, 32, 100),
+        ("a", "held", 32, 4, 50),
+        ("b", "held", 32, 4, 50),
+        ("a", "held", 36, 44, 100),
+        ("a", "idle", 64, 16, 100),
     ]
 
 
 def test_a_user_keeps_one_colour_whoever_else_comes():
     def colours(users):
         spans = [span(user, 10 * n, 10 * n + 10) for n, user in enumerate(users)]
-        markup = page.render(overview() | {"timeline": timeline(spans, 0, 200)})
+        markup = page.render(overview() | {"timeline": day(spans, 0, 200)})
         return {user: fill for fill, user in re.findall(r'<rect fill="(.*?)".*<title>(\w)', markup)}
 
     before, after = colours("bcdefghijkl"), colours("abcdefghijkl")
@@ -138,7 +136,7 @@ def test_nobody_waits_for_a_render_that_another_tab_began(monkeypatch):
     async def two_tabs():
         began, may_end = asyncio.Event(), asyncio.Event()
 
-        async def content():
+        async def content(days):
             began.set()
             await may_end.wait()
             return overview() | {"timeline": None}

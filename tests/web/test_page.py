@@ -100,7 +100,7 @@ def test_a_refresh_keeps_the_selection_the_focus_and_what_touch_or_keys_opened(b
     first.locator("summary").tap()
     last.locator("summary").press("Enter")
     for band in (first, last):
-        expect(band.get_by_role("listitem")).to_have_text(re.compile(r", \w{3} \d\d:\d\d to "))
+        expect(band.get_by_role("listitem").first).to_have_text(re.compile(r", \w{3} \d+ \w{3} "))
     page.locator("#queue .name").evaluate("e => getSelection().selectAllChildren(e)")
     state = "[getSelection().toString(), document.activeElement.parentNode.id]"
     before, top = page.evaluate(state), last.bounding_box()["y"]

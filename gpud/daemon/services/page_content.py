@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpud.daemon.services.queries import JobQueries
-from gpud.daemon.services.reports import Reports
 from gpud.daemon.services.status import Status, fold
+from gpud.daemon.services.timelines import Timelines
 from gpud.daemon.services.usual_requests import UsualRequests
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import DAY
@@ -31,10 +31,11 @@ class PageContent:
 
     status: Status
     queries: JobQueries
-    reports: Reports
+    timelines: Timelines
     usual: UsualRequests = field(default_factory=UsualRequests)
 
-    async def read(self) -> Json:
+    async def read(self, days: int) -> Json:
+        """Return the content, with a timeline that reaches this many days back and ahead."""
         page, local = await self.status.overview(), self.status.boxes.local
         now, boxes = local.now(), {box.host: box for box in (local, *self.status.boxes.others)}
         for row in page["queue"]:
@@ -51,7 +52,7 @@ class PageContent:
         return page | {
             "answers": await self.usual.answers(working, now),
             "fairshare": await self.status.fairshare(),
-            "timeline": await self.reports.last_day(),
+            "timeline": await self.timelines.read(days, now),
             **await self._jobs(now),
         }
 

@@ -70,14 +70,12 @@ class Reports:
         read = self.queries.archive(before_join=before_join)
         return await read(lambda archive: report.trace(archive.running_between(*window), window))
 
-    async def last_day(self) -> Json:
-        """Return who was on each card in the last 24 hours."""
-        now, mirror = self.box.now(), self.remote.mirror
-        window = Window(now - DAY, now)
+    async def timeline(self, window: Window) -> Json:
+        """Return who was on each card in a window that ends now."""
+        mirror = self.remote.mirror
         read = self.remote.read if mirror.error is None else self.database.read
-        read_spans = self._span_reader(window)
-        spans = await read(lambda archive: list(read_spans(archive)))
-        return timeline([*spans, *mirror.running_spans(now)], *window)
+        read_spans, running = self._span_reader(window), list(mirror.running_spans(window.until))
+        return await read(lambda archive: timeline([*read_spans(archive), *running], *window))
 
     def _span_reader(self, window: Window) -> Callable[[Archive], Iterator[Span]]:
         """Return a function for another thread. It has a copy of the spans that are in memory."""
