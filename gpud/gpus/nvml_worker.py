@@ -5,7 +5,6 @@ calls it, so that the parent knows which card caused a hang, and ends with `xids
 `cut` is answered with `card_fault` alone, which is null if the cut was made.
 """
 
-import ctypes
 import itertools
 import json
 import os
@@ -17,8 +16,8 @@ import pynvml as nv
 
 from gpud.gpus.nvidia import cutter
 from gpud.gpus.nvidia.reader import DriverTooOld, Reader
+from gpud.system.children import die_with_parent
 
-_PR_SET_PDEATHSIG = 1
 _DRIVER_FAULTS = {
     nv.NVML_ERROR_LIBRARY_NOT_FOUND: ("no_driver", "no NVIDIA driver is installed"),
     nv.NVML_ERROR_DRIVER_NOT_LOADED: ("no_driver", "the NVIDIA driver is not loaded"),
@@ -97,7 +96,7 @@ def _serve(reader: Reader) -> None:
 def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # A cut that outlived its daemon could destroy a slice that the next daemon has just granted.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    die_with_parent()
     try:
         reader = Reader()
         _send(driver=reader.driver)

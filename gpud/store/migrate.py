@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DBAPIError
 
 from gpud.model.errors import StorageError
+from gpud.system.children import try_in_fork
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -62,11 +63,15 @@ def open_database(path: Path, migrations: Path = MIGRATIONS, *, upgrade: bool = 
             if not upgrade:
                 raise StorageError(f"{path} was written by an older gpud: run `gpud install` first")
             _back_up(path, path.with_name(f"{path.name}.schema-{found}.bak"))
+        if found != known[-1]:
+            # Alembic would take 9 MiB for as long as the daemon runs.
+            try_in_fork(lambda: _upgrade(path, migrations))
+            found = _schema_of(path)
     except (OSError, sqlite3.Error) as error:
         raise StorageError(f"cannot open the database {path}: {error}") from None
     if found != known[-1]:
-        with _migrating(path) as connection:
-            bring_up_to_date(connection, migrations)
+        # A migration that fails changes nothing, so it can be run again here to get its error.
+        _upgrade(path, migrations)
     return _engine(path)
 
 
@@ -89,6 +94,11 @@ def install_id_of(path: Path) -> str | None:
     except sqlite3.Error:
         return None
     return found
+
+
+def _upgrade(path: Path, migrations: Path) -> None:
+    with _migrating(path) as connection:
+        bring_up_to_date(connection, migrations)
 
 
 def _config(connection: Connection, migrations: Path) -> "Config":
