@@ -76,7 +76,7 @@ def _fill(release: Path) -> None:
     # Users cannot write bytecode here, and without it every command would be slow.
     folders = [folder for folder in (site, release / "python") if folder.exists()]
     programs.ask(python, "-I", "-m", "compileall", "-q", "-j", "0", *folders)
-    programs.run(python, "-I", "-c", "import gpud.cli.app, gpud.server.serve, alembic, pynvml")
+    programs.run(python, "-I", "-c", "import gpud.cli.app, gpud.server.assemble, alembic, pynvml")
 
 
 def _distributions() -> Iterator[metadata.Distribution]:

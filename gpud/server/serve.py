@@ -3,6 +3,7 @@
 import asyncio
 import faulthandler
 import gc
+import importlib
 import logging
 import os
 import signal
@@ -17,14 +18,15 @@ from gpud.model.formats.quantities import count
 from gpud.runner.processes import user_name
 from gpud.server import journal
 from gpud.server.config_source import ConfigSource
-from gpud.server.exporter import Exporter, exporting
 from gpud.server.options import ServeOptions, host_name
 
 if TYPE_CHECKING:
     from gpud.daemon.daemon import Daemon
+    from gpud.server.exporter import Exporter
 
 log = logging.getLogger(__name__)
 
+_CERTIFICATES = "SSL_CERT_FILE"
 _ON_LAST_GOOD = "Running on the last good config. `sudo gpud doctor` shows the error in the file."
 _NEED_RESTART = (
     *("server.listen", "server.socket", "server.state_dir"),
@@ -40,7 +42,10 @@ async def serve(source: ConfigSource, options: ServeOptions) -> None:
     config, error = source.load_at_start(uses_listen=options.listen is None)
     # Until there is something to reload, a SIGHUP must not end the process.
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
+    _import_aiohttp()
     if options.exporter_only:
+        from gpud.server.exporter import exporting
+
         async with exporting(config, options) as (exporter, address):
             await _run(exporter, source, error, address, "no queue", lambda: None)
         return
@@ -59,6 +64,20 @@ async def serve(source: ConfigSource, options: ServeOptions) -> None:
         summary = f"{fence}, commands at {server.socket}"
         await _run(daemon, source, error, server.address, summary, reloaded)
         log.info("stopping; running jobs continue")
+
+
+def _import_aiohttp() -> None:
+    """Import aiohttp without the system's certificates, which only its client would use.
+
+    It loads them as it is imported, and they take 1.6 MiB.
+    """
+    given = os.environ.get(_CERTIFICATES)
+    os.environ[_CERTIFICATES] = os.devnull
+    importlib.import_module("aiohttp")
+    if given is None:
+        del os.environ[_CERTIFICATES]
+    else:
+        os.environ[_CERTIFICATES] = given
 
 
 async def _run(

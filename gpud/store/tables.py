@@ -109,9 +109,9 @@ jobs = Table(
     Index("ix_jobs_submit_key", "user_name", "submit_key"),
     Index("ix_jobs_revision", "revision"),
 )
+# The migrations make these partial on PostgreSQL too. To say so here would import its dialect.
 for _column in (jobs.c.environment, jobs.c.claim, jobs.c.rerun_of):
-    _set = _column.is_not(None)
-    Index(f"ix_jobs_{_column.name}", _column, sqlite_where=_set, postgresql_where=_set)
+    Index(f"ix_jobs_{_column.name}", _column, sqlite_where=_column.is_not(None))
 
 attempts = Table(
     "attempts",

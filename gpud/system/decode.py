@@ -1,5 +1,6 @@
 """This module turns the bytes of a file that a person saved into text."""
 
+import contextlib
 from collections.abc import Sequence
 
 UNICODE = ("utf_8", "utf_16")
@@ -16,7 +17,10 @@ def decode_text(data: bytes, *, encodings: Sequence[str] = UNICODE) -> str | Non
 
     UTF-16 with no mark can also be valid UTF-8, so the text may contain NUL characters.
     """
-    # The import is slow, and most commands read no file.
+    if b"\0" not in data:
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode("utf_8_sig")
+    # The import is slow and takes memory, and nearly every file is UTF-8.
     from charset_normalizer import from_bytes
 
     # A comment such as `coding: latin-1` in the file must not choose the encoding.

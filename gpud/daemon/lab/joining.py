@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from gpud.daemon.lab import clone_check
-from gpud.daemon.lab.sync import call_timeout
 from gpud.daemon.state.database import Database
 from gpud.model.errors import Refused
 from gpud.model.formats.quantities import count, format_ids
@@ -13,8 +12,6 @@ from gpud.model.planning.lab import Member
 from gpud.model.usage.records import SavedState
 from gpud.runner.processes import boot_id, current_boot
 from gpud.store.archive import Archive
-from gpud.store.lab import members
-from gpud.store.lab.link import Link
 from gpud.store.store import Store
 
 _ALONE, _JOINED = "gpud.db", "lab.db"
@@ -68,6 +65,11 @@ def member(state: Path, host: str, install_id: str, heartbeat: float) -> Member:
 
 
 async def _enrol(joined: Store, me: Member, url: str, former: SavedState | None) -> None:
+    # A box that is in no lab does without these, and without SQLAlchemy's code for PostgreSQL.
+    from gpud.daemon.lab.sync import call_timeout
+    from gpud.store.lab import members
+    from gpud.store.lab.link import Link
+
     with contextlib.closing(Link(url, call_timeout(me))) as link:
         await link.call(members.join_lab, me, joined.last_id)
         if former is not None:
