@@ -1,6 +1,7 @@
 """This module works out the variables that gpud adds to a job's environment, or removes."""
 
 import hashlib
+import itertools
 import random
 import socket
 from collections.abc import Collection, Mapping, Sequence
@@ -101,7 +102,8 @@ def pick_ports(taken: Collection[int | None], job: Job | None = None) -> int | N
     """Return the first of two ports in a row that no other attempt has and nothing listens on."""
     # A service's clients expect to find it in the same place after a restart.
     usual = [_PORTS[job.id % len(_PORTS)]] if job and job.options.service else []
-    untaken = (port for port in (*usual, *random.sample(_PORTS, 64)) if port not in taken)
+    drawn = (random.choice(_PORTS) for _ in range(64))
+    untaken = (port for port in itertools.chain(usual, drawn) if port not in taken)
     return next((port for port in untaken if _is_free(port) and _is_free(port + 1)), None)
 
 

@@ -146,6 +146,7 @@ class Runner:
         self._orphaned.pop(job.id, None)
 
         async def clean_up() -> None:
+            await asyncio.sleep(0)  # The job that gets the cards is launched first.
             await _remove_socket_folder(job)
             await self._discard(self._folder(job))
 

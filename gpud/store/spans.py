@@ -1,7 +1,7 @@
 """This module reads and writes spans."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from sqlalchemy import ColumnElement, Connection, select
 
@@ -13,11 +13,12 @@ STREAMED = {"yield_per": 1000}
 # A span lasts an hour at most. A stored reading above this is a fault of the driver.
 _MAX_JOULES = 1e9
 _COLUMNS = {"user": "user_name", "start": "started_at", "end": "ended_at"}
-_SPAN = [spans.c[_COLUMNS.get(name, name)] for name in Span.__dataclass_fields__]
+_SPAN = {name: spans.c[_COLUMNS.get(name, name)] for name in Span.__dataclass_fields__}
+_REPLACE = spans.insert().prefix_with("OR REPLACE")
 
 
 def read_spans(db: Connection, *conditions: ColumnElement[bool]) -> Iterator[Span]:
-    found = db.execute(select(*_SPAN).where(*conditions), execution_options=STREAMED)
+    found = db.execute(select(*_SPAN.values()).where(*conditions), execution_options=STREAMED)
     for name, tenure, *rest in found:
         span = Span(name, HolderKind(tenure), *rest)
         yield replace(span, energy=None) if (span.energy or 0) > _MAX_JOULES else span
@@ -45,8 +46,7 @@ def shift_spans(db: Connection, job_id: int, holder: str, step: float, revision:
 
 
 def write_spans(db: Connection, stamp: Values, changed: Iterable[Span]) -> None:
-    """Insert or replace spans. A span is written again and again while it grows."""
+    """Insert or replace spans, in SQLite. A span is written again and again while it grows."""
     for span in changed:
-        values = {_COLUMNS.get(name, name): value for name, value in asdict(span).items()}
-        db.execute(spans.delete().where(spans.c.id == span.id))
-        db.execute(spans.insert(), values | stamp)
+        values = {column.name: getattr(span, name) for name, column in _SPAN.items()}
+        db.execute(_REPLACE, values | stamp)

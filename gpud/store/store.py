@@ -34,7 +34,10 @@ T = TypeVar("T")
 _RECENT_JOBS = 200
 # A paused job whose loan cannot be read was loaded as one that is not paused.
 _AS_IT_WAS = (jobs.c.state == bindparam("was")) | (jobs.c.state == State.PAUSED)
+# Every handover runs these, and SQLAlchemy takes longer to build a statement than to run it.
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("job"), _AS_IT_WAS)
+_UPDATE_ACCOUNT = accounts.update().where(accounts.c.user_name == bindparam("user"))
+_ADD_ATTEMPT, _ADD_GRANT, _ADD_USAGE = attempts.insert(), grants.insert(), usage.insert()
 
 
 class Store:
@@ -234,10 +237,10 @@ class Store:
                 "started_at": interval.start,
                 "ended_at": interval.end,
             }
-            db.execute(usage.insert(), values | stamp)
+            db.execute(_ADD_USAGE, values | stamp)
         for user, account in writes.accounts.items():
             totals = msgspec.to_builtins(account) | stamp
-            if not db.execute(accounts.update().filter_by(user_name=user), totals).rowcount:
+            if not db.execute(_UPDATE_ACCOUNT, totals | {"user": user}).rowcount:
                 whose = {"install_id": self.install_id, "user_name": user}
                 db.execute(accounts.insert(), totals | whose)
 
@@ -279,9 +282,9 @@ def _write_changes(db: Connection, changes: Sequence[Change], revision: int) -> 
         if before and after and same and (step := after.started_at - before.started_at):
             shift_spans(db, change.after.id, after.token, step, revision)
         if after is not None:
-            db.execute(attempts.insert(), rows.attempt_row(change.after, after))
+            db.execute(_ADD_ATTEMPT, rows.attempt_row(change.after, after))
             for grant in after.grants:
-                db.execute(grants.insert(), rows.grant_row(after, grant))
+                db.execute(_ADD_GRANT, rows.grant_row(after, grant))
 
 
 def count_failures(db: Connection, sweep: Sweep) -> int:

@@ -35,14 +35,12 @@ class SimulatedBackend:
         self._joules = [0.0] * len(self._cards)
         self._busy_grants = busy_grants
         self._frozen_grants = frozen_grants
-        self._read_at = time.monotonic()
+        self._read_at = [time.monotonic()] * len(self._cards)
 
     async def read(self, only: Collection[str] | None = None) -> Sample:
-        now = time.monotonic()
-        elapsed, self._read_at = now - self._read_at, now
-        busy = self._busy_grants()
-        cards = tuple(self._read(card, busy, now, elapsed) for card in self._cards)
-        return Sample(cards, driver="simulated")
+        now, busy = time.monotonic(), self._busy_grants()
+        wanted = (card for card in self._cards if only is None or card.uuid in only)
+        return Sample(tuple(self._read(card, busy, now) for card in wanted), driver="simulated")
 
     async def cut(self, cut: Cut) -> None:
         """Change a card's slices, refusing whatever the real driver would refuse."""
@@ -64,7 +62,7 @@ class SimulatedBackend:
     async def close(self) -> None:
         """Do nothing, as there is no driver to release."""
 
-    def _read(self, card: Card, busy: Collection[Grant], now: float, elapsed: float) -> Card:
+    def _read(self, card: Card, busy: Collection[Grant], now: float) -> Card:
         used: Counter[str] = Counter()
         for grant in (*busy, *self._frozen_grants()):
             if grant.device.card_uuid == card.uuid:
@@ -75,7 +73,8 @@ class SimulatedBackend:
         load = effort * sum(device.fraction for device in working)
         limit = card.watts
         power = limit * (_IDLE_POWER + (1 - _IDLE_POWER) * load)
-        self._joules[card.index] += power * elapsed
+        self._joules[card.index] += power * (now - self._read_at[card.index])
+        self._read_at[card.index] = now
         return replace(
             card,
             slices=tuple(
