@@ -45,7 +45,7 @@ groups:
           summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} is out of service: see `gpud status`."
       # This goes by its time, as increase() misses a counter's first event. The codes are the hardware's.
       - alert: GpuHardwareXid
-        expr: time() - gpud_gpu_xid_last_seen_timestamp_seconds{xid=~"48|62|64|74|79|95|119|120"} < 3600
+        expr: time() - gpud_gpu_xid_last_seen_timestamp_seconds{xid=~"46|48|54|62|64|74|79|95|110|119|120|136|140|143|151|155|156|158|167|169|171|172"} < 3600
         labels: {severity: critical}
         annotations:
           summary: "Card {{ $labels.gpu }} of {{ $labels.instance }} raised Xid {{ $labels.xid }}."
@@ -93,3 +93,67 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A paused job of {{ $labels.user }} has not got card {{ $labels.gpu }} of {{ $labels.instance }} back: see `gpud status`."
+      # Every driver upgrade turns moving off. So does the selftest of it, for up to ten minutes.
+      - alert: GpudMovingTurnedOff
+        expr: >
+          max by (instance) (gpud_gpu_movable < max_over_time(gpud_gpu_movable[1d]))
+          unless on (instance) gpud_pause_failed == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs are no longer moved out to lend their cards on {{ $labels.instance }}: see `sudo gpud doctor`."
+      - alert: GpudRecordsWarning
+        expr: gpud_records_warning == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "gpud on {{ $labels.instance }} found its records missing, damaged or restored: see `gpud status`."
+      - alert: GpudLoginFenceFailed
+        expr: gpud_login_fence_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The fence around logins does not work on {{ $labels.instance }}: see `sudo gpud doctor`."
+      - alert: GpudSelftestFailed
+        expr: gpud_selftest_state{state="failed"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The selftest failed on {{ $labels.instance }}: run `sudo gpud selftest` to see why."
+      - alert: GpudSelftestMissing
+        expr: gpud_selftest_state{state="missing"} == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "No selftest has run on the present driver of {{ $labels.instance }}: run `sudo gpud selftest`."
+      # This fires from an hour before the window's start until an hour after it.
+      - alert: GpudJobsOverrunMaintenance
+        expr: >
+          gpud_maintenance_overrunning_jobs > 0
+          and abs(gpud_maintenance_start_timestamp_seconds - time()) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The maintenance of {{ $labels.instance }} is due, and may affect {{ $value }} of its jobs: see `gpud status`."
+      # A window with no end lasts until a reboot or an undrain.
+      - alert: GpudMaintenanceForgotten
+        expr: >
+          gpud_maintenance_start_timestamp_seconds < time()
+          and gpud_maintenance_overrunning_jobs == 0
+          unless gpud_maintenance_end_timestamp_seconds
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Cards of {{ $labels.instance }} have been empty for maintenance for two hours: reboot it, or run `sudo gpud undrain --window`."
+      - alert: GpudJobsLost
+        expr: increase(gpud_job_failures_total{reason=~"reboot|supervisor_died|terminated"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs were lost on {{ $labels.instance }} ({{ $labels.reason }}): see `gpud queue --all`."
+      - alert: GpudJobsRunOutOfMemory
+        expr: >
+          round(
+            increase(gpud_job_failures_total{reason="out_of_memory"}[1h])
+            + increase(gpud_requeues_total{reason="out_of_memory"}[1h])
+          ) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs on {{ $labels.instance }} ran out of host memory {{ $value }} times in an hour: `gpud show` says whether the job or the box did."

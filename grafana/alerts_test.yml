@@ -156,3 +156,99 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: box1, mountpoint: /home, job_id: '7', user: a}
             exp_annotations: {summary: "The log of job 7 of a is filling /home on box1."}
+  # On box2 a call has failed, which has its own alert. On box3 moving was never on.
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_gpu_movable{instance="box1",gpu="0"}', values: '1x10 0x9 1x10 0x60'}
+      - {series: 'gpud_gpu_movable{instance="box1",gpu="1"}', values: '1x10 0x9 1x10 0x60'}
+      - {series: 'gpud_pause_failed{instance="box1"}', values: '0x90'}
+      - {series: 'gpud_gpu_movable{instance="box2",gpu="0"}', values: '1x10 0x80'}
+      - {series: 'gpud_pause_failed{instance="box2"}', values: '0x10 1x80'}
+      - {series: 'gpud_gpu_movable{instance="box3",gpu="0"}', values: '0x90'}
+    alert_rule_test:
+      - {alertname: GpudMovingTurnedOff, eval_time: 20m}
+      - {alertname: GpudMovingTurnedOff, eval_time: 50m}
+      - alertname: GpudMovingTurnedOff
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1}
+            exp_annotations: {summary: "Jobs are no longer moved out to lend their cards on box1: see `sudo gpud doctor`."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_records_warning{instance="box1"}', values: '0 1x5 0x5'}
+      - {series: 'gpud_login_fence_failed{instance="box1"}', values: '1 0 1x10'}
+    alert_rule_test:
+      - {alertname: GpudRecordsWarning, eval_time: 0m}
+      - alertname: GpudRecordsWarning
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: box1}
+            exp_annotations: {summary: "gpud on box1 found its records missing, damaged or restored: see `gpud status`."}
+      - {alertname: GpudRecordsWarning, eval_time: 8m}
+      - {alertname: GpudLoginFenceFailed, eval_time: 6m}
+      - alertname: GpudLoginFenceFailed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1}
+            exp_annotations: {summary: "The fence around logins does not work on box1: see `sudo gpud doctor`."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_selftest_state{instance="box1",state="missing"}', values: '1x130 0x30'}
+      - {series: 'gpud_selftest_state{instance="box1",state="failed"}', values: '0x130 1x30'}
+      - {series: 'gpud_selftest_state{instance="box2",state="passed"}', values: '1x160'}
+    alert_rule_test:
+      - {alertname: GpudSelftestMissing, eval_time: 110m}
+      - alertname: GpudSelftestMissing
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1, state: missing}
+            exp_annotations: {summary: "No selftest has run on the present driver of box1: run `sudo gpud selftest`."}
+      - {alertname: GpudSelftestFailed, eval_time: 135m}
+      - alertname: GpudSelftestFailed
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1, state: failed}
+            exp_annotations: {summary: "The selftest failed on box1: run `sudo gpud selftest` to see why."}
+  # Each window begins after two hours. The one of box2 has an end, and no job is in its way.
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_maintenance_start_timestamp_seconds{instance="box1"}', values: '7200x400'}
+      - {series: 'gpud_maintenance_overrunning_jobs{instance="box1"}', values: '2x200 0x200'}
+      - {series: 'gpud_maintenance_start_timestamp_seconds{instance="box2"}', values: '7200x400'}
+      - {series: 'gpud_maintenance_end_timestamp_seconds{instance="box2"}', values: '86400x400'}
+      - {series: 'gpud_maintenance_overrunning_jobs{instance="box2"}', values: '0x400'}
+    alert_rule_test:
+      - {alertname: GpudJobsOverrunMaintenance, eval_time: 50m}
+      - alertname: GpudJobsOverrunMaintenance
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1}
+            exp_annotations: {summary: "The maintenance of box1 is due, and may affect 2 of its jobs: see `gpud status`."}
+      - {alertname: GpudJobsOverrunMaintenance, eval_time: 190m}
+      - {alertname: GpudMaintenanceForgotten, eval_time: 300m}
+      - alertname: GpudMaintenanceForgotten
+        eval_time: 330m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1}
+            exp_annotations: {summary: "Cards of box1 have been empty for maintenance for two hours: reboot it, or run `sudo gpud undrain --window`."}
+  - interval: 1m
+    input_series:
+      - {series: 'gpud_job_failures_total{instance="box1",reason="supervisor_died"}', values: '0x10 1x90'}
+      - {series: 'gpud_job_failures_total{instance="box1",reason="exit_code"}', values: '0+1x100'}
+      - {series: 'gpud_job_failures_total{instance="box1",reason="out_of_memory"}', values: '0x10 2x90'}
+      - {series: 'gpud_requeues_total{instance="box1",reason="out_of_memory"}', values: '0x30 1x70'}
+    alert_rule_test:
+      - {alertname: GpudJobsLost, eval_time: 10m}
+      - alertname: GpudJobsLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1, reason: supervisor_died}
+            exp_annotations: {summary: "Jobs were lost on box1 (supervisor_died): see `gpud queue --all`."}
+      - {alertname: GpudJobsLost, eval_time: 80m}
+      - {alertname: GpudJobsRunOutOfMemory, eval_time: 25m}
+      - alertname: GpudJobsRunOutOfMemory
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: box1, reason: out_of_memory}
+            exp_annotations: {summary: "Jobs on box1 ran out of host memory 3 times in an hour: `gpud show` says whether the job or the box did."}
+      - {alertname: GpudJobsRunOutOfMemory, eval_time: 80m}

@@ -1,10 +1,12 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
+from gpud.gpus.health import HARDWARE_XIDS
 from gpud.install.layout import shipped
 from grafana import build
 from tests.harness import prometheus
@@ -15,6 +17,7 @@ FOLDER = shipped("grafana")
 DASHBOARD = json.loads((FOLDER / "gpud.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 def test_the_committed_dashboard_is_the_one_that_the_script_builds():
@@ -45,17 +48,22 @@ def test_its_panels_are_stock_ones_that_follow_the_variables_and_do_not_overlap(
 
 def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(box):
     box.start_demo()
-    rules = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
-    everything = " ".join([*QUERIES, *(rule["expr"] for rule in rules)])
+    box.gpud("drain", "--at", "+2d", "--until-reboot")
+    everything = " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])
     # Either side of an `or` could be misspelt, and the other would still give data.
     served = set(re.findall(r"# TYPE (\w+)", box.get("/metrics")))
-    assert {it.removesuffix("_bucket") for it in re.findall(r"gpud_\w+", everything)} <= served
+    assert set(re.findall(r"(gpud_\w+?)(?:_bucket|_count)?\b", everything)) <= served
     sources = [it["query"] for it in DASHBOARD["templating"]["list"][1:]]
     selectors = [re.fullmatch(r"label_values\((.+), \w+\)", query)[1] for query in sources]
     with prometheus.scraping(box) as query:
+        # The panels of waits need a quick job that starts after the first scrape.
+        until(lambda: query("gpud_build_info"))
+        box.gpud("submit", "--mig", "1g.10gb", "--time", "1m", "true")
         for promql in (*QUERIES, *selectors):
             # `.+`, unlike `.*`, does not match a series that lacks the label.
             promql = re.sub(r"\$(host|user)", ".+", re.sub(r"\$__\w+", "1m", promql))
+            # A panel that shows only what went wrong is rightly empty for the demo.
+            promql = re.sub(r"> 0(\)?)$", r">= 0\1", promql)
             until(lambda promql=promql: [row for row in query(promql) if row["value"][1] != "NaN"])
 
 
@@ -67,6 +75,18 @@ def test_promtool_accepts(check):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_alert_has_a_test():
-    rules, tests = ((FOLDER / name).read_text() for name in ("alerts.yml", "alerts_test.yml"))
-    assert set(re.findall(r"alert: (\w+)", rules)) == set(re.findall(r"alertname: (\w+)", tests))
+def test_the_manual_lists_just_the_alerts_that_exist():
+    manual = (Path(__file__).parents[1] / "docs/metrics.md").read_text()
+    assert set(re.findall(r"\bGpud?[A-Z]\w+", manual)) == {rule["alert"] for rule in RULES}
+
+
+def test_the_alert_on_xids_has_the_codes_that_take_a_card_out_of_service():
+    (promql,) = (rule["expr"] for rule in RULES if rule["alert"] == "GpuHardwareXid")
+    assert set(map(int, re.search(r'xid=~"(.*)"', promql)[1].split("|"))) == set(HARDWARE_XIDS)
+
+
+def test_every_alert_is_tested_both_firing_and_silent():
+    groups = yaml.safe_load((FOLDER / "alerts_test.yml").read_text())["tests"]
+    checks = [check for group in groups for check in group["alert_rule_test"]]
+    tested = {(check["alertname"], "exp_alerts" in check) for check in checks}
+    assert tested == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}

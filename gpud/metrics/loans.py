@@ -1,14 +1,24 @@
-"""These metrics say which cards are lent, to whom and until when."""
+"""These metrics say which cards are kept for quick jobs or lent, to whom and until when."""
 
 from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from gpud.metrics.families import Series, family, single
+from gpud.metrics.families import Series, family, of_card, single
 from gpud.model.planning.view import View
 
 
 def collect(view: View) -> Iterator[Metric]:
+    yield family(
+        "gpud_gpu_kept",
+        "Whether the card is kept for quick jobs.",
+        ((of_card(card), card.uuid in view.kept_cards) for card in view.snapshot.cards),
+    )
+    yield family(
+        "gpud_gpu_movable",
+        "Whether a pausable job may be moved out of the card.",
+        ((of_card(card), card.uuid in view.movable_cards) for card in view.snapshot.cards),
+    )
     yield family(
         "gpud_loan_end_timestamp_seconds",
         "When the borrower of a paused job's card is sure to have ended.",

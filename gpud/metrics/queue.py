@@ -52,23 +52,3 @@ def collect(view: View) -> Iterator[Metric]:
         "Time in which a job waited and no card was wholly free.",
         view.metered.full_seconds,
     )
-    yield single(
-        "gpud_storage_up", "Whether gpud can write to its database.", not view.storage_error
-    )
-    yield single(
-        "gpud_lab_database_up",
-        "Whether this box can reach the lab's shared database.",
-        not view.lab_error if view.in_lab else None,
-    )
-    yield single("gpud_fenced", "Whether jobs can open only their own cards.", view.fenced)
-    disks = [({"mountpoint": disk.mount}, disk) for disk in view.disks]
-    yield family(
-        "gpud_disk_free_bytes",
-        "Free space on a disk that holds gpud's state or a running job's log.",
-        ((labels, disk.free) for labels, disk in disks),
-    )
-    yield family(
-        "gpud_disk_nearly_full",
-        "Whether less than 5% and less than 20 GiB of that disk is free.",
-        ((labels, disk.nearly_full) for labels, disk in disks),
-    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from gpud.metrics import cards, dcgm, holders, jobs, loans, process, queue, slices, users
+from gpud.metrics import cards, dcgm, holders, jobs, loans, process, queue, slices, upkeep, users
 from gpud.metrics.events import Events
 from gpud.model.planning.view import View
 
@@ -28,9 +28,9 @@ class Scrape:
         for subject in (cards, slices, holders, users, process):
             yield from subject.collect(self.view)
         if self.events is not None:
-            yield from queue.collect(self.view)
-            yield from loans.collect(self.view)
-            yield from self.events.collect()
+            for subject in (queue, loans, upkeep):
+                yield from subject.collect(self.view)
+            yield from self.events.collect(standing.user for standing in self.view.standings)
             if self.per_job:
                 yield from jobs.collect(self.view)
         if self.dcgm_names:

@@ -1,7 +1,7 @@
 """These functions build the JSON for a whole box: its status, and its users' fair shares."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpud.model.cards.card import Card
 from gpud.model.cards.readings import Readings
@@ -16,8 +16,8 @@ from gpud.model.usage.disk import Disk
 from gpud.presentation.fields import holder, request, share, stamp, standing, window
 
 
-def status(view: View, kept: Collection[str] = ()) -> Json:
-    """Return the box's `StatusJson`. `kept` has the UUIDs of the cards kept for quick jobs."""
+def status(view: View) -> Json:
+    """Return the box's `StatusJson`."""
     occupancy = Occupancy(view.snapshot)
     used = {(load.job_id, load.device.uuid): load.memory for load in view.metered.loads}
     # Nothing is measured for a paused job, so it is shown with the memory that it has left behind.
@@ -49,7 +49,7 @@ def status(view: View, kept: Collection[str] = ()) -> Json:
         "cards": [
             _card(card, occupancy, used, view.snapshot)
             | _mig(card, view.snapshot)
-            | {"kept": card.uuid in kept}
+            | {"kept": card.uuid in view.kept_cards}
             for card in view.snapshot.cards
         ],
         "window": window(view.snapshot, view.host, view.now),
@@ -68,9 +68,9 @@ def status(view: View, kept: Collection[str] = ()) -> Json:
     }
 
 
-def overview(view: View, kept: Collection[str] = ()) -> Json:
+def overview(view: View) -> Json:
     """Return the status, with each card's utilisation at its last polls."""
-    found = status(view, kept)
+    found = status(view)
     for card in found["cards"]:
         card["history"] = list(view.metered.history.get(card["uuid"], ()))
     return found

@@ -71,7 +71,8 @@ def build(
     log_folder: Path | None = None,
 ) -> tuple[Daemon, Services]:
     """Return a daemon that has not been started, and its services."""
-    tasks, trigger, events, state = Tasks(), Trigger(), Events(), ActorState()
+    tasks, trigger, state = Tasks(), Trigger(), ActorState()
+    events = Events(lambda job: settings.policy.quick.is_quick(job))
     telemetry = _telemetry(settings, database, runner, state, simulate)
     moves = MoveChecks(database.folder, telemetry)
     pausability = Pausability(
@@ -89,7 +90,7 @@ def build(
     loan_notices = LoanNotices(local_notices, remote_notices, moves, tasks)
     loans = Loans(box, runner, telemetry, pausability, loan_notices, tasks, trigger, state)
     attempts = Attempts(runner, telemetry, loans, settings, tasks, trigger, state)
-    logins = Logins(database, settings, telemetry, runner, local_notices, tasks)
+    logins = Logins(database, settings, telemetry, runner, local_notices, tasks, state)
     dispatch = Dispatch(
         database, telemetry, runner.spool, tasks, trigger, events, attempts, loans,
         RunClients(tasks, trigger, state), cuts, Evictions(settings, tasks),
@@ -147,7 +148,7 @@ def build(
         Reports(box, remote, queries, database),
         JobMeasurements(box, queries, database, processes),
         UserNotices(local_notices, remote_notices),
-        SelftestSupport(box, telemetry, cuts, events, moves, trigger, database.folder),
+        SelftestSupport(box, telemetry, cuts, events, moves, trigger),
     )  # fmt: skip
 
     async def unfinished_ids() -> list[int] | None:

@@ -15,7 +15,7 @@ TEXT = st.text('\\"\n{},= #né', min_size=1)
 def samples(name, user):
     cards = [occupied(card(0, name), user=user)]
     view = View(snapshot(cards), 0, "box", None, 0, {}, Metered((), {}, {}, 0, {}), False, "1")
-    text = Scrape(view, Events(), dcgm_names=True, per_job=True).text().decode()
+    text = Scrape(view, Events(bool), dcgm_names=True, per_job=True).text().decode()
     return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
 

@@ -5,6 +5,8 @@ from gpud.metrics.events import Events
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Change
 from gpud.model.jobs.loan import Method
+from tests.harness.driver import geforce
+from tests.harness.loans import allow_moving
 from tests.presentation.loans import pair, view
 
 
@@ -31,7 +33,7 @@ def test_a_failed_call_is_a_gauge(failure, value):
 
 
 def test_a_pause_counts_once_however_many_borrowers_it_has():
-    events, (paused, _) = Events(), pair()
+    events, (paused, _) = Events(bool), pair()
     running = lifecycle.finish_resuming(paused, 0)
     again = lifecycle.lend(running, paused.loan, 0)
     next_borrower = lifecycle.lend(again, paused.loan, 0)
@@ -39,3 +41,15 @@ def test_a_pause_counts_once_however_many_borrowers_it_has():
         events.observe(Change(*change))
     [counted] = samples(events.collect(), "gpud_pauses_total")
     assert (counted.labels, counted.value) == ({"user": "a"}, 1)
+
+
+def test_kept_and_movable_cards_are_marked(box, plug_in_cuda):
+    plug_in_cuda(geforce(), geforce())
+    box.configure(quick={"cards": 1})
+    allow_moving(box)
+    box.start()
+    assert [box.metric("gpud_gpu_kept", gpu=gpu) for gpu in "01"] == [0, 1]
+    assert [box.metric("gpud_gpu_movable", gpu=gpu) for gpu in "01"] == [1, 1]
+    box.kill()
+    (box.state / "moving.json").unlink()
+    assert box.start().metric("gpud_gpu_movable", gpu="0") == 0

@@ -51,5 +51,5 @@ def view(*holders, **more):
 
 
 def overview(*holders, kept=(), **more):
-    described = box.overview(view(*holders, **more), kept)
+    described = box.overview(view(*holders, kept_cards=kept, **more))
     return json.loads(json.dumps(described | {"other_hosts": [], "queue": []}))

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from gpud.daemon.actors.local_notices import LocalNotices
+from gpud.daemon.state.actor_state import ActorState
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.settings import Settings
 from gpud.daemon.state.telemetry import Telemetry
@@ -50,6 +51,7 @@ class Logins:
         runner: Runner,
         notices: LocalNotices,
         tasks: Tasks,
+        state: ActorState,
     ) -> None:
         self._ledger = database.ledger
         self._record = database.folder / "logins.json"
@@ -58,6 +60,7 @@ class Logins:
         self._runner = runner
         self._notices = notices
         self._tasks = tasks
+        self._state = state
         self._trigger = Trigger()
         self._desktops = accounts.Desktops(self._trigger.wake)
         self._fence = LoginFence()
@@ -69,7 +72,6 @@ class Logins:
         """These are the held devices' nodes, which are kept in case a card cannot be read."""
         self._numbered: set[int] = set()
         """These are the reservations whose cards a shell may know by their numbers."""
-        self._error: str | None = None
 
     async def start(self) -> None:
         """Take over an earlier daemon's fence, or put one up. Call this before the first pass."""
@@ -104,7 +106,7 @@ class Logins:
                 f"only the logins of {job.user} can open the cards of reservation {job.id}"
             )
         if not _devices([job]) <= self._fence.holders.get(uid, frozenset()):
-            cause = self._error or "their device files are not known"
+            cause = self._state.login_fence_error or "their device files are not known"
             raise Refused(
                 f"the cards of reservation {job.id} could not be opened to logins: {cause}\n"
                 f"Use them with `gpud run --in {job.id}`"
@@ -119,12 +121,13 @@ class Logins:
 
     async def describe(self) -> Json | None:
         """Return the field `logins` of the box's status."""
-        if not (self._is_on() or self._error):
+        error = self._state.login_fence_error
+        if not (self._is_on() or error):
             return None
         now = self._fence
         spared = [uid for uid in now.spared.keys() - now.exempt if uid not in SYSTEM_ACCOUNTS]
         names = await asyncio.to_thread(sorted, map(processes.user_name, spared)) if spared else []
-        return {"fenced": time.monotonic() < now.until, "spared": names, "error": self._error}
+        return {"fenced": time.monotonic() < now.until, "spared": names, "error": error}
 
     def _is_on(self) -> bool:
         return self._deny or self._fence != LoginFence()
@@ -133,7 +136,8 @@ class Logins:
         try:
             while True:
                 is_wanted = self._settings.current.outside.logins == "deny"
-                pause = _RENEW_EVERY if is_wanted or self._is_on() or self._error else None
+                has_work = is_wanted or self._is_on() or self._state.login_fence_error
+                pause = _RENEW_EVERY if has_work else None
                 await self._trigger.changed.until(self._trigger.is_pending, pause)
                 self._trigger.mark_served(self._trigger.requested)
                 with only_logging_faults("fencing logins"):
@@ -277,9 +281,9 @@ class Logins:
                 self._notices.tell(job, text)
 
     def _set_error(self, error: str | None) -> None:
-        if error and error != self._error:
+        if error and error != self._state.login_fence_error:
             log.error('[outside] logins = "deny" does not work, because %s', error)
-        self._error = error
+        self._state.login_fence_error = error
 
 
 def _is_used_from_logins(job: Job) -> bool:

@@ -1,39 +1,23 @@
-"""This is the daemon's side of `gpud selftest`. It also keeps the last result."""
+"""This is the daemon's side of `gpud selftest`."""
 
-import contextlib
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
-
-import msgspec
 
 from gpud.daemon.actors.cuts import Cuts
 from gpud.daemon.state.local_box import LocalBox
 from gpud.daemon.state.move_checks import TRIAL_TIME, MoveChecks, Trial
+from gpud.daemon.state.selftest_file import LastSelftest
 from gpud.daemon.state.telemetry import Telemetry
 from gpud.daemon.trigger import Trigger
 from gpud.metrics.events import Events
 from gpud.metrics.scrape import Scrape
 from gpud.model.cards.card import Card
 from gpud.model.cards.process import ProcessId
-from gpud.model.errors import Refused, StorageError
+from gpud.model.errors import Refused
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_duration
 from gpud.runner import processes
-
-_FILE = "selftest.json"
-
-
-@dataclass(frozen=True)
-class LastSelftest:
-    """This is the result of the last selftest, with the version of the driver that it ran on."""
-
-    driver: str | None
-    at: float
-    passed: bool
-    failed_cards: tuple[int, ...] = ()
-    """These have failed on this driver, in this run or an earlier one, and not passed since."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +30,6 @@ class SelftestSupport:
     events: Events
     moves: MoveChecks
     trigger: Trigger
-    state_folder: Path
 
     def settings(self) -> Json:
         config = self.box.settings.current
@@ -65,21 +48,17 @@ class SelftestSupport:
         self.cuts.remove_when_idle(uuid)
 
     def last_result(self) -> LastSelftest | None:
-        with contextlib.suppress(OSError, ValueError):
-            return msgspec.json.decode((self.state_folder / _FILE).read_bytes(), type=LastSelftest)
-        return None
+        return self.box.selftest_file.last
 
     def save_result(
         self, passed_cards: Collection[int], failed_cards: Collection[int], *, passed: bool
     ) -> None:
-        last, driver = self.last_result(), self.telemetry.driver
-        earlier = set(last.failed_cards if last and last.driver == driver else ())
+        driver = self.telemetry.driver
+        last = self.box.selftest_file.on_driver(driver)
+        earlier = set(last.failed_cards if last else ())
         failed = tuple(sorted(earlier.difference(passed_cards).union(failed_cards)))
         result = LastSelftest(driver, self.box.now(), passed and not failed, failed)
-        try:
-            (self.state_folder / _FILE).write_bytes(msgspec.json.encode(result))
-        except OSError as error:
-            raise StorageError(f"the result could not be saved: {error}") from None
+        self.box.selftest_file.save(result)
 
     def moving(self) -> Json:
         """Return where moving jobs out stands, for the box's status."""

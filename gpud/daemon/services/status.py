@@ -20,7 +20,6 @@ from gpud.model.planning.estimates import Estimate
 from gpud.model.planning.view import View
 from gpud.model.reason import Reason
 from gpud.presentation import box, fields
-from gpud.scheduling.quick.kept import kept_cards
 
 _MAX_ROWS = 30
 _MAX_ROWS_OF_A_QUEUE = 3
@@ -54,7 +53,7 @@ class Status:
 
     async def status(self) -> Json:
         views = await self._views()
-        local, *others = (box.status(view, kept_cards(view.snapshot)) for view in views)
+        local, *others = map(box.status, views)
         warnings = misfits(views[0].snapshot.cards, views[0].snapshot.policy)
         return {
             **local,
@@ -72,7 +71,7 @@ class Status:
     async def overview(self) -> Json:
         """Return every box in brief, and the first waiting jobs in the order of their starts."""
         views = await self._views()
-        local, *others = (box.overview(view, kept_cards(view.snapshot)) for view in views)
+        local, *others = map(box.overview, views)
         fronts = [front for view in views for front in _fronts(view.snapshot.backlog)]
         counted = [(job, count) for job, count in fronts if not job.offered]
         counted += _fronts(self.remote.mirror.offers)

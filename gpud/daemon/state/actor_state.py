@@ -68,6 +68,8 @@ class ActorState:
     """The lenders that cannot resume until there is room on their cards, and what is in the way."""
     disks: list[Disk] = field(default_factory=list)
     """The disks that hold the state folder and the logs of running jobs."""
+    login_fence_error: str | None = None
+    """Why the fence around logins does not work, if the config asks for one."""
     shutting_down: bool = False
     """Whether the machine is shutting down, so that nothing should start."""
 

@@ -11,6 +11,7 @@ from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
 from gpud.scheduling.bookings import guard
 from gpud.scheduling.fairness import ranking
+from gpud.scheduling.quick.kept import kept_cards
 from gpud.scheduling.resources import maintenance, power
 
 
@@ -60,5 +61,6 @@ def with_planner_figures(view: View) -> View:
         view,
         standings=ranking.standings(view.snapshot),
         firm_bookings=guard.firm_bookings(view.snapshot, view.now),
+        kept_cards=kept_cards(view.snapshot),
         committed_watts=power.committed(view.snapshot),
     )

@@ -12,6 +12,7 @@ from gpud.daemon.state.any_box import no_room_reason, with_planner_figures
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.forecasts import Forecasts
 from gpud.daemon.state.pausability import Pausability
+from gpud.daemon.state.selftest_file import SelftestFile
 from gpud.daemon.state.settings import Settings
 from gpud.daemon.state.telemetry import Telemetry
 from gpud.daemon.state.window_file import WindowFile
@@ -76,6 +77,7 @@ class LocalBox:
         self.forecasts = Forecasts(self.snapshot, self.now)
         self.moves = pausability.moves
         self.window_file = WindowFile(database.folder)
+        self.selftest_file = SelftestFile(database.folder)
         self.last_plan = Plan()
         self.storage_error: str | None = None
         """Why the last pass could not be committed, if it could not."""
@@ -126,6 +128,7 @@ class LocalBox:
         now = self.now()
         snapshot = self.snapshot(now)
         launches = self._actor_state.failed_launches.values()
+        selftest = self.selftest_file.on_driver(self._telemetry.driver)
         view = View(
             snapshot=snapshot,
             now=now,
@@ -133,6 +136,8 @@ class LocalBox:
             driver=self._telemetry.driver,
             sample_age=self._telemetry.age,
             fenced=self._runner.fences(snapshot.cards),
+            login_fence_failed=self._actor_state.login_fence_error is not None,
+            selftest_passed=selftest.passed if selftest else None,
             card_seconds=self._database.ledger.usage.totals(snapshot.active.values(), now),
             xids=self._telemetry.xids,
             invalid_readings=self._telemetry.invalid_readings,
@@ -143,6 +148,7 @@ class LocalBox:
             records_warning=self._database.warning.read(),
             full_disks=sorted({launch.full_disk for launch in launches if launch.full_disk}),
             disks=self._actor_state.disks,
+            movable_cards=self.moves.movable_cards(snapshot.cards),
             pause_failure=self.moves.failure,
             no_room=self._actor_state.no_room,
         )

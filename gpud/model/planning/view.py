@@ -71,6 +71,9 @@ class View:
 
     # An exporter on its own has none of these.
     fenced: bool = False
+    login_fence_failed: bool = False
+    selftest_passed: bool | None = None
+    """None if no selftest has run on this driver."""
     standings: Sequence[Standing] = ()
     firm_bookings: Collection[int] = ()
     overrunning: Sequence[int] = ()
@@ -84,6 +87,10 @@ class View:
     full_disks: Sequence[str] = ()
     """The mount points of the disks on which waiting jobs found no room for their logs."""
     disks: Sequence[Disk] = ()
+    kept_cards: Collection[str] = ()
+    """The UUIDs of the cards that are kept for quick jobs."""
+    movable_cards: Collection[str] = ()
+    """The UUIDs of the cards from which a pausable job may be moved out."""
     pause_failure: str | None = None
     """What failed, for as long as no job is moved out because a call to the driver has failed."""
     no_room: Mapping[int, str] = field(default_factory=dict)
