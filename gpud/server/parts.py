@@ -16,18 +16,12 @@ from gpud.daemon.actors.run_clients import RunClients
 from gpud.daemon.actors.windows import Windows
 from gpud.daemon.daemon import Daemon
 from gpud.daemon.lab import joining
-from gpud.daemon.lab.box_requests import IncomingRequests
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.claim_failures import ClaimFailures
 from gpud.daemon.lab.claims import Claims, NoClaims
-from gpud.daemon.lab.followups import Followups
-from gpud.daemon.lab.incoming import IncomingJobs
-from gpud.daemon.lab.lab import Lab
 from gpud.daemon.lab.lab_state import LabState
 from gpud.daemon.lab.mirror import Mirror
-from gpud.daemon.lab.outgoing import OutgoingJobs
 from gpud.daemon.lab.remote_jobs import NoRemoteJobs, RemoteJobs
-from gpud.daemon.lab.sync import Sync
 from gpud.daemon.loop import Loop
 from gpud.daemon.services import Services
 from gpud.daemon.services.control import JobControl
@@ -103,6 +97,14 @@ def build(
         claims, remote = NoClaims(database), NoRemoteJobs(database)
         boxes = Boxes(box, remote.mirror)
     else:
+        # These bring in SQLAlchemy's code for PostgreSQL, which a box on its own does without.
+        from gpud.daemon.lab.box_requests import IncomingRequests
+        from gpud.daemon.lab.followups import Followups
+        from gpud.daemon.lab.incoming import IncomingJobs
+        from gpud.daemon.lab.lab import Lab
+        from gpud.daemon.lab.outgoing import OutgoingJobs
+        from gpud.daemon.lab.sync import Sync
+
         boxes = Boxes(box, mirror)
         heartbeat = settings.current.cluster.heartbeat
         me = joining.member(database.folder, database.host, database.install_id, heartbeat)

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -26,6 +27,9 @@ from gpud.runner.launcher import LaunchError
 from gpud.runner.runner import Runner
 from gpud.scheduling.logins import SYSTEM_ACCOUNTS, LoginFence, renewed
 from gpud.system import locations
+
+if TYPE_CHECKING:
+    from gpud.runner.desktops import Desktops
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +66,7 @@ class Logins:
         self._tasks = tasks
         self._state = state
         self._trigger = Trigger()
-        self._desktops = accounts.Desktops(self._trigger.wake)
+        self._desktops: Desktops | None = None
         self._fence = LoginFence()
         self._deny = False
         self._exempt: frozenset[int] = frozenset()
@@ -143,7 +147,8 @@ class Logins:
                 with only_logging_faults("fencing logins"):
                     await self._renew()
         finally:
-            self._desktops.close()
+            if self._desktops is not None:
+                self._desktops.close()
 
     async def _renew(self) -> None:
         deny, cards = self._settings.current.outside.logins == "deny", self._telemetry.cards
@@ -165,6 +170,11 @@ class Logins:
 
     async def _look_up_users(self) -> None:
         """Find who is exempt. If that cannot be found out, nobody stops being so."""
+        if self._desktops is None:
+            # Only a box with systemd gets here, and the others do without D-Bus.
+            from gpud.runner.desktops import Desktops
+
+            self._desktops = Desktops(self._trigger.wake)
         names = self._settings.current.outside.exempt_users
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_UP_TIMEOUT):

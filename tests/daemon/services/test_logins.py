@@ -13,6 +13,7 @@ from gpud.model.errors import Refused
 from gpud.model.jobs.job import Change
 from gpud.model.jobs.state import State
 from gpud.runner import accounts, login_filter
+from gpud.runner.desktops import Desktops
 from gpud.runner.runner import Runner
 from gpud.system import locations
 
@@ -39,7 +40,7 @@ def kernel(monkeypatch, tmp_path):
     monkeypatch.setattr(login_filter, "is_installed", lambda: made.holders is not None)
     monkeypatch.setattr(login_filter, "remove", lambda: setattr(made, "holders", None))
     monkeypatch.setattr(login_filter, "covers", lambda pid: True)
-    monkeypatch.setattr(accounts.Desktops, "users", AsyncMock(return_value=set()))
+    monkeypatch.setattr(Desktops, "users", AsyncMock(return_value=set()))
     monkeypatch.setattr(accounts, "container_uids", lambda: {5001: [range(70000, 70100)]})
     monkeypatch.setattr(locations, "LOGIN_MESSAGE", str(tmp_path / "motd.d/gpud"))
     return made
@@ -137,7 +138,7 @@ async def test_a_uid_that_is_also_in_a_range_for_containers_is_its_own_users(
 async def test_the_desktop_is_exempt_from_the_start_even_if_names_cannot_be_looked_up(
     inside, kernel, real_cards, monkeypatch
 ):
-    monkeypatch.setattr(accounts.Desktops, "users", AsyncMock(return_value={5001}))
+    monkeypatch.setattr(Desktops, "users", AsyncMock(return_value={5001}))
     monkeypatch.setattr(accounts, "uids_of", Mock(side_effect=TimeoutError))
     await deny(inside)
     await inside.reserve(inside.ann)
