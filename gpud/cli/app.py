@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, get_args
 
 import typer
@@ -90,12 +90,21 @@ def run(verb: str | None, arguments: list[str]) -> int:
         raise BadInput(f"{error.format_message()}\nFor help, run `{command} --help`") from None
 
 
+def parameters(verb: Any) -> Iterator[inspect.Parameter]:
+    """Yield the verb's parameters, with the fields of each dataclass in its place."""
+    for parameter in inspect.signature(verb).parameters.values():
+        if flags.is_group(parameter.annotation):
+            yield from parameters(parameter.annotation)
+        else:
+            yield parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+
+
 def _for_typer(verb: Callable[..., None]) -> Any:
     """Return a function that calls the verb, and has one of typer's parameters for each flag."""
-    parameters = [p.replace(annotation=_typer_hint(p.annotation)) for p in flags.parameters(verb)]
+    found = [p.replace(annotation=_typer_hint(p.annotation)) for p in parameters(verb)]
     wrapper: Any = functools.wraps(verb)(lambda **values: flags.call(verb, values))
-    wrapper.__signature__ = inspect.Signature(parameters)
-    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
+    wrapper.__signature__ = inspect.Signature(found)
+    wrapper.__annotations__ = {p.name: p.annotation for p in found}
     return wrapper
 
 

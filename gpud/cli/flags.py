@@ -1,12 +1,10 @@
-"""Flags are declared and read here without typer, whose import takes a third of a submit's time.
+"""Flags are declared and read here without typer, whose import takes longer than a command.
 
 `read` accepts only the plainest command lines. Typer gets the rest, and so gives all help and all
 errors. A verb's parameter is either one flag, or a dataclass that has a flag in each field.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import is_dataclass
-from inspect import Parameter, signature
 from typing import Any, get_args
 
 
@@ -17,21 +15,34 @@ class Flag:
         self.names, self.settings = names, settings
 
 
-def parameters(verb: Any) -> Iterator[Parameter]:
-    """Yield the verb's parameters, with the fields of each dataclass in its place."""
-    for parameter in signature(verb).parameters.values():
-        if is_dataclass(parameter.annotation):
-            yield from parameters(parameter.annotation)
+def is_group(hint: object) -> bool:
+    """Return whether a parameter's annotation is a dataclass of flags, and not one flag."""
+    return hasattr(hint, "__dataclass_fields__")
+
+
+def _hints(verb: Any) -> dict[str, Any]:
+    """Return the annotation of each parameter. `inspect` could too, but it is slow to import."""
+    if is_group(verb):
+        return {name: field.type for name, field in verb.__dataclass_fields__.items()}
+    return {name: hint for name, hint in verb.__annotations__.items() if name != "return"}
+
+
+def _flags(verb: Any) -> Iterator[tuple[str, Any, Flag]]:
+    """Yield the parameter's name, the type of one value and the declaration, for each flag."""
+    for name, hint in _hints(verb).items():
+        if is_group(hint):
+            yield from _flags(hint)
         else:
-            yield parameter.replace(kind=Parameter.KEYWORD_ONLY)
+            kind, flag = get_args(hint)
+            yield name, (get_args(kind) or [kind])[0], flag
 
 
 def call(verb: Any, values: Mapping[str, Any]) -> Any:
-    """Call the verb with values for its `parameters`, gathering them into its dataclasses."""
+    """Call the verb with values for its flags, gathering them into its dataclasses."""
     arguments = {}
-    for name, parameter in signature(verb).parameters.items():
-        if is_dataclass(parameter.annotation):
-            arguments[name] = call(parameter.annotation, values)
+    for name, hint in _hints(verb).items():
+        if is_group(hint):
+            arguments[name] = call(hint, values)
         elif name in values:
             arguments[name] = values[name]
     return verb(**arguments)
@@ -43,15 +54,21 @@ def read(verb: Callable[..., None], words: Sequence[str]) -> dict[str, Any] | No
     If the verb takes a command, its flags end where that command begins.
     """
     flags: dict[str, tuple[str, Any, Flag]] = {}
-    command = None
-    for parameter in parameters(verb):
-        kind, flag = get_args(parameter.annotation)
-        flags |= dict.fromkeys(flag.names, (parameter.name, (get_args(kind) or [kind])[0], flag))
-        command = command if flag.names else parameter.name
+    operands = None
+    for name, kind, flag in _flags(verb):
+        flags |= dict.fromkeys(flag.names, (name, kind, flag))
+        operands = operands if flag.names else name
     values: dict[str, Any] = {}
     rest = list(words)
-    while rest and rest[0] in flags:
-        name, kind, flag = flags[rest.pop(0)]
+    while rest:
+        if (word := rest.pop(0)) not in flags:
+            if operands is None or word.startswith("-"):
+                return None
+            if operands == "command":
+                return values | {operands: [word, *rest]}
+            values.setdefault(operands, []).append(word)
+            continue
+        name, kind, flag = flags[word]
         if kind is bool:
             values[name] = True
         elif not rest or (kind is int and not _is_in_range(rest[0], flag)):
@@ -60,13 +77,7 @@ def read(verb: Callable[..., None], words: Sequence[str]) -> dict[str, Any] | No
             values[name] = kind(rest.pop(0))
         else:
             values.setdefault(name, []).append(rest.pop(0))
-    if not rest:
-        return values
-    # A command may have options of its own, but an option after ids is the verb's.
-    operands = rest[:1] if command == "command" else rest
-    if command is None or any(word.startswith("-") for word in operands):
-        return None
-    return values | {command: rest}
+    return values
 
 
 def _is_in_range(word: str, flag: Flag) -> bool:

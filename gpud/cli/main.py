@@ -1,5 +1,6 @@
 """Every command starts here, and only here does an error become a message and an exit status."""
 
+import contextlib
 import gc
 import io
 import os
@@ -11,16 +12,18 @@ from gpud.cli import flags, slurm, verbs
 from gpud.cli.output import console, daemon_notes
 from gpud.client.transport import Transport
 from gpud.model.errors import BadInput, GpudError
-from gpud.model.jobs.outcome import GPUD_STATUS
 
 # These verbs are used most often, so all their flags are `flags.Flag`s, which need no typer.
-_FAST_VERBS = ("submit", "queue")
+_FAST_VERBS = ("submit", "status", "queue", "show")
 
 
 def main() -> NoReturn:
     _open_standard_streams()
     arguments = sys.argv[1:]
     is_slurms = os.path.basename(sys.argv[0]) in slurm.COMMANDS
+    is_fast = is_slurms or _fast_verb(arguments) is not None
+    if is_fast:
+        gc.disable()
     # A launcher that calls Slurm's commands shows nobody their stderr.
     is_read = not is_slurms or sys.stderr.isatty()
     if is_read:
@@ -35,40 +38,53 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except GpudError as error:
         console.error(str(error))
-        status = 2 if isinstance(error, BadInput) else 1
-        if _exits_as_a_job(arguments):
-            status = getattr(error, "status", GPUD_STATUS)
+        status = _status_for(error, arguments)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except OSError as error:
         console.error(str(error))
         # sys.exit would flush stdout, and writing to stdout may be what failed.
-        os._exit(GPUD_STATUS if _exits_as_a_job(arguments) else 1)
+        os._exit(_status_for(error, arguments))
     else:
         console.note_cut_off()
     if is_read:
         if arguments[:1] not in (["status"], ["top"]):
             daemon_notes.say_config_rejected()
         console.deliver_notices()
-    gc.freeze()  # Python's last collections would add a tenth to the time of a submit.
+    if is_fast:
+        _exit_at_once(status)
+    gc.freeze()  # Python's last collections would add a tenth to the time of a command.
     sys.exit(status)
 
 
+def _fast_verb(arguments: list[str]) -> str | None:
+    if not arguments:
+        # With no words, gpud shows the status, unless a shell is asking typer for completions.
+        return None if "_GPUD_COMPLETE" in os.environ else "status"
+    return arguments[0] if arguments[0] in _FAST_VERBS else None
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Exit without Python's own cleanup, which takes a twentieth of a fast command's time."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)
+
+
 def _run(arguments: list[str]) -> int:
-    verb = arguments[0] if arguments and arguments[0] in verbs.VERBS + verbs.HIDDEN else None
-    if verb in _FAST_VERBS:
-        gc.disable()
-        function = verbs.function(verb)
+    if fast := _fast_verb(arguments):
+        function = verbs.function(fast)
         if (values := flags.read(function, arguments[1:])) is not None:
             flags.call(function, values)
             return 0
     from gpud.cli import app
 
+    verb = arguments[0] if arguments and arguments[0] in verbs.VERBS + verbs.HIDDEN else None
     return app.run(verb, arguments)
 
 
 def _run_slurms(arguments: list[str]) -> int:
-    gc.disable()
     from gpud.cli.slurm import entry
 
     return entry.run(sys.argv[0], arguments)
@@ -83,6 +99,15 @@ def _open_standard_streams() -> None:
     # A character that the terminal cannot show, as in a name or a currency, must not be an error.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="replace")
+
+
+def _status_for(error: Exception, arguments: list[str]) -> int:
+    """Return the exit status of a command that failed with this error."""
+    if _exits_as_a_job(arguments):
+        from gpud.model.jobs.outcome import GPUD_STATUS
+
+        return getattr(error, "status", GPUD_STATUS)
+    return 2 if isinstance(error, BadInput) else 1
 
 
 def _exits_as_a_job(arguments: list[str]) -> bool:

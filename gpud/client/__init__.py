@@ -1,7 +1,7 @@
 """`Client` calls the daemon's socket API, for Python programs and for the command line.
 
-Start here. `transport.py` has the HTTP, `bodies.py` turns arguments into JSON, `failures/` says
-why jobs failed, and `acquire.py` has `gpud.acquire`. For example:
+Start here. `transport.py` has the HTTP, `bodies.py` and `submissions.py` turn arguments into JSON,
+`failures/` says why jobs failed, and `acquire.py` has `gpud.acquire`. For example:
 
 from gpud.client import Client
 from gpud.model.request import Request
@@ -11,6 +11,8 @@ job = client.submit(["python", "train.py"], Request(gpus=2, time_limit="2h"))
 print(client.wait(job)["state"])
 """
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re
@@ -18,31 +20,29 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from gpud.client import bodies
-from gpud.client import programs as job_programs
 from gpud.client.bodies import Env as Env
 from gpud.client.bodies import Word as Word
 from gpud.client.transport import RETRY_PAUSE, Transport
-from gpud.model.code import Code
 from gpud.model.errors import BadInput, GpudError, Refused, StorageError
 from gpud.model.formats import arguments
 from gpud.model.formats.arguments import JobOrId, Jobs
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import MAX_DURATION, Ranges, format_ids
-from gpud.model.formats.text import from_wire, printable, to_wire
+from gpud.model.formats.text import from_wire, printable
 from gpud.model.jobs.state import State
-from gpud.model.options import HOST_NAME, Options, signal_name
-from gpud.model.request import Request, read_changes
-from gpud.model.sweep import Spread
 
 if TYPE_CHECKING:
     import subprocess
     from datetime import datetime, timedelta
 
+    from gpud.model.code import Code
     from gpud.model.formats.documents import JobJson, StatusJson
+    from gpud.model.options import Options
+    from gpud.model.request import Request
+    from gpud.model.sweep import Spread
 
 _WAIT_RETRY_TIMEOUT = 600.0
 
@@ -52,7 +52,7 @@ def new_key() -> str:
     return os.urandom(16).hex()
 
 
-def is_final(job: "JobJson") -> bool:
+def is_final(job: JobJson) -> bool:
     """Return whether the job has ended, even if its state is one that a later daemon added."""
     return job["finished_at"] is not None
 
@@ -85,53 +85,38 @@ class Client(Transport):
         Return a `JobJson`, or a `DryRunJson` for a dry run. For a sweep it is the first job, whose
         `sweep` gives the range of ids.
         """
-        arguments.check("request", request, Request, "a Request")
-        arguments.check("options", options, Options, "an Options")
-        arguments.check("sweep", sweep, Spread, "a Spread")
-        context = bodies.context(cwd, env)
-        folder = context["cwd"].replace("%", "%%")
-        if sweep is not None:
-            grid = {n: tuple(map(to_wire, values)) for n, values in sweep.grid.items()}
-            sweep = replace(sweep, grid=grid)
-        words, options = bodies.command(command), options or Options()
-        if kind == "job" and not options.programs:
-            lines = sweep.lines if sweep else ()
-            found = job_programs.of_command(words, context["cwd"], context["env"], lines)
-            options = replace(options, programs=found)
+        from gpud.client import submissions
+
+        body = submissions.job(kind, command, request, options, sweep, cwd, env)
+        folder = body["context"]["cwd"].replace("%", "%%")
         return self._submit(
             dry_run,
             key,
-            kind=kind,
-            request=bodies.without_defaults(request or Request()),
-            command=words,
-            context=context,
+            **body,
             name=arguments.text("name", name),
             output=None if output is None else os.path.join(folder, bodies.word("output", output)),
             reservation=arguments.optional(arguments.job_id)("reservation", reservation),
-            options=bodies.without_defaults(options),
-            sweep=sweep and asdict(sweep),
         )
 
     def reserve(
         self,
         request: Request,
         *,
-        start: "float | str | datetime | None" = None,
+        start: float | str | datetime | None = None,
         name: str | None = None,
         notify: bool = False,
         key: str | None = None,
         dry_run: bool = False,
     ) -> Any:
         """Reserve cards, and return as `submit` does. With `start`, book them for then."""
-        if not isinstance(request, Request):
-            raise arguments.wrong_type("request", "a Request", request)
-        body = {
-            "request": bodies.without_defaults(request),
+        from gpud.client import submissions
+
+        body = submissions.reservation(request) | {
             "start": arguments.moment("start", start),
             "name": arguments.text("name", name),
             "options": {"notify": arguments.flag("notify", notify)},
         }
-        return self._submit(dry_run, key, kind="reservation", **body)
+        return self._submit(dry_run, key, **body)
 
     def rerun(
         self,
@@ -143,19 +128,22 @@ class Client(Transport):
         env: Env | None = None,
         key: str | None = None,
         **request: Any,
-    ) -> "JobJson":
+    ) -> JobJson:
         """Queue finished jobs again, each in its own directory, and return the first new one.
 
         Other keywords are new values for fields of their `Request`, as in `time_limit="4h"`.
         If the environment finds another program than the job's submit did, this gives a warning.
         """
+        from gpud.client import programs as job_programs
+        from gpud.client import submissions
+        from gpud.model.request import read_changes
+
         body: Json = {
             "key": _key(key),
             "ids": bodies.job_ids(ids),
             "failed": arguments.flag("failed", failed),
+            **submissions.rerun(code or {}, env),
         }
-        body["code"] = {folder: asdict(state) for folder, state in (code or {}).items()}
-        body["context"] = bodies.context("/", env)
         if programs is None:
             originals = []
             # An older daemon has no record of programs. Any other error will come again below.
@@ -176,16 +164,18 @@ class Client(Transport):
         priority: int | None = None,
         after: Jobs | Ranges | None = None,
         after_any: Jobs | Ranges | None = None,
-        start: "float | str | datetime | None" = None,
+        start: float | str | datetime | None = None,
         at_once: int | None = None,
         pausable: bool | None = None,
         **request: Any,
-    ) -> list["JobJson"]:
+    ) -> list[JobJson]:
         """Change all of the jobs or none of them, and return them.
 
         Other keywords are new values for fields of their `Request`, and there None removes a value.
         An empty `after` removes that option, and so does 0 for `start` and `at_once`.
         """
+        from gpud.model.request import read_changes
+
         number, ranges = map(arguments.optional, (arguments.whole_number, arguments.job_ranges))
         body: Json = {
             "ids": bodies.job_ids(ids),
@@ -202,21 +192,21 @@ class Client(Transport):
             body["pausable"] = arguments.flag("pausable", pausable)
         return list(self._call("POST", "/v1/edit", body))
 
-    def signal(self, ids: Jobs, signal: str | int, *, key: str | None = None) -> list["JobJson"]:
+    def signal(self, ids: Jobs, signal: str | int, *, key: str | None = None) -> list[JobJson]:
         """Send a signal, like "USR1", to the trainings of running jobs, and return the jobs."""
-        if (name := signal_name("signal", signal)) is None:
+        if (name := arguments.signal_name("signal", signal)) is None:
             raise arguments.wrong_type("signal", 'a signal, like "USR1"', signal)
         body = {"key": _key(key), "ids": bodies.job_ids(ids), "signal": name}
         return list(self._call("POST", "/v1/signal", body))
 
-    def requeue(self, job_id: JobOrId) -> "JobJson":
+    def requeue(self, job_id: JobOrId) -> JobJson:
         """Stop a running job as a cancel would, and queue it again under the same id."""
         body = {"restarts": self.show(job_id)["restarts"]}
         return cast("JobJson", self._call("POST", f"{bodies.job_path(job_id)}/requeue", body))
 
     def run_in(
         self, job_id: JobOrId, command: Sequence[Word], **options: Any
-    ) -> "subprocess.CompletedProcess[Any]":
+    ) -> subprocess.CompletedProcess[Any]:
         """Run a command on a running job's cards, as `gpud run --in` does, and wait for its end.
 
         The other keywords are those of `subprocess.run`. If gpud refuses, the status is 125.
@@ -237,10 +227,12 @@ class Client(Transport):
         key: str,
         env: Env | None = None,
         variables: Sequence[str] = (),
-    ) -> "JobJson":
+    ) -> JobJson:
         """Start a second command in a running job, for a `gpud run` that listens under `key`."""
+        from gpud.client import submissions
+
         body = {"key": key, "command": bodies.command(command), "variables": list(variables)}
-        body_with_context = body | {"context": bodies.context(None, env)}
+        body_with_context = body | {"context": submissions.context(None, env)}
         return cast(
             "JobJson", self._call("POST", f"{bodies.job_path(job_id)}/run", body_with_context)
         )
@@ -248,16 +240,16 @@ class Client(Transport):
     def why(self, job_id: JobOrId) -> Json:
         return dict(self._call("GET", f"{bodies.job_path(job_id)}/why"))
 
-    def show(self, job_id: JobOrId, *, before_join: bool = False) -> "JobJson":
+    def show(self, job_id: JobOrId, *, before_join: bool = False) -> JobJson:
         """Return one job. `before_join` reads the records from before this box joined its lab."""
         path = f"{bodies.job_path(job_id)}?{bodies.query(before_join=before_join)}"
         return cast("JobJson", self._call("GET", path))
 
-    def show_many(self, ids: Jobs) -> list["JobJson"]:
+    def show_many(self, ids: Jobs) -> list[JobJson]:
         """Return the jobs with these ids, without their measurements."""
         return list(self._call("POST", "/v1/show", {"ids": bodies.job_ids(ids)}))
 
-    def diagnose(self, ids: Jobs) -> list["JobJson"]:
+    def diagnose(self, ids: Jobs) -> list[JobJson]:
         """Return the jobs, each with a `failure` that says why it did not succeed, or is None.
 
         This process reads the ends of the logs, and only of its own user's jobs.
@@ -266,7 +258,7 @@ class Client(Transport):
 
         return failures.explain(self, self.show_many(ids))
 
-    def last(self) -> "JobJson":
+    def last(self) -> JobJson:
         """Return the first job of the user's latest submit. Its `sweep` gives the others."""
         return cast("JobJson", self._call("GET", "/v1/last"))
 
@@ -280,9 +272,9 @@ class Client(Transport):
         before_join: bool = False,
         fold: bool = False,
         name: str | None = None,
-        since: "float | str | datetime | None" = None,
+        since: float | str | datetime | None = None,
         ids: Jobs | None = None,
-    ) -> list["JobJson"]:
+    ) -> list[JobJson]:
         """Return the unfinished jobs, or those in `states`, which may be `["all"]`.
 
         `name` may have the wildcards * and ?. `since` leaves out the jobs that ended before it,
@@ -308,8 +300,8 @@ class Client(Transport):
         job_id: JobOrId,
         *,
         until: Literal["started", "finished"] = "finished",
-        timeout: "float | str | timedelta | None" = None,
-    ) -> "JobJson":
+        timeout: float | str | timedelta | None = None,
+    ) -> JobJson:
         """Return the job once it has started or finished, or as it is when the timeout ends."""
         if until not in ("started", "finished"):
             raise BadInput('`until` must be "started" or "finished"')
@@ -339,7 +331,7 @@ class Client(Transport):
         waiting: bool = False,
         user: str | None = None,
         note: str | None = None,
-    ) -> list["JobJson"]:
+    ) -> list[JobJson]:
         """Cancel the jobs. None means all of the user's own, as it does in `hold` and `unhold`.
 
         Of those, `name` picks the ones that match it, and `waiting` those that have not started.
@@ -354,10 +346,10 @@ class Client(Transport):
             body["waiting"] = True
         return list(self._call("POST", "/v1/cancel", body))
 
-    def hold(self, ids: Jobs | None) -> list["JobJson"]:
+    def hold(self, ids: Jobs | None) -> list[JobJson]:
         return list(self._call("POST", "/v1/hold", bodies.selection(ids)))
 
-    def unhold(self, ids: Jobs | None) -> list["JobJson"]:
+    def unhold(self, ids: Jobs | None) -> list[JobJson]:
         return list(self._call("POST", "/v1/unhold", bodies.selection(ids)))
 
     def notices(self) -> list[Json]:
@@ -367,7 +359,7 @@ class Client(Transport):
         """Mark the notice as read, and all notices before it."""
         self._call("POST", "/v1/notices/read", {"through": notice["cursor"]})
 
-    def extend(self, job_id: JobOrId, seconds: "float | str | timedelta") -> "JobJson":
+    def extend(self, job_id: JobOrId, seconds: float | str | timedelta) -> JobJson:
         """Add to the time limit of a job or a reservation."""
         if (extra := arguments.seconds("seconds", seconds)) is None:
             raise arguments.wrong_type("seconds", 'a number or a text like "2h"', seconds)
@@ -381,19 +373,19 @@ class Client(Transport):
         body = {"time_limit": limit + extra}
         return cast("JobJson", self._call("PUT", f"{bodies.job_path(job_id)}/time", body))
 
-    def release(self, job_id: JobOrId) -> "JobJson":
+    def release(self, job_id: JobOrId) -> JobJson:
         return cast("JobJson", self._call("POST", f"{bodies.job_path(job_id)}/release"))
 
     def env(self, job_id: JobOrId) -> dict[str, str]:
         return dict(self._call("GET", f"{bodies.job_path(job_id)}/env"))
 
-    def status(self) -> "StatusJson":
+    def status(self) -> StatusJson:
         return cast("StatusJson", self._call("GET", "/v1/status"))
 
     def fairshare(self) -> list[Json]:
         return list(self._call("GET", "/v1/fairshare"))
 
-    def overview(self) -> "StatusJson":
+    def overview(self) -> StatusJson:
         """Return the status, with each card's recent utilisation and the front of the queue."""
         return cast("StatusJson", self._call("GET", "/v1/overview"))
 
@@ -431,8 +423,8 @@ class Client(Transport):
         *,
         note: str | None = None,
         release_driver: bool = False,
-        at: "float | str | datetime | None" = None,
-        until: "float | str | datetime | None" = None,
+        at: float | str | datetime | None = None,
+        until: float | str | datetime | None = None,
         until_reboot: bool = False,
         stop: bool = False,
     ) -> list[int]:
@@ -457,6 +449,8 @@ class Client(Transport):
 
     def forget(self, host: str) -> Json:
         """Remove a box that is out of contact from the lab."""
+        from gpud.model.options import HOST_NAME
+
         if not re.fullmatch(HOST_NAME, arguments.text("host", host) or ""):
             raise BadInput("give the box's name as `gpud status` shows it")
         return dict(self._call("DELETE", f"/v1/hosts/{host}"))

@@ -2,18 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 
-from gpud.model.cards.shares import without_share
 from gpud.model.formats import arguments
 from gpud.model.formats.arguments import JobOrId, Jobs
 from gpud.model.formats.json import Json
 from gpud.model.formats.text import to_wire
-from gpud.model.options import Options
-from gpud.model.request import Request
 
 Word = str | bytes | os.PathLike[str]
 Env = Mapping[str, str] | Mapping[bytes, bytes]
+
+_UNRESERVED = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
 
 
 def word(name: str, value: Word) -> str:
@@ -26,23 +24,6 @@ def command(words: Sequence[Word]) -> list[str]:
     if isinstance(words, str | bytes) or not isinstance(words, Iterable):
         raise arguments.wrong_type("command", 'a list of words, like ["python", "train.py"]', words)
     return [word(f"command[{position}]", each) for position, each in enumerate(words)]
-
-
-def context(cwd: Word | None, env: Env | None) -> Json:
-    """Return a job's directory, environment and umask, which by default are this process's."""
-    arguments.check("env", env, Mapping, "a dict of variables")
-    variables = without_share(os.environb) if env is None else env
-    return {
-        "cwd": os.path.abspath(word("cwd", os.getcwdb() if cwd is None else cwd)),
-        "env": {word("env", name): word(f"env[{name!r}]", v) for name, v in variables.items()},
-        "umask": _umask(),
-    }
-
-
-def without_defaults(fields: Request | Options) -> Json:
-    """Return only the fields that were set, since an older daemon refuses an unknown field."""
-    defaults = asdict(type(fields)())
-    return {name: value for name, value in asdict(fields).items() if value != defaults[name]}
 
 
 def state_list(states: object) -> str:
@@ -61,11 +42,16 @@ def job_ids(jobs: Jobs) -> list[int]:
 
 
 def query(**values: object) -> str:
-    from urllib.parse import urlencode  # This is imported late, since a submit has no query.
+    given = {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }
+    return "&".join(f"{name}={_quoted(str(value))}" for name, value in given.items())
 
-    return urlencode(
-        {name: value for name, value in values.items() if value is not None and value is not False}
-    )
+
+def _quoted(text: str) -> str:
+    """Do as `urllib.parse.quote_plus` does, whose import would add a tenth to a `squeue`."""
+    escaped = (chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in text.encode())
+    return "".join(escaped).replace("%20", "+")
 
 
 def period(since: object, until: object) -> dict[str, float | None]:
@@ -81,9 +67,3 @@ def card_list(cards: Iterable[int] | None) -> list[int] | None:
 
 def selection(ids: Jobs | None) -> Json:
     return {"all": True} if ids is None else {"ids": job_ids(ids)}
-
-
-def _umask() -> int:
-    """Return the umask. `os.umask` would set it too, which races with other threads."""
-    with open("/proc/self/status", "rb") as status:
-        return int(status.read().split(b"\nUmask:")[1].split()[0], 8)

@@ -1,14 +1,16 @@
 """This module sends a request over the daemon's socket, and reads the answer.
 
 It speaks HTTP by hand, because importing http.client would take longer than the rest of a submit.
+It uses `_socket`, which `socket` wraps, because the wrapper alone would add a tenth to a command.
 """
 
+import _socket
 import json
 import os
 import select
-import socket
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, ClassVar
 
 from gpud.model.errors import Forbidden, GpudError, Unreachable, error_for
@@ -60,7 +62,7 @@ class Transport:
         late_at = time.monotonic() + takes + _SILENCE
         while True:
             try:
-                with self._connect() as connection:
+                with closing(self._connect()) as connection:
                     sent = True
                     return self._parse_answer(*self._exchange(connection, request, late_at))
             except (ConnectionError, FileNotFoundError, TimeoutError) as error:
@@ -82,8 +84,8 @@ class Transport:
                     f"cannot reach the daemon at {self.socket_path}: {cause}"
                 ) from None
 
-    def _connect(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
+    def _connect(self) -> _socket.socket:
+        connection = _socket.socket(_socket.AF_UNIX)
         try:
             connection.setblocking(False)
             try:
@@ -105,7 +107,7 @@ class Transport:
         return connection
 
     def _exchange(
-        self, connection: socket.socket, request: bytes, late_at: float
+        self, connection: _socket.socket, request: bytes, late_at: float
     ) -> tuple[bytes, bytes]:
         """Send the request, and return the answer's head in lower case, and its body."""
         try:
@@ -117,7 +119,7 @@ class Transport:
         self._note_if_late(connection, select.POLLIN, late_at)
         return _read_answer(connection)
 
-    def _note_if_late(self, connection: socket.socket, event: int, late_at: float) -> None:
+    def _note_if_late(self, connection: _socket.socket, event: int, late_at: float) -> None:
         if Transport.on_silence is not None:
             poll = select.poll()
             poll.register(connection, event)
@@ -159,14 +161,19 @@ class Transport:
         )
 
 
-def _read_answer(connection: socket.socket) -> tuple[bytes, bytes]:
-    with connection.makefile("rb") as answer:
-        head, length = b"", 0
-        while (line := answer.readline(8192).lower()).strip():
-            head += line
-            if line.startswith(b"content-length:"):
-                length = int(line.partition(b":")[2])
-        body = answer.read(length)
-    if not line or len(body) < length:
+def _read_answer(connection: _socket.socket) -> tuple[bytes, bytes]:
+    received = b""
+    while b"\r\n\r\n" not in received:
+        received += _receive(connection)
+    head, _, first = received.partition(b"\r\n\r\n")
+    head, body = head.lower(), bytearray(first)
+    length = int(head.partition(b"\r\ncontent-length:")[2].partition(b"\r")[0] or 0)
+    while len(body) < length:
+        body += _receive(connection)
+    return head, bytes(body[:length])
+
+
+def _receive(connection: _socket.socket) -> bytes:
+    if not (data := connection.recv(65536)):
         raise ConnectionResetError
-    return head, body
+    return data

@@ -9,10 +9,10 @@ from gpud.model.errors import BadInput
 from gpud.model.formats.quantities import MAX_IDS, Ranges
 from gpud.model.formats.text import printable
 from gpud.model.jobs.job import Job, User
-from gpud.model.jobs.naming import MAX_NAME
+from gpud.model.jobs.naming import MAX_NAME, check_name
 from gpud.model.options import CATCHABLE, Options
 from gpud.model.request import RequestChanges, changed
-from gpud.model.submission import check_ids, check_key, check_name, check_together
+from gpud.model.submission import check_ids, check_key, check_together
 
 _SIGNALS = (*CATCHABLE, "KILL")
 

@@ -20,16 +20,6 @@ _MAX_RANGES, _MAX_PATH, _MAX_TEXTS = 100, 4096, 32
 CATCHABLE = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU")
 
 
-def signal_name(name: str, value: object) -> str | None:
-    """Return a signal's name without SIG. It may be given as `usr1`, `SIGUSR1` or a number."""
-    if value is None:
-        return None
-    arguments.check(name, value, int if isinstance(value, int) else str, 'a signal, like "USR1"')
-    text = str(value.value if isinstance(value, signal.Signals) else value).strip().upper()
-    by_number = {str(known.value): known.name for known in signal.Signals}
-    return by_number.get(text, text).removeprefix("SIG")
-
-
 def _check_stop(name: str, grace: float | None) -> None:
     if name not in CATCHABLE:
         raise BadInput(f"--signal takes one of {', '.join(CATCHABLE)}")
@@ -61,7 +51,7 @@ class Preemption:
     """The seconds between the signal and the kill. Admission fills it in if the owner did not."""
 
     def __post_init__(self) -> None:
-        arguments.convert(self, signal=signal_name, grace=arguments.seconds)
+        arguments.convert(self, signal=arguments.signal_name, grace=arguments.seconds)
         _check_stop(self.signal, self.grace)
 
     @property
@@ -182,7 +172,7 @@ class Options:
         ranges, seconds, number = arguments.job_ranges, arguments.seconds, arguments.whole_number
         arguments.convert(self, priority=number, retries=number, after=ranges, after_any=ranges)
         arguments.convert(self, grace=seconds, warn=seconds, start=arguments.moment)
-        arguments.convert(self, signal=signal_name, host=arguments.text)
+        arguments.convert(self, signal=arguments.signal_name, host=arguments.text)
         flags = ("service", "notify", "requeue", "pausable")
         arguments.convert(self, **dict.fromkeys(flags, arguments.flag))
         arguments.check("preemption", self.preemption, Preemption, "a Preemption")

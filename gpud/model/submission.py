@@ -12,7 +12,7 @@ from gpud.model.formats.quantities import END_OF_TIME, LARGEST_ID, MAX_IDS, MIB,
 from gpud.model.formats.text import from_wire, printable
 from gpud.model.jobs.job import Kind
 from gpud.model.jobs.log_paths import MAX_PATH
-from gpud.model.jobs.naming import MAX_NAME
+from gpud.model.jobs.naming import check_name as check_name
 from gpud.model.options import Options
 from gpud.model.request import Request, RequestChanges
 from gpud.model.shell import Shell
@@ -191,11 +191,6 @@ def _check_pausable(request: Request, options: Options, reservation: int | None)
         raise BadInput(
             f"--pausable is for a job with one whole card, and not for {request.describe()}"
         )
-
-
-def check_name(name: str | None) -> None:
-    if name is not None and not 0 < len(name) <= MAX_NAME:
-        raise BadInput(f"a name must have 1 to {MAX_NAME} characters")
 
 
 def check_ids(ids: Sequence[int]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gpud.model.errors import BadInput
 from gpud.model.formats import arguments
-from gpud.model.formats.quantities import MAX_IDS, parse_ids
+from gpud.model.formats.quantities import MAX_IDS, parse_array
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
 # ${name} belongs to the shell.
@@ -128,21 +128,6 @@ def variants(template: str, sweep: Spread | None) -> list[str]:
     if sweep is None or not placeholders(template):
         return [template]
     return list(dict.fromkeys(task.fill(template) for task in sweep.tasks()))
-
-
-def parse_array(text: str) -> tuple[int, ...]:
-    """Return the indices in `0-49`, `1,3,5` or `0-90:10`."""
-    if "%" in text:
-        raise BadInput("to limit how many jobs run together, use --at-once")
-    indices: dict[int, None] = {}
-    for part in text.split(","):
-        found = re.fullmatch(r"\s*([0-9]{1,10}(?:-[0-9]{1,10})?)(?::([1-9][0-9]{0,9}))?\s*", part)
-        if found is None:
-            raise BadInput(f"{part!r} is not a range: write it like 0-49, 1,3,5 or 0-90:10")
-        indices.update(dict.fromkeys(parse_ids([found[1]])[:: int(found[2] or 1)]))
-        if len(indices) > MAX_IDS:
-            raise BadInput(f"a sweep has at most {MAX_IDS:,} jobs")
-    return tuple(indices)
 
 
 def parse_grid(words: list[str]) -> dict[str, tuple[str, ...]]:

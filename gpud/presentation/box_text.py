@@ -1,19 +1,23 @@
 """These functions describe cards and boxes, given their JSON, for the commands and the web page."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from gpud.model.cards.card import describe_unlisted
-from gpud.model.formats.documents import (
-    CardJson,
-    DeviceJson,
-    HolderJson,
-    LoanJson,
-    QueueRowJson,
-    StatusJson,
-)
 from gpud.model.formats.quantities import GIB, MIB, count, format_duration, format_size
 from gpud.presentation.job_text import clock
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import (
+        CardJson,
+        DeviceJson,
+        HolderJson,
+        LoanJson,
+        QueueRowJson,
+        StatusJson,
+    )
 
 COLOURS = {"free": "green", "outside": "yellow", "drained": "yellow", "down": "red"}
 _WITHHELD = (
@@ -102,6 +106,8 @@ def remarks(card: CardJson) -> Iterator[str]:
     pieces = ((f"a {piece['profile']} slice with ", piece) for piece in card["slices"])
     for place, device in (("", card), *pieces):
         if memory := device.get("memory_unlisted"):
+            from gpud.model.cards.card import describe_unlisted
+
             then = _WITHHELD if device["state"] == "outside" else ""
             yield f"has {place}{describe_unlisted(memory)}{then}"
     has_work = any(

@@ -18,7 +18,6 @@ from gpud.model.formats.quantities import (
 )
 from gpud.model.jobs.endings import ENDING_PHRASES
 from gpud.model.jobs.state import HELD_BY_RESTORE
-from gpud.model.sweep import FAIL_FAST
 
 # Importing these types would slow down every submit.
 if TYPE_CHECKING:
@@ -212,6 +211,8 @@ def progress(job: JobJson) -> str:
     if job["finished_at"] or job["state"] == "stopping":
         return f"{title(job)} {ending(job)}."
     if job["state"] == "held":
+        from gpud.model.sweep import FAIL_FAST
+
         # An older daemon does not say who holds the job.
         own = job.get("held_by", job["user"]) in (job["user"], FAIL_FAST, HELD_BY_RESTORE)
         unhold = f"{'run' if own else 'ask an admin to run'} `gpud unhold {job['id']}`"

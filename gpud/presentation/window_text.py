@@ -1,10 +1,15 @@
 """These functions describe a maintenance window and the cost of a booking, given their JSON."""
 
-import time
+from __future__ import annotations
 
-from gpud.model.formats.documents import StatusJson, WindowJson
+import time
+from typing import TYPE_CHECKING
+
 from gpud.model.formats.quantities import DAY, count, format_duration, format_ids
 from gpud.presentation.job_text import clock, moment, when
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import StatusJson, WindowJson
 
 RULE = "Until then, a job starts there only if it should end in time or can be queued again."
 # A booking that is nearer than this costs too little to be worth a remark.

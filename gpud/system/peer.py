@@ -1,7 +1,6 @@
 """This module asks the kernel who is at the other end of a Unix socket."""
 
-import socket
-import struct
+import _socket  # Every command needs this module, and `socket` is slow to import.
 from typing import NamedTuple
 
 
@@ -12,7 +11,7 @@ class Peer(NamedTuple):
     uid: int
 
     @classmethod
-    def of(cls, connection: socket.socket) -> "Peer":
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid, _ = struct.unpack("iII", credentials)
+    def of(cls, connection: _socket.socket) -> "Peer":
+        credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        pid, uid, _ = memoryview(credentials).cast("I")
         return cls(pid, uid)

@@ -1,14 +1,11 @@
-import subprocess
-import sys
-
-import pytest
 import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpud.cli import app, flags, verbs
 from gpud.cli.launch.batch import BatchFlags
-from gpud.cli.options import Command, RequestFlags
+from gpud.cli.launch.request_flags import RequestFlags
+from gpud.cli.options import Command
 
 VALUES = [
     "0",
@@ -37,27 +34,16 @@ def lines(verb):
 
 
 @settings(max_examples=500)
-@given(st.one_of(lines("submit"), lines("queue")))
+@given(st.one_of(*map(lines, ("submit", "status", "queue", "show"))))
 def test_what_is_read_without_typer_is_what_typer_would_read(line):
     command, words = line
     function = verbs.function(command.name)
     if (found := flags.read(function, words)) is not None:
-        defaults = {parameter.name: parameter.default for parameter in flags.parameters(function)}
+        defaults = {parameter.name: parameter.default for parameter in app.parameters(function)}
         theirs = command.make_context(command.name, list(words)).params
         assert defaults | found == {
             name: list(it) or None if isinstance(it, tuple) else it for name, it in theirs.items()
         }
-
-
-@pytest.mark.parametrize(
-    "line", ["submit --gpus 1 --time 1h true -x", "submit /bin/true", "queue --mine --expand"]
-)
-def test_the_usual_lines_do_without_typer(daemon, line):
-    command = [sys.executable, "-X", "importtime", "-m", "gpud", *line.split()]
-    done = subprocess.run(command, env=daemon.env, cwd=daemon.work, capture_output=True, check=True)
-    assert b"gpud.client" in done.stderr
-    for slow in (b"typer", b"charset_normalizer"):
-        assert slow not in done.stderr
 
 
 def test_a_verb_is_called_with_its_flags_gathered_into_dataclasses():

@@ -1,7 +1,8 @@
 import pytest
 
 from gpud.model.errors import BadInput
-from gpud.model.sweep import Spread, Task, parse_array, parse_grid
+from gpud.model.formats.quantities import parse_array
+from gpud.model.sweep import Spread, Task, parse_grid
 
 
 def test_an_array_takes_ranges_lists_and_steps():

@@ -17,6 +17,7 @@ import typer
 from gpud.cli import options
 from gpud.cli.launch import invocation
 from gpud.cli.launch.notebook.start import start_kernel
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, Refused
 from gpud.model.request import Request
@@ -26,7 +27,7 @@ _KEPT_VARIABLES = ("PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "GP
 
 def kernel(
     action: Annotated[str, typer.Argument(metavar="install", hidden=True)],
-    resources: options.RequestFlags,
+    resources: RequestFlags,
     name: options.Name = None,
     python: Annotated[
         str | None, options.option("--python", "PATH", "Use this Python, not the one on your PATH.")
@@ -54,7 +55,7 @@ def kernel(
         raise BadInput("`gpud kernel` has only one action: run `gpud kernel install`")
 
 
-def _to_arguments(resources: options.RequestFlags) -> list[str]:
+def _to_arguments(resources: RequestFlags) -> list[str]:
     """Return the flags as they would be typed."""
     values = vars(resources) | {"card": ",".join(resources.card or ()) or None}
     shared = ["--shared"] if values.pop("shared") else []

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gpud.cli import options
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.output import console, submit_result
 from gpud.client import Client
 from gpud.model.errors import BadInput
@@ -22,7 +23,7 @@ _BOOKING_NOTES = {
 
 
 def reserve(
-    resources: options.RequestFlags,
+    resources: RequestFlags,
     start: Annotated[
         str | None, options.option("--start", "WHEN", 'Book them for later, like "tomorrow 9:00".')
     ] = None,

@@ -9,6 +9,7 @@ import typer
 from gpud.cli import options
 from gpud.cli.launch import invocation
 from gpud.cli.launch.foreground import run_in_foreground
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.second_command import run_in_job
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, GpudError
@@ -18,7 +19,7 @@ _INSIDE = "Use the cards of this reservation, or of this running job."
 
 
 def run(
-    resources: options.RequestFlags,
+    resources: RequestFlags,
     command: options.Command = None,
     name: options.Name = None,
     shell_line: options.ShellLine = None,
@@ -70,7 +71,7 @@ def _refuse_flags(job_id: int, values: dict[str, object]) -> None:
         )
 
 
-def for_acquire(resources: options.RequestFlags, name: options.Name = None) -> None:
+def for_acquire(resources: RequestFlags, name: options.Name = None) -> None:
     """Hold cards until standard input closes. Print one line of JSON: an `id` or an `error`."""
     try:
         run_in_foreground(invocation.prepare([*HOLDER], None), resources.to_request(), name)

@@ -14,7 +14,7 @@ from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ids
 from gpud.model.formats.text import printable
-from gpud.model.jobs.events import MAX_EVENTS, past_tense
+from gpud.model.jobs.event_kinds import MAX_EVENTS, past_tense
 from gpud.presentation import job_text
 
 _INDENT = 13

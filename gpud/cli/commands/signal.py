@@ -7,8 +7,8 @@ import typer
 from gpud.cli import options
 from gpud.cli.output import console
 from gpud.model.errors import BadInput
+from gpud.model.formats.arguments import signal_name
 from gpud.model.formats.quantities import format_jobs, to_ranges
-from gpud.model.options import signal_name
 
 
 def signal(

@@ -1,11 +1,11 @@
 """This is `gpud status`, which `gpud` with no command also runs."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpud.cli import options
 from gpud.cli.output import console
 from gpud.cli.output.table import Cell, print_paragraph, print_table, wrap
-from gpud.model.formats.documents import CardJson, DeviceJson, HolderJson, SliceJson, StatusJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import (
     count,
@@ -16,6 +16,9 @@ from gpud.model.formats.quantities import (
 )
 from gpud.model.formats.text import printable
 from gpud.presentation import box_text, disk_text, job_text, window_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import CardJson, DeviceJson, HolderJson, SliceJson, StatusJson
 
 _MIG_MODES = {"on_demand": ", created on demand", "layout": ", in a fixed layout"}
 _UNTIL_CLEARED = ". It stays out of service until a reboot, or until an admin runs `gpud undrain`"
@@ -48,7 +51,7 @@ def status(as_json: options.AsJson = False) -> None:
         print_paragraph(f"Submits are refused: {box['lab_error']}.")
 
 
-def _print(box: StatusJson) -> None:
+def _print(box: "StatusJson") -> None:
     cards = count(len(box["cards"]), "SIMULATED card" if box["simulated"] else "card")
     driver = f", driver {box['driver']}" if box["driver"] and not box["simulated"] else ""
     title = f"{box['host']}: {cards}{driver}" + ", takes remote jobs" * box["accepts_remote_jobs"]
@@ -78,7 +81,7 @@ def _print(box: StatusJson) -> None:
         print_paragraph(note, indent=2)
 
 
-def _rows(card: CardJson) -> Iterator[list[Cell]]:
+def _rows(card: "CardJson") -> Iterator[list[Cell]]:
     name = str(card["index"]), box_text.model(card["name"])
     readings = box_text.percent(card["utilization"]), box_text.memory(card)
     yield [*name, *readings, box_text.temperature(card), _card_used_by(card)]
@@ -89,7 +92,7 @@ def _rows(card: CardJson) -> Iterator[list[Cell]]:
         yield ["", label, "", box_text.memory(piece), "", _used_by(piece)]
 
 
-def _slots(card: CardJson, piece: SliceJson) -> str:
+def _slots(card: "CardJson", piece: "SliceJson") -> str:
     """Draw where a slice lies on its card, so that the card's rows together show the layout."""
     if not card["slots"] or not piece["size"]:
         return " "
@@ -97,7 +100,7 @@ def _slots(card: CardJson, piece: SliceJson) -> str:
     return f"[{('.' * (piece['start'] or 0) + own).ljust(card['slots'], '.')}]"
 
 
-def _card_used_by(card: CardJson) -> Cell:
+def _card_used_by(card: "CardJson") -> Cell:
     if card["state"] == "free" and card.get("for_display") and not card["holders"]:
         return "display card: free if asked for"
     if card["state"] == "mig" and not card["holders"]:
@@ -109,7 +112,7 @@ def _card_used_by(card: CardJson) -> Cell:
     return text, colour
 
 
-def _used_by(device: DeviceJson) -> tuple[str, str | None]:
+def _used_by(device: "DeviceJson") -> tuple[str, str | None]:
     state, colour = device["state"], box_text.COLOURS.get(device["state"])
     if device["holders"]:
         text = _holder(device["holders"][0])
@@ -124,7 +127,7 @@ def _used_by(device: DeviceJson) -> tuple[str, str | None]:
     return state, colour
 
 
-def _holder(job: HolderJson) -> str:
+def _holder(job: "HolderJson") -> str:
     who = f"{job['user']}, {job['kind']} {job['id']}, {job_text.holding_time(job)}"
     return who if job["kind"] == "reservation" else f"{who}: {job['name']}"
 
@@ -144,7 +147,7 @@ def _jobs_are(number: int) -> str:
     return f"{count(number, 'job')} {'is' if number == 1 else 'are'}"
 
 
-def _queue_notes(box: StatusJson) -> Iterator[str]:
+def _queue_notes(box: "StatusJson") -> Iterator[str]:
     if waiting := box["waiting"]:
         order = ", in the order of their users' turns" if len(waiting) > 1 else ""
         yield f"{_jobs_are(sum(waiting.values()))} waiting{order}: {_by_user(waiting)}."
@@ -169,7 +172,7 @@ def _queue_notes(box: StatusJson) -> Iterator[str]:
         yield f"The disk at {disk} is full, so the jobs that write their logs there are waiting."
 
 
-def _card_notes(box: StatusJson) -> Iterator[str]:
+def _card_notes(box: "StatusJson") -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for card in box["cards"]:
         if card["reason"]:

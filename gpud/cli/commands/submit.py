@@ -1,8 +1,9 @@
 """`gpud submit` queues a batch job."""
 
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.submit_job import submit_job
-from gpud.cli.options import Command, RequestFlags
+from gpud.cli.options import Command
 
 
 def submit(resources: RequestFlags, batch: BatchFlags, command: Command = None) -> None:

@@ -21,9 +21,10 @@ from gpud.cli.options import (
     parse_start,
     parsed,
 )
-from gpud.model.formats.quantities import parse_duration
-from gpud.model.options import Options, Preemption, signal_name
-from gpud.model.sweep import Spread, parse_array, parse_grid
+from gpud.model.formats.arguments import signal_name
+from gpud.model.formats.quantities import parse_array, parse_duration
+from gpud.model.options import Options, Preemption
+from gpud.model.sweep import Spread, parse_grid
 
 _SWEEPS = "Sweeps, which queue many jobs at once"
 _AGAIN = "Restarts"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from gpud.cli.options import RequestFlags, option
+from gpud.cli.launch.request_flags import RequestFlags
+from gpud.cli.options import option
 
 
 @dataclass(repr=False, eq=False)

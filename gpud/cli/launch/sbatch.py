@@ -6,9 +6,9 @@ from typing import Any
 
 from gpud.cli.launch import scripts, slurm_job, submit_job
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm import getopt, known
 from gpud.cli.launch.slurm.wishes import Wishes
-from gpud.cli.options import RequestFlags
 from gpud.cli.output import console, submit_result
 from gpud.model.errors import BadInput
 from gpud.presentation import job_text

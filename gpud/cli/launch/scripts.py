@@ -194,6 +194,6 @@ def _has_modules() -> bool:
 
 
 def _is_on_path(word: str) -> bool:
-    import shutil  # This is imported late, because it imports three compression libraries.
-
-    return "/" not in word and shutil.which(word) is not None
+    """Do as `shutil.which` does, whose import loads three compression libraries."""
+    paths = (os.path.join(folder, word) for folder in os.get_exec_path())
+    return "/" not in word and any(os.path.isfile(p) and os.access(p, os.X_OK) for p in paths)

@@ -14,18 +14,19 @@ from typing import Any
 
 from gpud.cli.launch import invocation, log_check, scripts, slurm_request, slurm_variables
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm import values
 from gpud.cli.launch.slurm.directives import Directive
 from gpud.cli.launch.slurm.wishes import NotOffered, Wishes
-from gpud.cli.options import RequestFlags, parsed
+from gpud.cli.options import parsed
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, Refused
-from gpud.model.formats.quantities import format_ids
+from gpud.model.formats.quantities import format_ids, parse_array
 from gpud.model.formats.text import from_wire, to_wire
 from gpud.model.jobs import log_paths
+from gpud.model.jobs.naming import check_name
 from gpud.model.options import Options, SlurmTerms
-from gpud.model.submission import check_name
-from gpud.model.sweep import Spread, parse_array
+from gpud.model.sweep import Spread
 
 _COMMANDS = "sbatch|srun|squeue|sacct|scancel|sinfo|scontrol"
 _MAX_INNER_SCRIPTS = 8

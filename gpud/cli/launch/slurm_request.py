@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.scripts import Script
 from gpud.cli.launch.slurm.wishes import Wishes
-from gpud.cli.options import RequestFlags
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, Refused
 from gpud.model.formats.quantities import format_size, parse_size

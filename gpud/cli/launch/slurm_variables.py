@@ -1,12 +1,12 @@
 """These are Slurm's variables as far as the submit knows them. `runner/slurm.py` adds the rest."""
 
+import os
 import re
-import socket
 from collections.abc import Collection
 from itertools import pairwise
 
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm.wishes import Wishes
-from gpud.cli.options import RequestFlags
 from gpud.model.formats.quantities import MIB
 from gpud.model.formats.text import to_wire
 
@@ -24,7 +24,7 @@ def at_submit(wishes: Wishes, submit_dir: str, array: Collection[int]) -> dict[s
     labels = {"partition": "gpud"} | {name: value for name, value in wishes.given.items() if value}
     found = {
         "SUBMIT_DIR": submit_dir,
-        "SUBMIT_HOST": socket.gethostname(),
+        "SUBMIT_HOST": os.uname().nodename,
         "CLUSTER_NAME": "gpud",
         "GPUS_PER_TASK": wishes.gpus_per_task,
         "GPU_BIND": wishes.binding,

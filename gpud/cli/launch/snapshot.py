@@ -1,13 +1,12 @@
-"""With --snapshot, a submit copies the source and wraps the command in `gpud in-snapshot`."""
+"""With --snapshot, a submit copies the source and wraps the command in `gpud in-snapshot`.
+
+Every `gpud show` imports this module, so all that only a snapshot needs is imported late.
+"""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
-from gpud.cli.launch import invocation
 from gpud.cli.output import console
-from gpud.code_snapshots import copies
 from gpud.model.errors import GpudError, Unreachable
 from gpud.model.formats.documents import JobJson
 
@@ -20,6 +19,12 @@ def take(command: list[str], *, keep: bool) -> Iterator[list[str]]:
 
     The copy is removed if the submit is refused, or if `keep` is false.
     """
+    import shutil
+    from pathlib import Path
+
+    from gpud.cli.launch import invocation
+    from gpud.code_snapshots import copies
+
     copy = copies.take(Path.cwd())
     try:
         yield [*invocation.own_command(), _VERB, str(copy), *command]
@@ -44,6 +49,10 @@ def stray_output(job: JobJson) -> str | None:
     command = job["command"] or []
     if not job["snapshot"] or _VERB not in command:
         return None
+    from pathlib import Path
+
+    from gpud.code_snapshots import copies
+
     with contextlib.suppress(OSError, ValueError):
         copy = Path(command[command.index(_VERB) + 1])
         if first := next(copies.outputs(copy), None):

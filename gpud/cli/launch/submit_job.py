@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpud.cli.launch import containers, invocation, scripts
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slips import find_slips
-from gpud.cli.options import RequestFlags
 from gpud.cli.output import console, submit_result
 from gpud.client import is_final
 from gpud.model.errors import BadInput

@@ -7,8 +7,7 @@ from gpud.cli.output import console
 from gpud.client import Client
 from gpud.model.errors import NotFound
 from gpud.model.formats.documents import JobJson
-from gpud.model.formats.quantities import MAX_IDS, format_ids, from_ranges, to_ranges
-from gpud.model.jobs.selection import MAX_RANGES
+from gpud.model.formats.quantities import MAX_IDS, MAX_RANGES, format_ids, from_ranges, to_ranges
 
 
 def among(client: Client, ids: Sequence[int], **conditions: Any) -> list[JobJson]:

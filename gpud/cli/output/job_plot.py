@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from statistics import fmean
+from math import fsum
 
 from gpud.cli.output.sparkline import sparkline
 from gpud.model.formats.json import Json
@@ -48,7 +48,7 @@ def _first_column(columns: Sequence[range], index: int) -> int:
 
 def _mean(rates: Sequence[float | None]) -> float | None:
     known = [rate for rate in rates if rate is not None]
-    return fmean(known) if len(known) == len(rates) else None
+    return fsum(known) / len(known) if len(known) == len(rates) else None
 
 
 def _peak(sizes: Sequence[int | None]) -> int | None:

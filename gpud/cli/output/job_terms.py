@@ -6,7 +6,6 @@ from typing import Any
 from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import count, format_duration, format_size
-from gpud.model.options import MAX_REQUEUES
 from gpud.presentation import job_text
 
 
@@ -57,6 +56,8 @@ def _stop(job: JobJson) -> Iterator[str]:
 def _requeue(job: JobJson) -> str | None:
     if not job.get("requeue"):
         return None
+    from gpud.model.options import MAX_REQUEUES
+
     used = job.get("requeues", 0)
     return f"queued again when its time limit stops it: {used} of at most {MAX_REQUEUES} times"
 

@@ -3,7 +3,6 @@
 import os
 import pwd
 import stat
-import subprocess
 import time
 from typing import Any
 
@@ -23,7 +22,7 @@ def describe(job: JobJson) -> str | None:
         paths = filter(None, (job["log"], job.get("error_log")))
         found = [facts for path in paths if (facts := _look_at(path, job["user"]))]
         files = [(int(size), int(at)) for mode, size, at in found if stat.S_ISREG(int(mode, 16))]
-    except subprocess.TimeoutExpired:
+    except TimeoutError:
         return f"unknown: the disk with the log did not answer in {_TIMEOUT:.0f} s"
     except (OSError, KeyError, ValueError):
         return None
@@ -39,6 +38,8 @@ def _look_at(path: str, owner: str) -> list[bytes]:
 
     Another process looks, because a disk that does not answer can block one for ever.
     """
+    import subprocess  # A job that has not started needs none.
+
     process = subprocess.Popen(
         ["stat", "-L", "-c", "%f %s %Y", "--", from_wire(path)],
         stdin=subprocess.DEVNULL,
@@ -51,6 +52,8 @@ def _look_at(path: str, owner: str) -> list[bytes]:
     )
     try:
         return bytes(process.communicate(timeout=_TIMEOUT)[0]).split()
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
     finally:
         process.kill()
 

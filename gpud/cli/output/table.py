@@ -1,14 +1,14 @@
 """Tables and paragraphs are printed to fit the terminal.
 
-This does not use rich's Table, which takes seconds over 10,000 rows.
+This does not use rich's Table, which takes seconds over 10,000 rows. Even `rich.cells` is
+imported only for text that is not ASCII, and for a word that is longer than a line.
 """
 
+import contextlib
+import os
 import re
-import shutil
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
-
-from rich.cells import cell_len, chop_cells, set_cell_size
 
 from gpud.cli.output.console import paint
 from gpud.model.formats.text import printable
@@ -79,7 +79,7 @@ def wrap(text: str, indent: int = 2) -> list[str]:
     width = max(terminal_width() - indent, 20)
     lines = [""]
     for piece in _pieces(printable(text), width):
-        if lines[-1] and cell_len(f"{lines[-1]} {piece}") > width:
+        if lines[-1] and _width(f"{lines[-1]} {piece}") > width:
             lines.append(piece)
         else:
             lines[-1] = f"{lines[-1]} {piece}".lstrip()
@@ -89,12 +89,24 @@ def wrap(text: str, indent: int = 2) -> list[str]:
 def _pieces(text: str, width: int) -> Iterator[str]:
     """Yield the words. A `quoted command` that fits a line is one piece, so it can be copied."""
     for phrase in re.findall(r"`gpud [^`]*`\S*|\S+", text):
-        for word in [phrase] if cell_len(phrase) <= width else phrase.split():
-            yield from chop_cells(word, width)
+        for word in [phrase] if _width(phrase) <= width else phrase.split():
+            if _width(word) <= width:
+                yield word
+            else:
+                from rich.cells import chop_cells
+
+                yield from chop_cells(word, width)
 
 
 def terminal_width() -> int:
-    return shutil.get_terminal_size((80, 24)).columns
+    """Return the width that `shutil` would, whose import loads three compression libraries."""
+    with contextlib.suppress(KeyError, ValueError):
+        if (chosen := int(os.environ["COLUMNS"])) > 0:
+            return chosen
+    try:
+        return os.get_terminal_size().columns or 80
+    except OSError:
+        return 80
 
 
 def _cell(cell: Cell) -> tuple[str, str | None]:
@@ -103,13 +115,25 @@ def _cell(cell: Cell) -> tuple[str, str | None]:
 
 
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, width: int) -> str:
+    if text.isascii():
+        return text[:width]
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, width)
 
 
 def _fit(text: str, colour: str | None, width: int, right: bool) -> str:
     if (room := width - _width(text)) < 0:
         # Part of a number would be read as another number.
-        text = re.sub(r"(?<= )[0-9][0-9,]*$", "", set_cell_size(text, width - 1)) + "…"
-        room = width - _width(text)
+        text = re.sub(r"(?<= )[0-9][0-9,]*$", "", _cut(text, width - 1))
+        text, room = f"{text}…", width - 1 - _width(text)
     padding = " " * room
     return padding + paint(text, colour) if right else paint(text, colour) + padding

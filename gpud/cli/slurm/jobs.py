@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING
 from gpud.cli.slurm import fields, messages
 from gpud.client import Client
 from gpud.model.errors import BadInput, Unreachable
-from gpud.model.formats.quantities import MAX_IDS, from_ranges, to_ranges
+from gpud.model.formats.quantities import MAX_IDS, from_ranges, parse_array, to_ranges
 from gpud.model.formats.text import printable
 from gpud.model.jobs.naming import MAX_NAME
-from gpud.model.sweep import parse_array
 
 if TYPE_CHECKING:
     from gpud.model.formats.documents import JobJson

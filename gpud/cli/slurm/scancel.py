@@ -5,7 +5,7 @@ import os
 from gpud.cli.slurm import fields, jobs, messages
 from gpud.cli.slurm.arguments import Arguments, items, user_name
 from gpud.model.errors import BadInput
-from gpud.model.options import signal_name
+from gpud.model.formats.arguments import signal_name
 
 _USAGE = "scancel [-s SIGNAL] [--me] [-u USER] [-n NAME] [-t STATE] [-w HOSTS] [ID[_INDEX]...]"
 _FILTERS = ("me", "user", "name", "jobname", "state", "nodelist", "partition")

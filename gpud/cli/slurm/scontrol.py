@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from gpud.cli.launch.slurm import values
 from gpud.cli.slurm import fields, jobs, messages, nodes
 from gpud.cli.slurm.arguments import Arguments, items
 from gpud.cli.slurm.squeue import MIN_JOB_AGE
@@ -87,6 +86,8 @@ def _update(words: list[str]) -> None:
         elif name == "arraytaskthrottle" and re.fullmatch("[0-9]{1,9}", value):
             changes["at_once"] = int(value)
         elif name == "timelimit" and not value.startswith(("+", "-")):
+            from gpud.cli.launch.slurm import values
+
             changes["time_limit"] = values.time(value)
         else:
             raise messages.unsupported(f"updating {name}={value}"[:100], "see `gpud edit --help`")

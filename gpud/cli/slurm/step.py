@@ -7,7 +7,6 @@ import fcntl
 import itertools
 import os
 import re
-import socket
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -276,7 +275,7 @@ def _listed(variable: str) -> list[str]:
 
 
 def _host() -> str:
-    return os.environ.get("SLURM_JOB_NODELIST") or socket.gethostname()
+    return os.environ.get("SLURM_JOB_NODELIST") or os.uname().nodename
 
 
 def _user() -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from gpud.client.failures import advice, causes, error_lines, log_tails
+from gpud.client.failures import log_tails
 from gpud.model.formats.documents import FailureJson, JobJson, StatusJson
 
 BAD_STATES = ("failed", "timeout", "lost")
@@ -34,6 +34,8 @@ def explain(client: Source, jobs: Sequence[JobJson]) -> list[JobJson]:
 def _failures(
     client: Source, bad: Sequence[JobJson], known: Sequence[JobJson]
 ) -> Iterator[tuple[int, FailureJson]]:
+    from gpud.client.failures import advice, causes, error_lines  # Most jobs do not fail.
+
     status = client.status()
     reader = log_tails.Reader(status["you"], MAX_LOGS)
     others = {job["id"]: job for job in (*_neighbours(client, bad), *known) if job["started_at"]}

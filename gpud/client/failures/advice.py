@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Iterator
 
-from gpud.client.failures import causes, larger_cards
+from gpud.client.failures import causes
 from gpud.client.failures.error_lines import Error
 from gpud.model.formats.documents import JobJson, StatusJson
 from gpud.model.formats.quantities import MINUTE, format_duration, format_size
@@ -61,6 +61,8 @@ def for_cause(
 def _card_memory(
     job: JobJson, context: str, status: StatusJson, rerun: str | None
 ) -> Iterator[str]:
+    from gpud.client.failures import larger_cards
+
     had = larger_cards.memory_given(job, status)
     what = "share" if job["share"] else "slice" if any(g["mig"] for g in job["gpus"]) else "card"
     size = f", on a {what} of {format_size(had)}" if had else ""

@@ -1,10 +1,15 @@
 """This names the common causes for which a job fails. Programs can rely on the names."""
 
+from __future__ import annotations
+
 import re
 import signal
+from typing import TYPE_CHECKING
 
-from gpud.client.failures.error_lines import Error
-from gpud.model.formats.documents import JobJson
+if TYPE_CHECKING:
+    from gpud.client.failures.error_lines import Error
+    from gpud.model.formats.documents import JobJson
+
 
 CARD_MEMORY, HOST_MEMORY, SIGNAL = "card_memory", "host_memory", "signal"
 MISSING_MODULE, MISSING_FILE, TIME_LIMIT = "missing_module", "missing_file", "time_limit"

@@ -4,7 +4,6 @@ import os
 import re
 import stat
 import threading
-from concurrent.futures import Future
 from datetime import datetime
 from typing import NamedTuple
 
@@ -71,14 +70,15 @@ class Reader:
         return self._read_in_time(job)
 
     def _read_in_time(self, job: JobJson) -> Tail:
-        tail: Future[Tail] = Future()
         if not self._stalled:
             # Python does not wait for a daemon thread when it exits, as it would for a pool's.
-            threading.Thread(target=lambda: tail.set_result(_read(job)), daemon=True).start()
-            try:
-                return tail.result(_TIMEOUT)
-            except TimeoutError:
-                self._stalled = True
+            tails: list[Tail] = []
+            thread = threading.Thread(target=lambda: tails.append(_read(job)), daemon=True)
+            thread.start()
+            thread.join(_TIMEOUT)
+            if tails:
+                return tails[0]
+            self._stalled = True
         return Tail(unread=f"a disk with the logs did not answer in {_TIMEOUT:.0f} s")
 
 

@@ -96,6 +96,18 @@ def moment(name: str, value: Any, *, past: bool = False) -> float | None:
     raise wrong_type(name, 'a Unix time, a datetime or a text like "22:00"', value)
 
 
+def signal_name(name: str, value: object) -> str | None:
+    """Return a signal's name without SIG. It may be given as `usr1`, `SIGUSR1` or a number."""
+    if value is None:
+        return None
+    import signal
+
+    check(name, value, int if isinstance(value, int) else str, 'a signal, like "USR1"')
+    text = str(value.value if isinstance(value, signal.Signals) else value).strip().upper()
+    by_number = {str(known.value): known.name for known in signal.Signals}
+    return by_number.get(text, text).removeprefix("SIG")
+
+
 def job_id(name: str, value: Any) -> int:
     if isinstance(value, Mapping) and "id" in value:
         value = value["id"]

@@ -12,6 +12,8 @@ LARGEST_SIZE = 1024 * TIB
 LARGEST_ID = 2**53
 END_OF_TIME = 2**37
 MAX_IDS = 100_000
+MAX_RANGES = 200
+"""One request for a list of jobs can name this many ranges of ids."""
 
 Ranges = tuple[tuple[int, int], ...]
 """Ids as pairs of first and last, in ascending order."""
@@ -92,6 +94,21 @@ def parse_ids(words: Iterable[str]) -> list[int]:
             raise BadInput(f"too many ids: one command takes at most {MAX_IDS:,}")
         ids.update(dict.fromkeys(range(first, last + 1)))
     return list(ids)
+
+
+def parse_array(text: str) -> tuple[int, ...]:
+    """Return the indices in `0-49`, `1,3,5` or `0-90:10`."""
+    if "%" in text:
+        raise BadInput("to limit how many jobs run together, use --at-once")
+    indices: dict[int, None] = {}
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,10}(?:-[0-9]{1,10})?)(?::([1-9][0-9]{0,9}))?\s*", part)
+        if found is None:
+            raise BadInput(f"{part!r} is not a range: write it like 0-49, 1,3,5 or 0-90:10")
+        indices.update(dict.fromkeys(parse_ids([found[1]])[:: int(found[2] or 1)]))
+        if len(indices) > MAX_IDS:
+            raise BadInput(f"a sweep has at most {MAX_IDS:,} jobs")
+    return tuple(indices)
 
 
 def to_ranges(ids: Iterable[int]) -> Ranges:

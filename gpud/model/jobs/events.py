@@ -5,22 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gpud.model.formats.text import printable
+from gpud.model.jobs.event_kinds import MAX_EVENTS
+from gpud.model.jobs.event_kinds import past_tense as past_tense
 from gpud.model.jobs.job import Change, Job, JobEvent
 
-MAX_EVENTS = 20
-"""A job keeps this many of its latest events, besides its submit."""
 MAX_DETAIL = 200
-
-_PAST_TENSE = {
-    "submit": "submitted",
-    "edit": "edited",
-    "extend": "extended",
-    "hold": "held",
-    "unhold": "unheld",
-    "cancel": "cancelled",
-    "requeue": "requeued",
-    "release": "released",
-}
 
 
 def new(kind: str, at: float, by: str, detail: str | None = None) -> JobEvent:
@@ -28,11 +17,6 @@ def new(kind: str, at: float, by: str, detail: str | None = None) -> JobEvent:
     return JobEvent(
         kind, at, printable(by[:100]), printable(detail[:MAX_DETAIL]) if detail else None
     )
-
-
-def past_tense(kind: str) -> str:
-    """Return the verb for a kind of event. A later gpud in the same lab may know more kinds."""
-    return _PAST_TENSE.get(kind, kind)
 
 
 def of(job: Job) -> tuple[JobEvent, ...]:

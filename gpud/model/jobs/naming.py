@@ -3,6 +3,8 @@
 import posixpath
 import re
 
+from gpud.model.errors import BadInput
+
 MAX_NAME = 200
 _MAX_LINE = 4096
 _INTERPRETER = (
@@ -30,6 +32,11 @@ def default_name(command: tuple[str, ...]) -> str:
         if re.fullmatch(_SCRIPT, word):
             return posixpath.basename(word)[:MAX_NAME]
     return program
+
+
+def check_name(name: str | None) -> None:
+    if name is not None and not 0 < len(name) <= MAX_NAME:
+        raise BadInput(f"a name must have 1 to {MAX_NAME} characters")
 
 
 def _name_in_line(line: str) -> str | None:

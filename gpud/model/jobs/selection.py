@@ -4,12 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpud.model.errors import BadInput
-from gpud.model.formats.quantities import Ranges
+from gpud.model.formats.quantities import MAX_RANGES, Ranges
 from gpud.model.jobs.job import Job
 from gpud.model.jobs.naming import matches_name
 from gpud.model.jobs.state import State
-
-MAX_RANGES = 200
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,9 @@ import pytest
 from gpud.cli import flags
 from gpud.cli.launch import invocation
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slips import find_slips
-from gpud.cli.options import Command, RequestFlags
+from gpud.cli.options import Command
 
 
 @pytest.fixture(autouse=True)

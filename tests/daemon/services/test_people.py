@@ -10,6 +10,7 @@ from gpud.config.sections import UserSettings
 from gpud.model.edits import Edit
 from gpud.model.errors import Forbidden
 from gpud.model.jobs import events
+from gpud.model.jobs.event_kinds import MAX_EVENTS
 from gpud.model.jobs.job import Kind
 from gpud.model.jobs.state import State
 from gpud.model.request import Request
@@ -72,10 +73,10 @@ async def test_each_change_is_stored_and_logged_once_with_its_actor(inside, capl
 async def test_a_job_keeps_its_submit_and_its_latest_events(inside):
     await inside.reserve(inside.bob)
     job = await inside.submit(inside.ann)
-    for number in range(events.MAX_EVENTS + 1):
+    for number in range(MAX_EVENTS + 1):
         await inside.services.edits.edit(inside.ann, Edit((job.id,), name=f"n{number}"))
     first, *rest = events.of(await stored(inside, job))
-    assert (first.kind, len(rest), rest[0].detail) == ("submit", events.MAX_EVENTS, "--name n1")
+    assert (first.kind, len(rest), rest[0].detail) == ("submit", MAX_EVENTS, "--name n1")
 
 
 async def test_damaged_events_do_not_harm_the_job(inside):

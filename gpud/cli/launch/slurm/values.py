@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpud.model.errors import BadInput
+from gpud.model.formats.arguments import signal_name
 from gpud.model.formats.quantities import END_OF_TIME, parse_size
-from gpud.model.options import CATCHABLE, signal_name
+from gpud.model.options import CATCHABLE
 
 _TIME = r"(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?"
 BINDING = r"(?:verbose,)?(?:none|(single|per_task):([1-9][0-9]{0,3}))"

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm import known, values
 from gpud.cli.launch.slurm.values import Cards
-from gpud.cli.options import RequestFlags
 from gpud.model.errors import BadInput
 from gpud.model.formats.quantities import KIB
 from gpud.model.options import HIGHEST_PRIORITY, MAX_TASKS

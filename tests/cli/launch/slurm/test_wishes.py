@@ -1,7 +1,7 @@
 import pytest
 
+from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm import getopt, known, wishes
-from gpud.cli.options import RequestFlags
 from gpud.model.errors import BadInput
 from gpud.model.request import Request
 
