@@ -1,20 +1,18 @@
 """Answers about many jobs are made a chunk at a time, so that none delays a job's start."""
 
-import asyncio
 import contextlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from gpud.api.answers import Answer
+from gpud.daemon.pacing import paced
 from gpud.daemon.services.explanations import JobExplanations
 from gpud.daemon.services.queries import JobQueries
 from gpud.model.errors import StorageError
 from gpud.model.formats.json import Json
 from gpud.model.jobs.job import Job, User
 from gpud.presentation import jobs as documents
-
-_CHUNK, _CHUNK_BYTES = 200, 200_000
 
 
 def no_fields(job: Job) -> Json:
@@ -41,14 +39,11 @@ async def in_full(
     extra_fields: Callable[[Job], Json] = no_fields,
 ) -> Answer:
     starts = await explanations.starts(jobs)
-    answer, yielded_at = Answer(), 0
+    answer = Answer()
     answer.write("[")
-    for position, job in enumerate(jobs):
+    async for position, job in paced(enumerate(jobs)):
         described = explanations.describe(reader, job, starts.get(job.id))
         answer.write((", " if position else "") + json.dumps(described | extra_fields(job)))
-        if answer.size - yielded_at > _CHUNK_BYTES:
-            yielded_at = answer.size
-            await asyncio.sleep(0)
     answer.write("]")
     return answer
 
@@ -62,14 +57,12 @@ async def folded(
     """Describe the jobs, but of similar waiting jobs only the first in full."""
     starts = await explanations.starts(jobs)
     firsts: dict[Hashable, Json] = {}
-    for at in range(0, len(jobs), _CHUNK):
-        for job in jobs[at : at + _CHUNK]:
-            key, start = _fold_key(explanations, job), starts.get(job.id)
-            if key not in firsts:
-                described = explanations.describe(reader, job, start)
-                firsts[key] = described | extra_fields(job) | {"alike": []}
-            firsts[key]["alike"].append(documents.in_brief(job, start))
-        await asyncio.sleep(0)
+    async for job in paced(jobs):
+        key, start = _fold_key(explanations, job), starts.get(job.id)
+        if key not in firsts:
+            described = explanations.describe(reader, job, start)
+            firsts[key] = described | extra_fields(job) | {"alike": []}
+        firsts[key]["alike"].append(documents.in_brief(job, start))
     return list(firsts.values())
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.claims import Claims
@@ -71,13 +72,15 @@ class Loop:
     async def _plan_and_commit(self) -> bool:
         """Return False if another pass must follow at once, as when the lab refused a claim."""
         async with self._dispatch.transaction() as ledger:
-            now = self._box.now()
-            self._record_reports(ledger, now)
+            await self._record_reports(ledger, self._box.now())
             reported = (ledger.active.get(job_id) for job_id in self._actor_state.loan_reports)
             if any(job is None or job.loan is None for job in reported):
                 # A plan could pause the job again, and no actor would then see that it resumed.
                 return False
+            now = self._box.now()
             snapshot = self._box.moves.narrowed(self._box.snapshot(now))
+            for ids in ledger.withheld:
+                snapshot = replace(snapshot, backlog=snapshot.backlog.withholding(ids))
             plan = planner.plan(snapshot, now)
             if not await self._claims.claim_jobs(plan, snapshot):
                 return False
@@ -86,7 +89,7 @@ class Loop:
         self._dispatch.carry_out(plan, now)
         return True
 
-    def _record_reports(self, ledger: Ledger, now: float) -> None:
+    async def _record_reports(self, ledger: Ledger, now: float) -> None:
         outcomes = self._actor_state.outcomes
         cards_used = self._recorder.cards_seen.cards_used
         half_life = self._box.settings.policy.half_life
@@ -94,7 +97,7 @@ class Loop:
         window = self._box.window_file.announced
         apply.outcomes(ledger, outcomes, self._up_since, now, half_life, cards_used, window)
         apply.departures(ledger, self._actor_state.departed_runs, now)
-        apply.consequences(ledger, now)
+        await apply.consequences(ledger, now)
 
     def _time_to_next_pass(self) -> float | None:
         if self._box.storage_error is not None:

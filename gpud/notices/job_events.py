@@ -34,14 +34,14 @@ def log_line(event: JobEvent, jobs: Sequence[Job]) -> str:
     """Return one line for all the jobs of one owner, however many they are."""
     owner = "" if event.by == jobs[0].user else f" of {jobs[0].user}"
     detail = f": {event.detail[:MAX_DETAIL]}" if event.detail else ""
-    return printable(f"{event.by} {past_tense(event.kind)} {_ids(jobs)}{owner}{detail}")
+    return printable(f"{event.by} {past_tense(event.kind)} {describe_ids(jobs)}{owner}{detail}")
 
 
 def note_to_owner(event: JobEvent, jobs: Sequence[Job]) -> str | None:
     """Return the notice for jobs that someone else has cancelled with a note."""
     if event.kind != "cancel" or not event.detail or event.by == jobs[0].user:
         return None
-    return printable(f"{event.by} cancelled your {_ids(jobs)}: {event.detail[:MAX_DETAIL]}")
+    return printable(f"{event.by} cancelled your {describe_ids(jobs)}: {event.detail[:MAX_DETAIL]}")
 
 
 def describe_edit(edit: Edit) -> str:
@@ -59,7 +59,8 @@ def _flag(name: str, value: object) -> str:
     return f"--{flag} {'none' if is_removed else _FORMATS.get(name, str)(value)}"
 
 
-def _ids(jobs: Sequence[Job]) -> str:
+def describe_ids(jobs: Sequence[Job]) -> str:
+    """Return the ids of the jobs as a text that stays short, however many they are."""
     if len(jobs) == 1:
         return f"{jobs[0].kind} {jobs[0].id}"
     text = format_jobs(to_ranges(job.id for job in jobs))

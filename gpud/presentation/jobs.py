@@ -12,6 +12,7 @@ from gpud.model.jobs.notice import Notice
 from gpud.model.jobs.state import State
 from gpud.model.planning.estimates import Estimate, Explanation, Room
 from gpud.model.reason import Reason
+from gpud.model.sweep import Sweep
 from gpud.presentation.fields import estimate, holder, request, share, stamp, standing, whereabouts
 
 _MAX_COMMANDS = 10
@@ -36,7 +37,7 @@ def job(
         "request": request(job),
         "reservation": job.parent,
         "booked_start": stamp(job.booking.start if job.booking else None),
-        "sweep": job.sweep and asdict(job.sweep),
+        "sweep": job.sweep and _sweep(job.sweep),
         "task": job.task
         and {"index": job.task.index, "values": dict(job.task.values) if private else None},
         "priority": job.options.priority,
@@ -156,6 +157,10 @@ def rooms(found: Sequence[Room]) -> Json:
 
 def notice(notice: Notice) -> Json:
     return {"at": stamp(notice.at), "cursor": notice.at, "job": notice.job_id, "text": notice.text}
+
+
+def _sweep(sweep: Sweep) -> Json:
+    return {name: getattr(sweep, name) for name in sweep.__dataclass_fields__}
 
 
 def _code(job: Job) -> Json | None:

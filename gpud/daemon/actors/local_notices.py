@@ -2,17 +2,18 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpud.daemon.actors.remote_notices import RemoteNotices
 from gpud.daemon.state.actor_state import ActorState
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.settings import Settings
-from gpud.daemon.tasks import Tasks
+from gpud.daemon.tasks import Tasks, only_logging_faults
 from gpud.model.errors import StorageError
 from gpud.model.jobs import events
-from gpud.model.jobs.job import Change, Job, Kind
+from gpud.model.jobs.job import Change, Job, JobEvent, Kind
 from gpud.model.jobs.notice import Event, Notice
 from gpud.model.planning.action import Warn, WarnOfMemory
 from gpud.notices import job_events, messages
@@ -43,6 +44,8 @@ class LocalNotices:
         self.inbox = Inbox(database.unread_notices)
         self._warned_of_memory: set[int] = set()
         self._warned_of_end: set[int] = set()
+        self._unreported: dict[JobEvent, defaultdict[str, list[Job]]] = {}
+        """By owner, the jobs so far of each event whose report waits for more transactions."""
 
     def warn_of_idle_cards(self, warning: Warn, now: float) -> None:
         if job := self._active.get(warning.job_id):
@@ -86,12 +89,21 @@ class LocalNotices:
     def report_events(self, changes: Iterable[Change]) -> None:
         """Log who made these changes, and give the owner the note of a cancel."""
         for event, jobs in events.new_in(changes):
-            log.info("%s", job_events.log_line(event, jobs))
-            if note := job_events.note_to_owner(event, jobs):
-                # Only the box that runs a job writes to its log.
-                self.tell(replace(jobs[0], log=None) if jobs[0].away else jobs[0], note)
-                if any(job.options.notify for job in jobs):
-                    self._remote.send_to_owner(jobs[0], note)
+            if event in self._unreported:
+                self._unreported[event][jobs[0].user] += jobs
+            else:
+                self._report(event, jobs)
+
+    @contextlib.contextmanager
+    def reporting_once(self, event: JobEvent) -> Iterator[None]:
+        """Report the event at the end of the block, for the jobs of all of its transactions."""
+        self._unreported[event] = defaultdict(list)
+        try:
+            yield
+        finally:
+            with only_logging_faults("reporting who changed a job"):
+                for jobs in self._unreported.pop(event).values():
+                    self._report(event, sorted(jobs, key=lambda job: job.id))
 
     def follow_mirror(self, jobs: Sequence[Job], changes: Sequence[Change], whole: bool) -> None:
         """Report the events of jobs that were sent from this box. This is a listener of `Sync`."""
@@ -119,6 +131,14 @@ class LocalNotices:
     async def save_inbox(self, user: str) -> None:
         with contextlib.suppress(StorageError):  # The notices are still in memory.
             await self._database.save_notices(user, self.inbox.of(user))
+
+    def _report(self, event: JobEvent, jobs: Sequence[Job]) -> None:
+        log.info("%s", job_events.log_line(event, jobs))
+        if note := job_events.note_to_owner(event, jobs):
+            # Only the box that runs a job writes to its log.
+            self.tell(replace(jobs[0], log=None) if jobs[0].away else jobs[0], note)
+            if any(job.options.notify for job in jobs):
+                self._remote.send_to_owner(jobs[0], note)
 
     def _warn(self, event: Event, job: Job, text: str) -> None:
         self.tell(job, text)

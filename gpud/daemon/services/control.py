@@ -1,14 +1,19 @@
 """This changes jobs and cards. Each answer comes after the change is on disk and planned for."""
 
+import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import filterfalse
 
 from gpud.daemon.actors.attempts import Attempts
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.boxes import Boxes, refusal_to_change
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.pacing import paced
+from gpud.daemon.services.batches import change_in_batches, withholding
 from gpud.daemon.services.queries import JobQueries, state_its_kind
 from gpud.daemon.state.local_box import LocalBox
 from gpud.daemon.state.telemetry import Telemetry
@@ -64,7 +69,7 @@ class JobControl:
             jobs = await self.queries.find_own(user, ids)
             jobs = [job for job in jobs if owner in (None, job.user)]
         if name is not None:
-            jobs = [job for job in jobs if matches_name(name, job.name)]
+            jobs = [job async for job in paced(jobs) if matches_name(name, job.name)]
         if waiting:
             # A booking waits too, but someone who clears their queue does not mean to lose it.
             jobs = [job for job in jobs if job.state.waiting and (ids or not job.booking)]
@@ -85,13 +90,14 @@ class JobControl:
         reachable = [job for job in remote if self.boxes.can_cancel(job)]
         if ids is not None and len(reachable) < len(remote):
             raise refusal_to_change(next(job for job in remote if job not in reachable), "cancel")
-        # Offers go first, or they would get the cards of the jobs that are stopped.
-        try:
-            await self._cancel_remote(event, [job for job in reachable if job.offered])
-        finally:
-            await self._cancel_local(event, [job for job in jobs if job.away is None])
+        with withholding(self.dispatch, jobs):
+            # Offers go first, or they would get the cards of the jobs that are stopped.
+            try:
+                await self._cancel_remote(event, [job for job in reachable if job.offered])
+            finally:
+                changed = await self._cancel_local(event, [job for job in jobs if job.away is None])
         await self._cancel_remote(event, [job for job in reachable if not job.offered])
-        return await self._after_planning(jobs)
+        return await self._after_planning(jobs, changed)
 
     async def cancel_waiting(
         self, user: User, jobs: Sequence[Job], note: str | None = None
@@ -103,38 +109,52 @@ class JobControl:
             if job.away and not job.offered and self.boxes.can_cancel(job):
                 elsewhere[job.away.host].append(job)
         hosts = {self.boxes.host_to_ask(there, "cancel"): there for there in elsewhere.values()}
-        if offers := [job for job in jobs if job.offered]:
-            await self.remote.amend(offers[::-1], self._cancelling_if_waiting(event))
-        await self.cancel_waiting_here(event, [job for job in jobs if job.away is None])
+        changed = await self.cancel_waiting_here(event, jobs)
         for host, there in hosts.items():
             ids = tuple(job.id for job in there)
             await self.remote.ask(host, BoxRequest.of(user, cancel_if_waiting=ids, note=note))
-        after = await self.queries.find([job.id for job in jobs])
+        after = await self._latest(jobs, changed)
         return [job for job in after if job.state.waiting or job.state is State.CANCELLED]
 
-    async def cancel_waiting_here(self, event: JobEvent, jobs: Sequence[Job]) -> None:
-        await self.dispatch.change([job.id for job in jobs], self._cancelling_if_waiting(event))
+    async def cancel_waiting_here(self, event: JobEvent, jobs: Sequence[Job]) -> dict[int, Job]:
+        """Cancel those of the jobs that are waiting on this box, or as offers."""
+
+        def cancel(job: Job) -> Job:
+            return lifecycle.cancel(job, event, event.at) if job.state.waiting else job
+
+        with withholding(self.dispatch, jobs):
+            if offers := [job for job in jobs if job.offered]:
+                await self.remote.amend(offers[::-1], cancel)
+            changed = await change_in_batches(self.dispatch, event, jobs, cancel)
         await self.trigger.wake_and_wait()
+        return changed
 
     async def dependents(self, jobs: Sequence[Job]) -> dict[int, list[int]]:
         """Return, for each of these jobs, the --after jobs that would be cancelled with it."""
         unfinished = await self.queries.unfinished()
-        blocked = (job for job in unfinished.values() if job.blocked)
-        return dependencies.dependents(blocked, unfinished.keys() & {job.id for job in jobs})
+        if not (blocked := [job for job in unfinished.values() if job.blocked]):
+            return {}
+        named = {job.id for job in jobs if job.id in unfinished}
+        return await asyncio.to_thread(dependencies.dependents, blocked, named)
 
     async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """Hold the jobs that are waiting, and leave the others as they are."""
-        return await self._amend(user, ids, lambda job: lifecycle.hold(job, user.name), "hold")
+        jobs = await self._submitted_jobs(user, ids)
+        hold = partial(lifecycle.hold, by=user.name)
+        with withholding(self.dispatch, jobs):
+            return await self._amend(user, jobs, hold, "hold", named=bool(ids))
 
     async def unhold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
-        def unhold_if_allowed(job: Job) -> Job:
-            if user.admin or job.held_by in (None, user.name, *_HELD_BY_GPUD):
-                return lifecycle.unhold(job, self.box.now())
-            if ids is None:
-                return job
-            raise Forbidden(f"job {job.id} was held by {job.held_by}: only an admin may unhold it")
+        def is_allowed(job: Job) -> bool:
+            return user.admin or job.held_by in (None, user.name, *_HELD_BY_GPUD)
 
-        return await self._amend(user, ids, unhold_if_allowed, "unhold")
+        def unhold_if_allowed(job: Job) -> Job:
+            return lifecycle.unhold(job, self.box.now()) if is_allowed(job) else job
+
+        jobs = await self._submitted_jobs(user, ids)
+        if ids and (job := next(filterfalse(is_allowed, jobs), None)):
+            raise Forbidden(f"job {job.id} was held by {job.held_by}: only an admin may unhold it")
+        return await self._amend(user, jobs, unhold_if_allowed, "unhold", named=bool(ids))
 
     async def requeue(self, user: User, job_id: int, restarts: int) -> Job:
         """Stop the attempt that followed so many `restarts`, and queue the same job again."""
@@ -152,7 +172,7 @@ class JobControl:
         await self.dispatch.change(
             [job_id], events.recording(self._event("requeue", user), stop_attempt)
         )
-        (job,) = await self._after_planning([job])
+        (job,) = await self._after_planning([job], {})
         if job.being_preempted or job.restarts > restarts:
             return job
         if job.state.final:
@@ -201,21 +221,19 @@ class JobControl:
     def _event(self, kind: str, user: User, note: str | None = None) -> JobEvent:
         return events.new(kind, self.box.now(), user.name, note)
 
-    def _cancelling_if_waiting(self, event: JobEvent) -> Callable[[Job], Job]:
-        return lambda job: lifecycle.cancel(job, event, event.at) if job.state.waiting else job
-
-    async def _cancel_local(self, event: JobEvent, jobs: Sequence[Job]) -> None:
-        ids = [job.id for job in jobs]
+    async def _cancel_local(self, event: JobEvent, jobs: Sequence[Job]) -> dict[int, Job]:
         try:
-            await self.dispatch.change(
-                ids, lambda job: lifecycle.cancel(job, event, self.box.now())
+            return await change_in_batches(
+                self.dispatch, event, jobs, lambda job: lifecycle.cancel(job, event, self.box.now())
             )
         except StorageError:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
+            ids = [job.id for job in jobs]
             self.attempts.stop(ids)
             log.warning("a cancel by %s was not recorded: %.500s", event.by, format_ids(ids))
             if any(_cancel_needs_the_database(job) for job in jobs):
                 raise
+            return {}
 
     async def _cancel_remote(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         if not jobs:
@@ -229,19 +247,20 @@ class JobControl:
             ) from None
 
     async def _amend(
-        self, user: User, ids: Sequence[int] | None, change: Callable[[Job], Job], verb: str
+        self, user: User, jobs: list[Job], change: Callable[[Job], Job], verb: str, *, named: bool
     ) -> list[Job]:
         """Change submitted jobs. An offer that a box is just claiming is left as it is."""
-        jobs = await self._submitted_jobs(user, ids)
-        remote = [job for job in jobs if job.away and (ids or job.offered) and change(job) != job]
+        elsewhere = (job for job in jobs if job.away and (named or job.offered))
+        remote = [job async for job in paced(elsewhere) if change(job) != job]
         for job in remote:
             if job.away and not job.away.environment:
                 raise refusal_to_change(job, verb)
-        change = events.recording(self._event(verb, user), change)
-        await self.dispatch.change([job.id for job in jobs if job.away is None], change)
+        event = self._event(verb, user)
+        change = events.recording(event, change)
+        changed = await change_in_batches(self.dispatch, event, jobs, change)
         if remote:
             await self.remote.amend(remote, change)
-        return await self._after_planning(jobs)
+        return await self._after_planning(jobs, changed)
 
     async def _all_of(self, user: str) -> list[Job]:
         return [job for job in (await self.queries.unfinished()).values() if job.user == user]
@@ -249,7 +268,7 @@ class JobControl:
     async def _submitted_jobs(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         if ids is None:
             jobs = await self._all_of(user.name)
-            return [job for job in jobs if job.kind is Kind.JOB and job.state.waiting]
+            return [job async for job in paced(jobs) if job.kind is Kind.JOB and job.state.waiting]
         jobs = await self.queries.find_own(user, ids)
         for job in jobs:
             if job.kind is not Kind.JOB:
@@ -264,9 +283,16 @@ class JobControl:
             raise Refused(f"reservation {job_id} is on {job.away.host}: run this command there")
         return job
 
-    async def _after_planning(self, jobs: Sequence[Job]) -> list[Job]:
+    async def _after_planning(self, jobs: Sequence[Job], changed: Mapping[int, Job]) -> list[Job]:
         await self.trigger.wake_and_wait()
-        return await self.queries.find([job.id for job in jobs])
+        return await self._latest(jobs, changed)
+
+    async def _latest(self, jobs: Sequence[Job], changed: Mapping[int, Job]) -> list[Job]:
+        """Return the jobs as they are now. Those that have ended are not read from disk again."""
+        found = [changed.get(job.id, job) for job in jobs]
+        unfinished = [job.id async for job in paced(found) if not job.state.final]
+        latest = {job.id: job for job in await self.queries.find(unfinished)}
+        return [latest.get(job.id, job) for job in found]
 
 
 def _cancel_needs_the_database(job: Job) -> bool:

@@ -10,6 +10,7 @@ from math import inf
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.pacing import paced
 from gpud.daemon.services.queries import JobQueries
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.local_box import LocalBox
@@ -19,11 +20,13 @@ from gpud.model.errors import GpudError, Refused
 from gpud.model.formats.quantities import format_jobs, from_ranges, to_ranges
 from gpud.model.jobs import events
 from gpud.model.jobs.job import Job, JobEvent, Kind, User
+from gpud.model.planning.snapshot import Snapshot
 from gpud.notices.job_events import describe_edit
 from gpud.runner.runner import Runner
 from gpud.scheduling import edits
 from gpud.scheduling.extension import with_limit
 
+_MANY = 250
 _Part = Callable[..., Awaitable[None]]
 """It changes the jobs that are in one place, or with `check_only` says whether it could."""
 
@@ -69,11 +72,13 @@ class JobEdits:
             unfinished = [job.id for job in related.values() if not job.state.final]
             ended = await self.database.find([i for i in unfinished if i not in ledger.jobs])
             known, now = related | ended | ledger.jobs, self.box.now()
-            changed = edits.apply(self.box.snapshot(now), edit, known, now)
+            changed = await _apply(self.box.snapshot(now), edit, known, now)
             supervised = [known[i] for i in edit.ids if _changes_running_limit(edit, known[i])]
             for job in supervised:
                 self.runner.control(job).check_time_limit()
-            for job in () if check_only else _with_events(by, edit, known, changed, now):
+            async for job in paced(
+                _with_events(by, edit, known, () if check_only else changed, now)
+            ):
                 ledger.put(job)
         if not check_only:
             try:
@@ -94,7 +99,7 @@ class JobEdits:
             unfinished = await self.queries.unfinished()
             targets |= {job.id: job for job in edits.rest_of_sweeps(named, unfinished)}
         places: defaultdict[tuple[bool, str | None], list[Job]] = defaultdict(list)
-        for job in targets.values():
+        async for job in paced(targets.values()):
             places[job.away is None, job.away.host if job.away else None].append(job)
         parts: list[tuple[list[Job], _Part]] = []
         # Offers go first, as they are the likeliest to start meanwhile.
@@ -156,6 +161,13 @@ class JobEdits:
 
             await self.dispatch.change([job.id], undo)
             raise
+
+
+async def _apply(snapshot: Snapshot, edit: Edit, jobs: Mapping[int, Job], now: float) -> list[Job]:
+    """Work out the edit. Many jobs take a while, so other requests are served meanwhile."""
+    if len(edit.ids) + len(edit.rest_of_sweeps) < _MANY:
+        return edits.apply(snapshot, edit, jobs, now)
+    return await asyncio.to_thread(edits.apply, snapshot.copy(), edit, jobs, now)
 
 
 def _with_events(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.pacing import paced
 from gpud.daemon.services import quick_hints
 from gpud.daemon.state.any_box import AnyBox
 from gpud.model.formats.json import Json
@@ -95,7 +96,7 @@ class JobExplanations:
         An offer to any box gets no estimate, since each box's forecast treats it as its own.
         """
         by_box: defaultdict[AnyBox, list[Job]] = defaultdict(list)
-        for job in jobs:
+        async for job in paced(jobs):
             for_any_box = job.offered and job.options.host == ANY_HOST
             if not for_any_box and (box := self._box_where_it_waits(job)):
                 by_box[box].append(job)

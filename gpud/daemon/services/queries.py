@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.pacing import paced
 from gpud.daemon.state.database import Database, Reader
 from gpud.model.errors import Forbidden, NotFound, Refused, StorageError
 from gpud.model.formats.quantities import format_ids
@@ -77,7 +78,7 @@ class JobQueries:
     async def find_own(self, user: User, ids: Sequence[int]) -> list[Job]:
         """Return the jobs, if the user may change all of them."""
         jobs = await self.find(ids)
-        for job in jobs:
+        async for job in paced(jobs):
             if not job.is_open_to(user):
                 raise Forbidden(
                     f"{job.kind} {job.id} belongs to {job.user}: only they or an admin may do that"
@@ -120,7 +121,7 @@ class JobQueries:
     ) -> list[Job]:
         """Return every selected job that is unfinished, and the newest `limit` finished ones."""
         unfinished = () if before_join else (await self.unfinished()).values()
-        found = {job.id: job for job in unfinished if wanted.has_unfinished(job)}
+        found = {job.id: job async for job in paced(unfinished) if wanted.has_unfinished(job)}
         if any(state.final for state in wanted.states):
             question = partial(Archive.finished, wanted=wanted, limit=limit)
             finished: dict[int, Job] = {}

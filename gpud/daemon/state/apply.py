@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import assert_never
 
+from gpud.daemon.pacing import paced
 from gpud.daemon.state.actor_state import CardReady, GivenUp, LoanReport, Resumed
 from gpud.daemon.state.ledger import Ledger
 from gpud.model.jobs import lifecycle
@@ -82,12 +83,13 @@ def departures(ledger: Ledger, ids: Collection[int], now: float) -> None:
             ledger.put(lifecycle.stop(job, lifecycle.CALLER_GONE, now))
 
 
-def consequences(ledger: Ledger, now: float) -> None:
+async def consequences(ledger: Ledger, now: float) -> None:
     """Apply --after and --fail-fast for the jobs that this transaction has ended."""
-    ended = ledger.take_ended()
-    for job in dependencies.to_hold(ended, ledger.failures, ledger.backlog.jobs):
+    if not (ended := ledger.take_ended()):
+        return
+    async for job in paced(dependencies.to_hold(ended, ledger.failures, ledger.backlog.jobs)):
         ledger.put(lifecycle.hold(job, FAIL_FAST))
-    for planned in dependencies.follow(ledger.backlog.blocked, ended, ledger.jobs):
+    async for planned in paced(dependencies.follow(ledger.backlog.blocked, ended, ledger.jobs)):
         job = ledger.jobs[planned.job_id]
         if isinstance(planned, Stop):
             ledger.put(lifecycle.stop(job, planned.ending, now))

@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from gpud.accounting.meter import Meter
 from gpud.daemon.broadcast import Broadcast
+from gpud.daemon.pacing import paced
 from gpud.daemon.state import apply
 from gpud.daemon.state.ledger import Ledger
 from gpud.daemon.state.pruning_clock import PruningClock
@@ -100,7 +101,7 @@ class Database:
             try:
                 self.store.check_file()
                 yield self.ledger
-                apply.consequences(self.ledger, self.now())
+                await apply.consequences(self.ledger, self.now())
                 if writes := replace(self.ledger.write_set(), repair=repair):
                     writes = replace(writes, spans=self.meter.closing(writes.changes, self.now()))
                     await self._write(lambda: self.store.commit(writes))
@@ -138,7 +139,8 @@ class Database:
 
         async with self._lock:
             jobs = await self._write(partial(store, await admit()))
-            self.add_stored(jobs)
+            async for job in paced(jobs):
+                self.ledger.add(job)
             return jobs
 
     def add_stored(self, jobs: Iterable[Job]) -> None:
@@ -204,7 +206,7 @@ class Database:
 
     async def find(self, ids: Sequence[int]) -> dict[int, Job]:
         """Return those of the jobs that this box has, finished or not, as they are on disk."""
-        found = {job.id: job for job in map(self.ledger.committed, ids) if job is not None}
+        found = {job.id: job async for job in paced(map(self.ledger.committed, ids)) if job}
         if past := [job_id for job_id in ids if job_id not in found]:
             found |= {job.id: job for job in await self.read(lambda archive: archive.get(past))}
         return found

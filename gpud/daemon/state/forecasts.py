@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
+from gpud.daemon.pacing import paced
 from gpud.model.jobs.job import Job
 from gpud.model.planning.estimates import Estimate, Explanation
 from gpud.model.planning.snapshot import Snapshot
@@ -14,8 +14,6 @@ from gpud.scheduling.forecast.explanation import explain
 from gpud.scheduling.forecast.forecast import Forecast
 
 T = TypeVar("T")
-
-_CHUNK = 200
 
 
 class Forecasts:
@@ -41,10 +39,8 @@ class Forecasts:
     ) -> tuple[Reason | None, dict[int, Estimate | None]]:
         """Return why the first of these jobs would wait, and when it and the last would start."""
         snapshot, now = self._frozen()
-        for number, job in enumerate(jobs):
+        async for job in paced(jobs):
             snapshot.backlog.add(job)
-            if number % _CHUNK == 0:
-                await asyncio.sleep(0)
         plan = planner.plan(snapshot, now)
         reason = None if jobs[0].id in plan.starting else plan.reason(jobs[0])
         return reason, await _starts(Forecast(snapshot, now), [jobs[0], jobs[-1]])
@@ -55,23 +51,16 @@ class Forecasts:
         return None if waiting is None else await _in_steps(explain(snapshot, waiting, now))
 
     def _frozen(self) -> tuple[Snapshot, float]:
-        """Return a snapshot with copies of the ledger's tables, which can change at any await."""
         now = self._now()
-        live = self._snapshot(now)
-        copies = replace(
-            live, active=dict(live.active), backlog=live.backlog.copy(), history=live.history.copy()
-        )
-        return copies, now
+        return self._snapshot(now).copy(), now
 
 
 async def _starts(forecast: Forecast, jobs: Sequence[Job]) -> dict[int, Estimate | None]:
     found = {}
-    for number, job in enumerate(jobs, start=1):
+    async for job in paced(jobs):
         if not forecast.knows(job):
             await _in_steps(forecast.work(job))
         found[job.id] = forecast.start_of(job)
-        if number % _CHUNK == 0:
-            await asyncio.sleep(0)
     return found
 
 

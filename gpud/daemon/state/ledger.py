@@ -30,6 +30,8 @@ class Ledger:
         self.pausable: set[int] = set()
         """These are the unfinished jobs that have --pausable."""
         self.backlog = Backlog()
+        self.withheld: list[set[int]] = []
+        """These jobs must not start, as a change to them is only partly done."""
         self.failures = Counter(saved.failures)
         """This counts the failures in each sweep with --fail-fast, by the sweep's first id."""
         self._ended: list[Job] = []
@@ -73,7 +75,11 @@ class Ledger:
         """Replace an unfinished job, as part of the open transaction."""
         before = self.committed(job.id)
         assert before is not None
+        if job is self.jobs.get(job.id):
+            return
         self._changes[job.id] = Change(before, job)
+        if job == before:
+            del self._changes[job.id]
         self._remove(job.id)
         self.add(job)
         if job.state.final:
@@ -114,7 +120,7 @@ class Ledger:
             raise AssertionError(f"refusing to commit a plan that over-grants {', '.join(over)}")
         before = self._settled_usage.accounts
         return WriteSet(
-            changes=[change for change in self._changes.values() if change.before != change.after],
+            changes=list(self._changes.values()),
             intervals=self._intervals,
             accounts={user: a for user, a in self.usage.accounts.items() if a != before.get(user)},
             boot=None if self.boot == self._settled_boot else self.boot,

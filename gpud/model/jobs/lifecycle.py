@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from gpud.model.formats.quantities import MINUTE, format_duration, format_size
@@ -37,6 +38,7 @@ _RESTART_CODES = (*_RETRY_CODES, "supervisor_died", None)
 _STEADY_RUN, _MAX_PAUSE = 10 * MINUTE, 5 * MINUTE
 
 
+@lru_cache(maxsize=8)  # All the jobs of one cancel then share one ending.
 def cancelled_by(user: str) -> Ending:
     return Ending(State.CANCELLED, Reason("cancelled", f"cancelled by {user}"))
 

@@ -1,7 +1,8 @@
 """The backlog indexes the jobs that have not started, so that a pass need not look at most."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from copy import copy
 from typing import NamedTuple, TypeVar
 
 from gpud.model.jobs.job import Job
@@ -121,6 +122,18 @@ class Backlog:
             if self._short and queue not in self._queues:
                 self._short.pop(queue, None)
         return job
+
+    def withholding(self, ids: Container[int]) -> "Backlog":
+        """Return a view for one plan, in which these jobs still wait but none of them can start."""
+
+        def others(jobs: Mapping[int, Job]) -> dict[int, Job]:
+            return {job_id: job for job_id, job in jobs.items() if job_id not in ids}
+
+        queues = {queue: others(jobs) for queue, jobs in self.queues.items()}
+        view = copy(self)
+        view._queues = {queue: jobs for queue, jobs in queues.items() if jobs}
+        view.bookings, view._short = others(self.bookings), {}
+        return view
 
     def copy(self) -> "Backlog":
         other = Backlog()

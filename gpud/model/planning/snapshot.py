@@ -1,7 +1,7 @@
 """A snapshot is all that the planner may know."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 
 from gpud.model.cards.card import Card, Device
@@ -99,6 +99,11 @@ class Snapshot:
     elsewhere: RemoteUsage | None = None
     """None for a box on its own."""
     window: Window | None = None
+
+    def copy(self) -> "Snapshot":
+        """Return the snapshot with copies of its tables, as the daemon's change at any await."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace(self, **{k: v.copy() for k, v in values.items() if hasattr(v, "copy")})
 
     @property
     def blocked_by_memory(self) -> dict[str, int]:

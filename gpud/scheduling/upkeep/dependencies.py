@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -48,6 +49,7 @@ def resolve(job: Job, before: Predecessors, now: float) -> Job:
     return lifecycle.unblock(job, now) if before.met else job
 
 
+@lru_cache(maxsize=8)  # All the jobs that come after one job then share one ending.
 def _broken_by(job_id: int, state: State) -> Ending:
     text = f"it was to run after job {job_id}, which {ENDING_PHRASES[state]}"
     return Ending(State.CANCELLED, Reason("after_failed", text))
