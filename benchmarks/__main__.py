@@ -25,7 +25,7 @@ Results = dict[str, dict[str, list[float]]]
 TARGETS = [
     ("hand-over, empty", "pueue", 1 / 4, None),
     ("hand-over, 10,000 waiting", "pueue", 1 / 4, None),
-    ("hand-over, empty", "task-spooler", None, 3),
+    ("hand-over, empty", "task-spooler", 4, 2),
     ("submit to start", "Slurm", 1 / 3, None),
     ("submit to start", "pueue", None, 1),
     ("draining 200", "pueue", 1 / 3, 1 / 10),
