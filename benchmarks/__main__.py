@@ -15,7 +15,7 @@ import sys
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import exporters, latency
+from benchmarks import commands, exporters, latency
 from benchmarks.queues import QUEUES
 from benchmarks.timing import p95
 
@@ -29,8 +29,7 @@ TARGETS = [
     ("submit to start", "Slurm", 1 / 3, None),
     ("submit to start", "pueue", None, 1),
     ("draining 200", "pueue", 1 / 3, 1 / 10),
-    ("submit, empty", "import typer", 1.6, 1.2),
-    ("submit, 10,000 waiting", "import typer", 1.6, 1.2),
+    *((line, commands.BARE, 3, 2) for line in commands.LINES),
     ("queue, 10,000 waiting", "pueue", 1 / 3, None),
     ("queue, 10,000 waiting", "Slurm", None, 1),
     ("scrape", "nvitop-exporter", 1, 1 / 2),
@@ -59,8 +58,8 @@ def ratios(results: Results) -> Table:
     table = Table("gpud's", "against", "ratio", "must", "aim", box=None)
     for measure, peer, *limits in TARGETS:
         theirs = results.get(peer, {}).get(measure)
-        if peer == "import typer":
-            theirs = results["gpud"][measure.replace("submit", peer)]
+        if peer == commands.BARE:
+            theirs = results["gpud"][peer]
         if theirs:
             ratio = statistics.median(results["gpud"][measure]) / statistics.median(theirs)
             verdicts = (
@@ -80,7 +79,7 @@ def main(*only: str) -> None:
         if queue.installed() and queue.name in (*(only or [queue.name]), "gpud"):
             print(f"Timing {queue.name}", file=sys.stderr)
             results[queue.name] = latency.measure(queue)
-    results["gpud"] |= exporters.of_gpud()
+    results["gpud"] |= commands.measure() | exporters.of_gpud()
     if shutil.which(name := "nvitop-exporter") and name in (only or [name]):
         results[name] = exporters.of_nvitop()
     Console(width=140).print(figures(results), "", ratios(results))

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -53,12 +52,8 @@ def behind_a_backlog(queue: Queue, waiting: int) -> Times:
             run(*queue.submit(line))
         queue.resume()
         found = {f"hand-over, {label}": gaps()}
-        submit, floor = queue.submit("true"), (sys.executable, "-c", "import typer")
-        # In turns, so that both see the same weather.
-        pairs = [(timed(lambda: run(*submit)), timed(lambda: run(*floor))) for _ in range(ROUNDS)]
-        found[f"submit, {label}"] = [it for it, _ in pairs]
-        if queue.name == "gpud":
-            found[f"import typer, {label}"] = [it for _, it in pairs]
+        submit = queue.submit("true")
+        found[f"submit, {label}"] = [timed(lambda: run(*submit)) for _ in range(ROUNDS)]
         if waiting:
             found[f"queue, {label}"] = [timed(lambda: run(*queue.listing)) for _ in range(10)]
         return found
