@@ -58,17 +58,30 @@ class Frame:
         title = _line(
             f"{place}: {box_text.headline(boxes, box_text.waiting_jobs(self.box))}", "bold"
         )
+        if troubles := "; ".join(self._troubles()):
+            return Text.assemble(_line(f"{troubles}  ", "bold red"), title, no_wrap=True)
+        return title.append(f"  {time.strftime('%H:%M:%S')}", "not bold dim")
+
+    def _troubles(self) -> Iterator[str]:
+        """Return what `gpud status` warns of, the worst first, as the line may be cut short."""
+        box = self.box
+        full = [
+            disk["mount"] if each is box else f"{each['host']}:{disk['mount']}"
+            for each in box_text.boxes(box)
+            for disk in each.get("disks", ())
+            if disk["nearly_full"]
+        ]
         troubles = {
             "the daemon is not answering": self.stale,
-            "nothing can start or end": self.box["storage_error"],
-            "a loan is in trouble": self.box.get("loan_warnings"),
-            "cut off from the lab": self.box["lab_error"],
-            "maintenance: see gpud status": self.box.get("window"),
-            "on the last good config": self.box["config_rejected"],
+            "nothing can start or end": box["storage_error"],
+            "a warning about the records": box.get("records_warning"),
+            "a loan is in trouble": box.get("loan_warnings"),
+            "cut off from the lab": box["lab_error"],
+            f"disk nearly full: {', '.join(full)}": full,
+            "on the last good config": box["config_rejected"],
+            "maintenance: see gpud status": box.get("window"),
         }
-        for trouble in filter(troubles.get, troubles):
-            return Text.assemble((f"{trouble}  ", "bold red"), title, no_wrap=True)
-        return title.append(f"  {time.strftime('%H:%M:%S')}", "not bold dim")
+        return filter(troubles.get, troubles)
 
     def _footer(self, shown: list[QueueRowJson]) -> Iterator[str]:
         if more := box_text.unlisted_jobs(self.box, shown):
@@ -99,7 +112,7 @@ class _Tables:
     def queue(self, jobs: Sequence[QueueRowJson], *, hosts: bool) -> Table:
         rows = [
             [
-                box_text.row_ids(job),
+                _row_ids(job),
                 job["user"],
                 job["name"],
                 *[job["host"] or "any"] * hosts,
@@ -110,7 +123,14 @@ class _Tables:
             for job in jobs
         ]
         names = {"NAME": 12, "HOST": 8} if hosts else {"NAME": 16}
-        widths = {"WAITING": 12, "USER": 12, **names, "NEEDS": 8, "STARTS": 7}
+        ids, users = (max(len(row[column]) for row in rows) for column in (0, 1))
+        widths = {
+            "WAITING": max(ids, 7),
+            "USER": min(max(users, 4), 12),
+            **names,
+            "NEEDS": 8,
+            "STARTS": 7,
+        }
         return self._table(widths, "REASON", [list(map(_line, row)) for row in rows])
 
     def layouts(self, boxes: Sequence[StatusJson]) -> Iterator[list[list[Text]]]:
@@ -194,6 +214,11 @@ class _Tables:
 
 def _line(text: str, style: str = "") -> Text:
     return Text(printable(text), style, no_wrap=True)
+
+
+def _row_ids(row: QueueRowJson) -> str:
+    """Return the id of a row of the queue, with the number of further jobs that it stands for."""
+    return str(row["id"]) + (f" +{row['jobs'] - 1:,} like it" if row["jobs"] > 1 else "")
 
 
 def _holder(job: HolderJson) -> Text:

@@ -38,8 +38,26 @@ def test_one_frame_has_owners_history_and_estimates_and_takes_no_name_for_markup
     assert "[red]宽\\x1b[2J" in frame
     assert re.search(r"% +[▁-█]*[▆-█] [█░]{6} ", frame)
     (sweep,) = (line for line in frame.splitlines() if "sweep" in line)
-    assert sweep.startswith("2 +499")
+    assert sweep.startswith("2 +499 like it ")
     assert "~" in sweep
+
+
+def test_the_first_line_has_every_trouble_and_names_nearly_full_disks(daemon):
+    def disks(*mounts):
+        return {"disks": [{"mount": mount, "nearly_full": mount != "/roomy"} for mount in mounts]}
+
+    def first_line(box):
+        screen = Console(file=io.StringIO(), width=160)
+        screen.print(Frame(box))
+        return screen.file.getvalue().splitlines()[0]
+
+    box = daemon.client.overview()
+    assert "full" not in first_line(box | disks("/roomy"))
+    other = box | disks("/data") | {"host": "colo"}
+    box |= disks("/roomy", "/home\x1b") | {"other_hosts": [other]}
+    assert first_line(box | {"records_warning": "restored", "config_rejected": True}).startswith(
+        "a warning about the records; disk nearly full: /home\\x1b, colo:/data; on the last good "
+    )
 
 
 def test_it_draws_with_plain_characters_where_the_terminal_has_no_others(daemon):
