@@ -20,8 +20,8 @@ from grafana_foundation_sdk.models import dashboard as models
 SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
 HOST = 'instance=~"$host"'
 USER = f'{HOST}, user=~"$user"'
-CARD = "{{instance}} {{gpu}}"
-SLICE = "{{instance}} {{gpu}} {{profile}}"
+CARD = "{{instance}} card {{gpu}}"
+SLICE = CARD + " {{profile}} ({{slice}})"
 WAITING = f'gpud_jobs{{{USER}, state="pending"}} - ignoring (state) gpud_bookings{{{USER}}}'
 BY_USER = "{{user}}"
 NAMED = f"* on (instance, mig_uuid) group_left (user) gpud_mig_holder_info{{{USER}}}"
@@ -252,13 +252,18 @@ def cards() -> list[Any]:
     ]
 
 
+def with_slice_label(promql: str) -> str:
+    """Add the end of each slice's UUID as a label, as a card can have several of one profile."""
+    return f'label_replace({promql}, "slice", "$1", "mig_uuid", ".*(....)")'
+
+
 def slices() -> list[Any]:
     memory = f"gpud_mig_memory_used_bytes{{{HOST}}} / gpud_mig_memory_total_bytes{{{HOST}}}"
     number = f"count by (profile) (gpud_mig_memory_total_bytes{{{HOST}}})"
-    active = f"gpud_mig_graphics_active_ratio{{{HOST}}} {NAMED}"
+    active = with_slice_label(f"gpud_mig_graphics_active_ratio{{{HOST}}} {NAMED}")
     return [
         graph("Slices", "none", (number, "{{profile}}"), stacked=True),
-        graph("Slice memory", "percentunit", (memory, SLICE)).max(1),
+        graph("Slice memory", "percentunit", (with_slice_label(memory), SLICE)).max(1),
         graph("Slice activity (Hopper and newer)", "percentunit", (active, f"{SLICE} {BY_USER}")),
     ]
 

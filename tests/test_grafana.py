@@ -16,7 +16,8 @@ from tests.harness.waiting import until
 FOLDER = shipped("grafana")
 DASHBOARD = json.loads((FOLDER / "gpud.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
-QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+TARGETS = [target for panel in PANELS for target in panel["targets"]]
+QUERIES = [target["expr"] for target in TARGETS]
 RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
@@ -46,7 +47,7 @@ def test_its_panels_are_stock_ones_that_follow_the_variables_and_do_not_overlap(
     assert max(cells)[0] == 23
 
 
-def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(box):
+def test_every_query_gets_series_with_distinct_names_from_a_prometheus_that_scrapes_the_demo(box):
     box.start_demo()
     box.gpud("drain", "--at", "+2d", "--until-reboot")
     everything = " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])
@@ -59,12 +60,16 @@ def test_every_query_gets_data_from_a_prometheus_that_scrapes_the_demo(box):
         # The panels of waits need a quick job that starts after the first scrape.
         until(lambda: query("gpud_build_info"))
         box.gpud("submit", "--mig", "1g.10gb", "--time", "1m", "true")
-        for promql in (*QUERIES, *selectors):
+        for target in (*TARGETS, *({"expr": selector} for selector in selectors)):
             # `.+`, unlike `.*`, does not match a series that lacks the label.
-            promql = re.sub(r"\$(host|user)", ".+", re.sub(r"\$__\w+", "1m", promql))
+            promql = re.sub(r"\$(host|user)", ".+", re.sub(r"\$__\w+", "1m", target["expr"]))
             # A panel that shows only what went wrong is rightly empty for the demo.
             promql = re.sub(r"> 0(\)?)$", r">= 0\1", promql)
-            until(lambda promql=promql: [row for row in query(promql) if row["value"][1] != "NaN"])
+            rows = until(lambda it=promql: [row for row in query(it) if row["value"][1] != "NaN"])
+            if "legendFormat" in target:
+                legend = target["legendFormat"].replace("{{", "{").replace("}}", "}")
+                names = [legend.format_map(row["metric"]) for row in rows]
+                assert len(set(names)) == len(names), promql
 
 
 @pytest.mark.parametrize("check", ["test rules alerts_test.yml", "check config prometheus.yml"])

@@ -98,6 +98,9 @@ class Events:
     def observe(self, change: Change) -> None:
         """Count a job's end, its pause, its requeue, or the wait before its first start."""
         before, job = change.before, change.after
+        # A job can be queued and started again in one change, so its state does not tell.
+        if job.setback and job.restarts > before.restarts:
+            self._requeues.labels(job.setback.code).inc()
         if job.state.final:
             self._relaunching.discard(job.id)
             self.count_end(job)
@@ -105,8 +108,6 @@ class Events:
             self._pauses.labels(job.user).inc()
         elif job.state is State.PENDING and before.state.in_progress:
             self._relaunching.add(job.id)
-            if job.setback and job.restarts > before.restarts:
-                self._requeues.labels(job.setback.code).inc()
         elif job.attempt and before.state is State.PENDING and job.id not in self._relaunching:
             waited = max(job.attempt.started_at - _waiting_since(job), 0)
             self._waits.observe(waited)

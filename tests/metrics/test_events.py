@@ -3,6 +3,7 @@ from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Change, Kind
 from gpud.model.jobs.outcome import Outcome
 from gpud.model.jobs.state import State
+from gpud.model.options import Options
 from tests.harness.build import card, job, running
 from tests.released.test_interfaces import PROMISED
 
@@ -57,3 +58,10 @@ def test_only_quick_jobs_count_in_the_waits_of_quick_jobs(daemon):
     assert daemon.metric("gpud_job_wait_seconds_count") == 3
     assert daemon.metric("gpud_quick_job_wait_seconds_count") == 1
     assert daemon.metric("gpud_pauses_total") == 0
+
+
+def test_a_job_that_starts_again_at_once_is_still_counted_as_requeued(daemon):
+    daemon.finished(daemon.submit("exit 3", options=Options(retries=2)))
+    assert daemon.metric("gpud_requeues_total", reason="exit_code") == 2
+    assert daemon.metric("gpud_job_failures_total", reason="exit_code") == 1
+    assert daemon.metric("gpud_job_wait_seconds_count") == 1
