@@ -119,6 +119,7 @@ class Box:
     def start_demo(self):
         """Start `gpud demo`, point the box at it, and return its process."""
         self.env.setdefault("TMPDIR", str(self.folder))
+        self.env.setdefault("XDG_RUNTIME_DIR", str(self.folder))  # The demo puts its socket there.
         arguments = "demo", "--listen", "127.0.0.1:0"
         demo = self.spawn(*self.command, *arguments, stdout=subprocess.PIPE, text=True)
         welcome = ""
