@@ -165,11 +165,6 @@ def unlisted_jobs(box: StatusJson, rows: list[QueueRowJson]) -> int:
     return max(waiting_jobs(box) - sum(row["jobs"] for row in rows), 0)
 
 
-def row_ids(row: QueueRowJson) -> str:
-    """Return the id of a row of the queue, with the number of further jobs that it stands for."""
-    return str(row["id"]) + (f" +{row['jobs'] - 1:,}" if row["jobs"] > 1 else "")
-
-
 def headline(boxes: list[StatusJson], waiting: int) -> str:
     noun = "simulated card" if any(box["simulated"] for box in boxes) else "card"
     cards = count(sum(len(box["cards"]) for box in boxes), noun)
