@@ -20,18 +20,21 @@ Figures = dict[str, list[float]]
 
 # gpud tries the driver from a fresh process once a minute, so this takes in two of those.
 SCRAPES, AT_REST = 200, 120.0
+# Both exporters read the cards within this many seconds.
+CHANGES, POLLED_WITHIN = 15, 2.5
+_CHANGING = ("utilization", "temperature", "used_mib", "power_mw", "energy_mj")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextlib.contextmanager
-def eight_cards() -> Iterator[contextlib.ExitStack]:
+def eight_cards() -> Iterator[tuple[contextlib.ExitStack, Driver]]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         driver = Driver(compile_stub(Path.cwd() / "lib"), Path.cwd() / "nvml", [geforce()] * 8)
         os.environ |= driver.env
         for name in driver.env:
             stack.callback(os.environ.pop, name)
-        yield stack
+        yield stack, driver
 
 
 def scrape(url: str) -> bytes:
@@ -48,7 +51,15 @@ def memory(root: psutil.Process, *, without: str = "") -> float:
     return sum(it.memory_full_info().pss for it in family(root) if it.name() != without)
 
 
-def _costs(root: psutil.Process, url: str) -> Figures:
+def _scrape_after_change(driver: Driver, url: str, step: int) -> float:
+    """As on a busy box, where each scrape finds new readings on every card."""
+    for index in range(8):
+        driver.set_card(index, **{key: geforce()[key] + step + 1 for key in _CHANGING})
+    time.sleep(POLLED_WITHIN)
+    return timed(lambda: scrape(url))
+
+
+def _costs(root: psutil.Process, url: str, driver: Driver) -> Figures:
     def cpu() -> float:
         """Of its processes, and of those that have come and gone."""
         return sum(sum(it.cpu_times()[:4]) for it in family(root))
@@ -62,15 +73,13 @@ def _costs(root: psutil.Process, url: str) -> Figures:
         "series": [len(re.findall(rb"(?m)^\w", scrape(url)))],
         "idle memory": [memory(root)],
         "idle memory, as summed RSS": [sum(it.memory_info().rss for it in family(root))],
+        "scrape, after a change": [_scrape_after_change(driver, url, n) for n in range(CHANGES)],
     }
 
 
 def of_gpud() -> Figures:
-    with eight_cards() as stack:
-        # The first start makes the database, with modules that later ones do without.
-        with contextlib.ExitStack() as first:
-            Gpud().serve(first)
-        found = _costs(root := Gpud().serve(stack), gpud_url())
+    with eight_cards() as (stack, driver):
+        found = _costs(root := Gpud().serve(stack), gpud_url(), driver)
         before = set(family(root))
         run(GPUD, "submit", "--output", "log", "--array", "1-8", "sleep", "inf")
         time.sleep(3)
@@ -83,8 +92,8 @@ def of_gpud() -> Figures:
 def of_nvitop() -> Figures:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with eight_cards() as stack:
+    with eight_cards() as (stack, driver):
         flags = f"--hostname box --bind-address 127.0.0.1 --port {port}"
         root = stack.enter_context(daemon("nvitop-exporter", *flags.split()))
         until(root.net_connections, 60)
-        return _costs(root, f"http://127.0.0.1:{port}/metrics")
+        return _costs(root, f"http://127.0.0.1:{port}/metrics", driver)
