@@ -73,10 +73,10 @@ def read(verb: Callable[..., None], words: Sequence[str]) -> dict[str, Any] | No
             values[name] = True
         elif not rest or (kind is int and not _is_in_range(rest[0], flag)):
             return None
-        elif kind in (int, str):
-            values[name] = kind(rest.pop(0))
-        else:
+        elif kind == list[str]:
             values.setdefault(name, []).append(rest.pop(0))
+        else:
+            values[name] = kind(rest.pop(0))
     return values
 
 

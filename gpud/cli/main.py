@@ -73,8 +73,10 @@ def _exit_at_once(status: int) -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
-    if fast := _fast_verb(arguments):
-        function = verbs.function(fast)
+    # The daemon avoids typer too, which would take 3 MiB for as long as it runs.
+    plain = "serve" if arguments[:1] == ["serve"] else _fast_verb(arguments)
+    if plain is not None:
+        function = verbs.function(plain)
         if (values := flags.read(function, arguments[1:])) is not None:
             flags.call(function, values)
             return 0

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -34,13 +36,15 @@ def lines(verb):
 
 
 @settings(max_examples=500)
-@given(st.one_of(*map(lines, ("submit", "status", "queue", "show"))))
+@given(st.one_of(*map(lines, ("submit", "status", "queue", "show", "serve"))))
 def test_what_is_read_without_typer_is_what_typer_would_read(line):
     command, words = line
     function = verbs.function(command.name)
     if (found := flags.read(function, words)) is not None:
         defaults = {parameter.name: parameter.default for parameter in app.parameters(function)}
         theirs = command.make_context(command.name, list(words)).params
+        # Typer makes its Paths only as it calls the verb.
+        theirs |= {name: Path(theirs[name]) for name, it in found.items() if isinstance(it, Path)}
         assert defaults | found == {
             name: list(it) or None if isinstance(it, tuple) else it for name, it in theirs.items()
         }
