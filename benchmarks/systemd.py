@@ -17,7 +17,7 @@ from tests.harness.driver import compile_stub
 from tests.vm.machine import Machine
 from tests.vm.payload import FROM_WHEEL, PREPARE, fill
 
-ROUNDS = 20
+TURNS, ROUNDS = 3, 10
 _JOB = "date +%s.%N >> stamps; sleep 2; date +%s.%N >> stamps"
 
 
@@ -29,16 +29,21 @@ def hand_overs(vm: Machine, launcher: str) -> list[float]:
 
 
 def main() -> None:
+    plain: list[float] = []
+    fenced: list[float] = []
     with tempfile.TemporaryDirectory() as scratch:
         (payload := Path(scratch, "files")).mkdir()
         fill(payload, compile_stub(Path(scratch, "stub")))
         with contextlib.closing(Machine(Path(scratch), payload)) as vm:
             vm.await_boot()
             vm.sh(f"{PREPARE}{FROM_WHEEL} install")
-            plain, fenced = (hand_overs(vm, launcher) for launcher in ("plain", "systemd"))
+            # The launchers take turns, so that a busy host slows both alike.
+            for _ in range(TURNS):
+                plain += hand_overs(vm, "plain")
+                fenced += hand_overs(vm, "systemd")
     report("plain", plain)
     report("systemd", fenced)
-    print(f"ratio {statistics.median(fenced) / statistics.median(plain):.1f}")
+    print(f"ratio {statistics.median(fenced) / statistics.median(plain):.2f}")
 
 
 if __name__ == "__main__":

@@ -10,27 +10,29 @@ from pathlib import Path
 from gpud.model.formats.quantities import KIB
 
 
-def memory_of(token: str, pids: Sequence[int], root: Path = Path("/")) -> int:
+def memory_of(supervisor: int | None, pids: Sequence[int], root: Path = Path("/")) -> int:
     """Return the bytes that these processes of an attempt use. This can take long, or block.
 
     The attempt's cgroup has the sum ready. For a process outside it, the kernel must go through
     every page, and meanwhile that process cannot map more memory.
     """
     folders = [root / f"proc/{pid}" for pid in pids]
-    in_cgroup = {folder: _cgroup(folder, token) for folder in folders}
-    cgroup = next(filter(None, in_cgroup.values()), None)
+    cgroup = _job_cgroup(root / f"proc/{supervisor}") if supervisor else None
     total = _sum(root / f"sys/fs/cgroup{cgroup}/memory.stat", "anon|shmem") if cgroup else None
-    rest = [folder for folder in folders if not (total and in_cgroup[folder])]
+    rest = [folder for folder in folders if not (total and _cgroup(folder) == cgroup)]
     # One process has nobody to share its pages with, so they need not be gone through.
     own_part = _resident if len(rest) == 1 else _proportional
     return (total or 0) + sum(map(own_part, rest))
 
 
-def _cgroup(process: Path, token: str) -> str | None:
-    """Return the cgroup that the attempt's supervisor made, if the process is in it."""
-    named = rf"^0::(/.*/gpud-job-[0-9]+-{re.escape(token)}\.service/job)$"
-    found = re.search(named, _text(process / "cgroup"), re.MULTILINE)
-    return found[1] if found else None
+def _job_cgroup(supervisor: Path) -> str | None:
+    """Return the cgroup that this supervisor made for its job, if it has a unit of its own."""
+    unit = re.fullmatch(r"(.*/gpud-job-[^/]+\.service)/supervisor", _cgroup(supervisor))
+    return f"{unit[1]}/job" if unit else None
+
+
+def _cgroup(process: Path) -> str:
+    return _text(process / "cgroup").rpartition("::")[2].strip()
 
 
 def _proportional(process: Path) -> int:

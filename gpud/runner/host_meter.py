@@ -171,7 +171,7 @@ class HostMeter:
         cores = min(max(cpu.used - watch.older.used, 0) / period, os.cpu_count() or 1)
         memory = watch.memory.last_result
         if memory is None or uptime() >= memory.uptime + rest * memory.cost:
-            read_memory = partial(_read_memory, attempt.token, pids)
+            read_memory = partial(_read_memory, min(supervisor, default=None), pids)
             memory = await watch.memory.read(read_memory, timeout) or memory
         return HostUse(
             main_pid=pids[0],
@@ -192,7 +192,7 @@ def _read_process(pid: int) -> _Process:
     return _Process(int(fields[19]), pid, int(fields[1]), sum(map(int, fields[11:15])), ended)
 
 
-def _read_memory(token: str, pids: Sequence[int]) -> _Memory:
+def _read_memory(supervisor: int | None, pids: Sequence[int]) -> _Memory:
     began = time.thread_time()
-    size = memory_of(token, pids)
+    size = memory_of(supervisor, pids)
     return _Memory(size, time.time(), uptime(), time.thread_time() - began)

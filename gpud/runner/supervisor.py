@@ -1,9 +1,10 @@
 """A supervisor runs one attempt, from its claim to its exit record, with or without the daemon.
 
-It is started as `python -I -S supervisor.py [FOLDER]`. With no folder it forks a supervisor for
-each one that is named on stdin, which saves Python's start. Its parts are in `supervision/`, and
-docs/architecture.md describes the files in the folder. Start reading at `supervise`, in
-`supervision/attempt.py`. That is not in this file, which Python compiles at every start.
+It is started as `python -I -S supervisor.py [FOLDER | --standby UNIT]`. With no argument it forks
+a supervisor for each folder that is named on stdin, and a standby waits for one folder. Both save
+Python's start. Its parts are in `supervision/`, and docs/architecture.md describes the files in
+the folder. Start reading at `supervise`, in `supervision/attempt.py`. That is not in this file,
+which Python compiles at every start.
 
 The daemon sends SIGUSR1 to stop the job, and SIGUSR2 to preempt it. SIGTERM comes from anyone
 else, such as a shutdown. All other requests come through the control socket.
@@ -16,9 +17,11 @@ if __name__ == "__main__":
     # With -I and -S, Python knows only the standard library.
     sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from gpud.runner.supervision.attempt import fork_for_next_folder, supervise
+from gpud.runner.supervision.attempt import fork_for_next_folder, stand_by, supervise
 
 if __name__ == "__main__":
-    if attempt := sys.argv[1] if len(sys.argv) > 1 else fork_for_next_folder():
+    if sys.argv[1:2] == ["--standby"]:
+        stand_by(sys.argv[2])
+    elif attempt := sys.argv[1] if len(sys.argv) > 1 else fork_for_next_folder():
         supervise(attempt)
     os._exit(0)  # The next job is waiting for this exit, and there is nothing to tear down.

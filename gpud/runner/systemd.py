@@ -1,8 +1,17 @@
-"""This launcher runs each attempt as a transient service, which can open only its own cards."""
+"""This launcher runs each attempt as a transient service, which can open only its own cards.
+
+A unit and a new Python take much longer to start than the rest of a handover. So while a job runs,
+a standby waits in a second unit on the same terms, for the job that gets its cards. A unit's terms
+are never changed: a job that needs others gets a new unit.
+"""
 
 import asyncio
+import contextlib
+import logging
 import os
+import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +21,14 @@ from dbus_fast.aio import MessageBus
 from gpud.model.cards.card import Card, can_be_fenced
 from gpud.model.jobs.job import Job
 from gpud.runner import fence
+from gpud.runner.folder import AttemptFolder
 from gpud.runner.launcher import SUPERVISOR, LaunchError
+from gpud.runner.standby import Standby
 from gpud.runner.supervision.attempt import KILL_DELAY
+from gpud.runner.supervision.standby import UNIT_LINK
+from gpud.runner.supervision.tree import find
+
+log = logging.getLogger(__name__)
 
 _MANAGER = "org.freedesktop.systemd1.Manager"
 _CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
@@ -21,6 +36,21 @@ _UNLIMITED = 2**64 - 1
 _MICROSECONDS = 1_000_000
 _CALL_TIMEOUT = 25
 _MAX_CALLS = 16  # dbus-daemon refuses a connection's 129th unanswered call.
+# Work that no job waits for is put off for this long, until the handover is over.
+_AFTER_HANDOVER = 0.25
+_PREPARED = "gpud job, prepared in advance"
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """These are all the ways in which one job's unit limits it differently from another's."""
+
+    grace: float
+    cpus: int | None
+    devices: tuple[str, ...] | None
+    """These are the devices that it may open, or None if it is not fenced."""
+    lenders: tuple[str, ...]
+    """These are the units that a shutdown must stop after it."""
 
 
 def why_unavailable() -> str | None:
@@ -50,28 +80,37 @@ class SystemdLauncher:
         self._bus: MessageBus | None = None
         self._connecting = asyncio.Lock()
         self._calls = asyncio.Semaphore(_MAX_CALLS)
+        self._running: dict[Path, _Terms] = {}
+        self._standbys: dict[_Terms, Standby] = {}
+        self._descriptions: dict[str, str] = {}
+        """This holds the units of standbys that were given a job, until systemd is told of it."""
+        self._changed = asyncio.Event()
+        self._changed.set()
+        self._upkeep = asyncio.create_task(self._keep_up())
 
     async def launch(
         self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
     ) -> None:
-        properties = _lifetime(folder, job, self._kill_grace, lenders) | _limits(job)
-        if can_be_fenced(cards):
-            properties |= _fence(job, cards)
-        # A unit that refuses a restart refuses a direct start too, so an empty slice pulls it in.
-        starter = f"gpud_start_{folder.name.replace('-', '_')}.slice"
-        pulls = [
-            ("Wants", Variant("as", [_unit(folder)])),
-            ("StopWhenUnneeded", Variant("b", True)),
-        ]
-        await self._call(
-            "StartTransientUnit",
-            "ssa(sv)a(sa(sv))",
-            [starter, "fail", pulls, [(_unit(folder), list(properties.items()))]],
-            harmless="UnitExists",
+        devices = [grant.device for grant in job.grants]
+        terms = self._running[folder] = _Terms(
+            max(self._kill_grace, job.options.grace or 0),
+            job.request.cpus,
+            tuple(fence.allowed_devices(devices, cards)) if can_be_fenced(cards) else None,
+            tuple(map(_find_unit, lenders)),
         )
+        self._changed.set()
+        description = f"gpud job {job.id} of {job.user}"
+        standby = self._standbys.pop(terms, None)
+        if standby is not None and standby.give(folder):
+            self._descriptions[standby.unit] = description
+        else:
+            await self._start(_unit_named_for(folder), description, terms, str(folder))
 
     async def clean_up(self, folder: Path) -> None:
-        await self._call("StopUnit", "ss", [_unit(folder), "replace"], harmless="NoSuchUnit")
+        self._running.pop(folder, None)
+        self._changed.set()
+        await asyncio.sleep(_AFTER_HANDOVER)
+        await self._stop(_find_unit(folder))
 
     async def shutting_down(self) -> bool:
         # D-Bus is gone before the jobs are, but systemctl has its own socket to systemd.
@@ -81,11 +120,63 @@ class SystemdLauncher:
         return (await systemctl.communicate())[0].strip() == b"stopping"
 
     async def close(self) -> None:
+        self._upkeep.cancel()
+        for standby in self._standbys.values():
+            standby.dismiss()
         if self._bus is not None:
             self._bus.disconnect()
 
-    async def _call(self, method: str, signature: str, body: list[Any], harmless: str) -> None:
-        """Call a method of systemd. An error whose name ends in `harmless` is ignored."""
+    async def _keep_up(self) -> None:
+        """Do what is due after each launch and each end. Jobs start without it, but more slowly."""
+        while await self._changed.wait():
+            await asyncio.sleep(_AFTER_HANDOVER)
+            self._changed.clear()
+            for chore in (self._renew_standbys, self._describe_units, self._stop_dead_standbys):
+                try:
+                    await chore()
+                except (LaunchError, OSError) as error:
+                    log.warning("cannot prepare units for the next jobs: %s", error)
+
+    async def _renew_standbys(self) -> None:
+        """Keep one standby on the terms of each running job, and no other."""
+        wanted = set(self._running.values())
+        for terms in self._standbys.keys() - wanted:
+            self._standbys.pop(terms).dismiss()
+        for terms in wanted - self._standbys.keys():
+            standby = self._standbys[terms] = Standby()
+            await self._start(standby.unit, _PREPARED, terms, "--standby", standby.unit)
+
+    async def _describe_units(self) -> None:
+        while self._descriptions:
+            unit, text = self._descriptions.popitem()
+            body = [unit, True, [("Description", Variant("s", text))]]
+            await self._call("SetUnitProperties", "sba(sv)", body)
+
+    async def _stop_dead_standbys(self) -> None:
+        """Stop the units of standbys that were killed, even if an earlier daemon started them."""
+        (units,) = await self._call("ListUnitsByPatterns", "asas", [["exited"], ["gpud-job-*"]])
+        for unit, description, *_ in units:
+            # A daemon may have given it a job, and have died before it changed the description.
+            if description == _PREPARED and await self._call("GetUnitProcesses", "s", [unit]) == [
+                []
+            ]:
+                await self._stop(unit)
+
+    async def _start(self, unit: str, description: str, terms: _Terms, *arguments: str) -> None:
+        properties = _lifetime(description, terms, arguments) | _limits(terms) | _fence(terms)
+        # A unit that refuses a restart refuses a direct start too, so an empty slice pulls it in.
+        name = unit.removeprefix("gpud-job-").removesuffix(".service").replace("-", "_")
+        pulls = [("Wants", Variant("as", [unit])), ("StopWhenUnneeded", Variant("b", True))]
+        body = [f"gpud_start_{name}.slice", "fail", pulls, [(unit, list(properties.items()))]]
+        await self._call("StartTransientUnit", "ssa(sv)a(sa(sv))", body, harmless="UnitExists")
+
+    async def _stop(self, unit: str) -> None:
+        await self._call("StopUnit", "ss", [unit, "replace"])
+
+    async def _call(
+        self, method: str, signature: str, body: list[Any], harmless: str = "NoSuchUnit"
+    ) -> list[Any]:
+        """Return systemd's answer. An error whose name ends in `harmless` is returned like one."""
         message = Message(
             destination="org.freedesktop.systemd1",
             path="/org/freedesktop/systemd1",
@@ -102,6 +193,7 @@ class SystemdLauncher:
         if reply.message_type is MessageType.ERROR and not str(reply.error_name).endswith(harmless):
             cause = reply.body[0] if reply.body else reply.error_name
             raise LaunchError(f"systemd refused: {cause}")
+        return reply.body
 
     async def _connected(self) -> MessageBus:
         async with self._connecting:
@@ -110,38 +202,44 @@ class SystemdLauncher:
             return self._bus
 
 
-def _unit(folder: Path) -> str:
+def _unit_named_for(folder: Path) -> str:
     return f"gpud-job-{folder.name}.service"
 
 
-def _lifetime(
-    folder: Path, job: Job, kill_grace: float, lenders: Sequence[Path]
-) -> dict[str, Variant]:
+def _find_unit(folder: Path) -> str:
+    """Return the unit of an attempt that was launched, which may have been a standby's."""
+    with contextlib.suppress(OSError):
+        return os.readlink(folder / UNIT_LINK)
+    # A folder that was lost and made again has no such link.
+    supervisor = find(AttemptFolder(folder).claim() or "")
+    unit = re.search(r"/(gpud-job-[^/]+)/supervisor$", supervisor.cgroup()) if supervisor else None
+    return unit[1] if unit else _unit_named_for(folder)
+
+
+def _lifetime(description: str, terms: _Terms, arguments: Sequence[str]) -> dict[str, Variant]:
     """Return the unit's properties that start the supervisor and keep the job alive."""
     # A unit's properties are public, so the job's command is not among them. systemd expands `$`.
-    arguments = [word.replace("$", "$$") for word in (*SUPERVISOR, str(folder))]
+    command = [word.replace("$", "$$") for word in (*SUPERVISOR, *arguments)]
     return {
-        "Description": Variant("s", f"gpud job {job.id} of {job.user}"),
+        "Description": Variant("s", description),
         # Ignoring the supervisor's failure and outliving it spares the job if it is killed.
-        "ExecStart": Variant("a(sasb)", [(SUPERVISOR[0], arguments, True)]),
+        "ExecStart": Variant("a(sasb)", [(SUPERVISOR[0], command, True)]),
         "RemainAfterExit": Variant("b", True),
         # A restart, by needrestart or by hand, would end the job and could not start it again.
         "RefuseManualStart": Variant("b", True),
         "CollectMode": Variant("s", "inactive-or-failed"),
         # At shutdown the supervisor alone gets SIGTERM, and gives the job its grace period.
         "KillMode": Variant("s", "mixed"),
-        "TimeoutStopUSec": Variant(
-            "t", int((max(kill_grace, job.options.grace or 0) + KILL_DELAY) * _MICROSECONDS)
-        ),
+        "TimeoutStopUSec": Variant("t", int((terms.grace + KILL_DELAY) * _MICROSECONDS)),
         # A paused job's supervisor asks for more time, since its grace begins when it resumes.
         "NotifyAccess": Variant("s", "main"),
         # This keeps the daemon and NFS up while the job writes its last checkpoint, and has a
         # shutdown stop a borrower before its lenders.
-        "After": Variant("as", ["gpud.service", "remote-fs.target", *map(_unit, lenders)]),
+        "After": Variant("as", ["gpud.service", "remote-fs.target", *terms.lenders]),
     }
 
 
-def _limits(job: Job) -> dict[str, Variant]:
+def _limits(terms: _Terms) -> dict[str, Variant]:
     """Return the unit's properties that set the job's resource limits."""
     limits = {
         # The supervisor puts the memory limit on a cgroup that holds the job but not itself.
@@ -155,15 +253,16 @@ def _limits(job: Job) -> dict[str, Variant]:
         "LimitMEMLOCKSoft": Variant("t", _UNLIMITED),
         "TasksMax": Variant("t", _UNLIMITED),
     }
-    if job.request.cpus is not None:
-        limits["CPUQuotaPerSecUSec"] = Variant("t", job.request.cpus * _MICROSECONDS)
+    if terms.cpus is not None:
+        limits["CPUQuotaPerSecUSec"] = Variant("t", terms.cpus * _MICROSECONDS)
     return limits
 
 
-def _fence(job: Job, cards: Sequence[Card]) -> dict[str, Variant]:
+def _fence(terms: _Terms) -> dict[str, Variant]:
     """Return the unit's properties that keep the job from other cards."""
-    allowed = fence.allowed_devices([grant.device for grant in job.grants], cards)
+    if terms.devices is None:
+        return {}
     return {
         "DevicePolicy": Variant("s", "closed"),
-        "DeviceAllow": Variant("a(ss)", [(device, "rwm") for device in allowed]),
+        "DeviceAllow": Variant("a(ss)", [(device, "rwm") for device in terms.devices]),
     }

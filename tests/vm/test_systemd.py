@@ -25,6 +25,7 @@ pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 TRY_NODES = "for node in nvidia0 nvidia1 nvidiactl other; do cat /dev/$node 2>&1; done"
 CONFIG = "/etc/gpud/config.toml"
 ALLOWED, FENCED = "No such device or address", "Operation not permitted"
+NO_UNITS = "! systemctl list-units --all 'gpud-job-*' 'gpud_start*' | grep gpud"
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,17 @@ def opens(output):
     return [line.rpartition(": ")[2] for line in output.splitlines() if line.startswith("cat:")]
 
 
+def unit_of(vm, user, name):
+    """Return the unit of the job that has written NAME.pid."""
+    return vm.sh(f"grep -o 'gpud-job-[^/]*' /proc/$(cat ~{user}/{name}.pid)/cgroup")
+
+
+def standby(vm):
+    """Wait until the one standby has connected to the daemon, and return its unit."""
+    # The kernel lists the listener, and each connection that waits for it, under one address.
+    return vm.until("grep -o 'gpud-job-.*service' /proc/net/unix | sort | uniq -d | grep .")
+
+
 def test_the_install_is_roots_alone_and_the_doctor_finds_no_problem(vm):
     assert vm.sh("find /opt/gpud ! -type l ! \\( -user root -perm -o=r ! -perm /go=w \\)") == ""
     assert vm.sh("systemd-analyze verify gpud.service gpud.socket") == ""
@@ -127,7 +139,45 @@ def test_each_user_can_open_only_their_own_card(vm):
         ALLOWED,
         ALLOWED,
     ]
-    vm.until("! systemctl list-units --all 'gpud-job-*' 'gpud_start*' | grep gpud")
+    vm.until(NO_UNITS)
+
+
+TERMS = "DevicePolicy DeviceAllow CPUQuotaPerSecUSec TimeoutStopUSec RefuseManualStart TasksMax"
+
+
+def test_the_next_job_starts_in_a_unit_that_was_prepared_behind_the_whole_fence(vm):
+    hold(vm, "alice", "n", "--card 0 --cpus 1")
+    prepared = standby(vm)
+    own = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
+    report = f"echo $(cat {own}/memory.max {own}/../cpu.max; ulimit -n)"
+    # The daemon cannot tell that this stray process belongs to the job. Only systemd can end it.
+    stray = "(setsid env -i sleep 999 &)"
+    line = f"{TRY_NODES}; {report}; {stray}; {gated('n').replace('0.05', '0.5')}"
+    job = submit(vm, "bob", line, "--card 0 --cpus 1 --mem 64M")
+    show_terms = f"systemctl show -p {TERMS.replace(' ', ',')}"
+    cold = vm.sh(f"{show_terms} {unit_of(vm, 'alice', 'n')}; touch ~alice/n.go")
+    vm.until("test -s ~bob/n.pid")
+    assert unit_of(vm, "bob", "n") == prepared
+    output = vm.sh(f"cat {show(vm, job)['log']}")
+    assert opens(output) == [FENCED, ALLOWED, ALLOWED, ALLOWED]
+    assert output.endswith(f"{64 << 20} 100000 100000 65536")
+    assert vm.sh(f"{show_terms} {prepared}") == cold
+    vm.until(f"systemctl show -P Description {prepared} | grep -qx 'gpud job {job} of bob'")
+
+    vm.sh(f"kill -9 $(systemctl show -P MainPID {prepared})")
+    vm.until(f"journalctl -u gpud | grep -q 'job {job}: its supervisor died'")
+    vm.sh("touch ~bob/n.go")
+    vm.until(NO_UNITS)
+
+
+def test_a_standby_that_was_killed_delays_no_job_and_leaves_no_unit(vm):
+    hold(vm, "alice", "o", "--card 0")
+    job = submit(vm, "bob", "cat /proc/self/cgroup", "--card 0")
+    vm.sh(f"systemctl kill -s KILL {(killed := standby(vm))}")
+    vm.until(f"systemctl show -P SubState {killed} | grep -qv running")
+    vm.sh("touch ~alice/o.go")
+    assert f"gpud-job-{job}-" in vm.sh(f"cat {finished(vm, job)['log']}")
+    vm.until(NO_UNITS)
 
 
 def test_a_run_has_a_terminal_and_is_fenced_too(vm):
@@ -210,7 +260,7 @@ def test_needrestart_leaves_jobs_alone_after_a_library_update(vm):
     library = "/usr/lib/x86_64-linux-gnu/libm.so.6"
     vm.sh(f"cp -p {library} {library}.new && mv {library}.new {library}")
     said = vm.sh("needrestart -l -r a")
-    assert f"gpud-job-{job}-" in said.partition("being deferred")[2]
+    assert unit_of(vm, "alice", "g") in said.partition("being deferred")[2]
 
     vm.sh("mv /etc/needrestart/conf.d/gpud.conf /root")
     assert "needrestart" in vm.sh("gpud doctor | grep -i problem", status=None)
@@ -223,15 +273,18 @@ def test_needrestart_leaves_jobs_alone_after_a_library_update(vm):
 def test_a_job_whose_unit_is_stopped_saves_and_uses_a_retry(vm):
     first = "[ $GPUD_RESTARTS = 0 ] || exit 0; trap 'echo saved; exit 1' TERM"
     job = hold(vm, "alice", "h", "--retries 1", first=first)
-    vm.sh(f"systemctl stop 'gpud-job-{job}-*'")
+    vm.sh(f"systemctl stop {unit_of(vm, 'alice', 'h')}")
     ended = finished(vm, job)
     assert (ended["state"], ended["restarts"]) == ("succeeded", 1)
     assert "saved" in vm.sh(f"gpud logs {job}", user="alice")
 
 
-def test_a_job_is_taken_up_again_when_the_state_folder_is_lost(vm):
+def test_a_job_outlives_the_daemon_and_its_state_folder_but_a_standby_does_not(vm):
     job = hold(vm, "bob", "i", "--gpus 2", then="exit 4")
-    vm.sh("systemctl stop gpud.socket gpud; rm -r /var/lib/gpud; systemctl start gpud")
+    left = standby(vm)
+    vm.sh("systemctl stop gpud.socket gpud")
+    vm.until(f"! systemctl list-units --all | grep {left}")
+    vm.sh("rm -r /var/lib/gpud; systemctl start gpud")
     assert "missing or empty" in " ".join(vm.sh("gpud status").split())
     assert (new := submit(vm, "alice", "true"), show(vm, new)["state"]) == (job + 1, "pending")
     vm.sh("touch ~bob/i.go; rm /var/lib/gpud/WARNING")
@@ -453,7 +506,7 @@ def test_an_upgrade_that_does_not_start_is_undone(vm):
 
 def test_a_killed_supervisor_leaves_its_job_running_and_fenced(vm):
     job = hold(vm, "bob", "c", "--card 0", then=TRY_NODES)
-    vm.sh(f"kill -9 $(systemctl show -P MainPID 'gpud-job-{job}-*')")
+    vm.sh(f"kill -9 $(systemctl show -P MainPID {unit_of(vm, 'bob', 'c')})")
     vm.until(f"gpud show {job} | grep -q 'supervisor died'")
     vm.sh("systemctl daemon-reload; touch ~bob/c.go")
     output = vm.sh(f"gpud logs -f {job}", user="bob", status=125)
@@ -478,15 +531,23 @@ def lending(machine):
 
 
 def train(vm, name):
-    """Start a pausable training on card 0, with more card memory than its limit of host memory."""
-    job = submit(vm, "alice", f"exec train {name} 200", "--pausable --card 0 --mem 100M")
+    """Start a pausable training on card 0, with more card memory than its limit of host memory.
+
+    It follows another job, so that it runs in a unit that is not named for it.
+    """
+    hold(vm, "alice", f"before-{name}", "--card 0")
+    line = f"echo $$ > {name}.pid; exec train {name} 200"
+    job = submit(vm, "alice", line, "--pausable --card 0 --mem 100M")
+    prepared = standby(vm)
+    vm.sh(f"touch before-{name}.go", user="alice")
     vm.until(f"test -s {name}.steps", user="alice")
+    assert unit_of(vm, "alice", name) == prepared
     return job
 
 
 def test_a_lender_is_frozen_by_its_cgroup_and_its_memory_limit_makes_room_for_a_move(vm, lending):
     lender = train(vm, "k")
-    unit = vm.sh(f"echo /sys/fs/cgroup/system.slice/gpud-job-{lender}-*")
+    unit = f"/sys/fs/cgroup/system.slice/{unit_of(vm, 'alice', 'k')}"
 
     def read(name):
         return vm.sh(f"cat {unit}/{name}")

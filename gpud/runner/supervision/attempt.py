@@ -13,6 +13,7 @@ from gpud.runner.supervision.first_process import note_leader
 from gpud.runner.supervision.pause import Pause
 from gpud.runner.supervision.pause_record import PAUSE_FILE, PAUSE_MEMFD, PauseRecord
 from gpud.runner.supervision.second_command import start_second_command
+from gpud.runner.supervision.standby import await_folder, note_unit
 from gpud.runner.supervision.stop import Stop, pass_on_signal
 from gpud.runner.supervision.system import (
     SIGNALS,
@@ -22,6 +23,7 @@ from gpud.runner.supervision.system import (
     is_readable,
     memory_file,
     read,
+    tell_systemd,
     uptime,
 )
 from gpud.runner.supervision.time_limit import TimeLimit
@@ -217,15 +219,27 @@ class Supervisor(Command):
         return bool(written)
 
 
-def supervise(folder: str) -> None:
-    """Claim the attempt in this folder and run it, unless it is claimed already."""
+def supervise(folder: str, unit: str | None = None) -> None:
+    """Claim the attempt in this folder and run it, unless it is claimed already.
+
+    A standby passes its `unit`, whose name does not follow from the folder's.
+    """
     signals = take_signals()
     try:
         os.symlink(identity(os.getpid()), f"{folder}/claim")
         supervisor = Supervisor(folder, signals)
     except (FileExistsError, FileNotFoundError):
         return  # Another supervisor has the attempt, or the daemon withdrew it.
+    if unit is not None:
+        note_unit(folder, unit)
     supervisor.record(supervisor.run())
+
+
+def stand_by(unit: str) -> None:
+    """Wait for an attempt and run it. Then end the unit, of which a later daemon may not know."""
+    if folder := await_folder(unit):
+        supervise(folder, unit)
+    tell_systemd("STOPPING=1")
 
 
 def fork_for_next_folder() -> str | None:

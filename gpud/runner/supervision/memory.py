@@ -7,12 +7,16 @@ from gpud.runner.supervision.tree import Process
 
 
 def make_cgroup(memory: int | None) -> str:
-    """Split this unit's cgroup in two, so that a job at its limit cannot get us killed too."""
-    unit = own_cgroup()
-    os.mkdir(f"{unit}/supervisor")
-    write(f"{unit}/supervisor/cgroup.procs", "0")
-    if b"memory" in read(f"{unit}/cgroup.controllers"):
-        write(f"{unit}/cgroup.subtree_control", "+memory")
+    """Split this unit's cgroup in two, so that a job at its limit cannot get us killed too.
+
+    A standby has split it already, and then only the limit is set.
+    """
+    unit = own_cgroup().removesuffix("/supervisor")
+    if not os.path.exists(f"{unit}/job"):
+        os.mkdir(f"{unit}/supervisor")
+        write(f"{unit}/supervisor/cgroup.procs", "0")
+        if b"memory" in read(f"{unit}/cgroup.controllers"):
+            write(f"{unit}/cgroup.subtree_control", "+memory")
     return limited_cgroup(f"{unit}/job", memory)
 
 

@@ -70,9 +70,12 @@ def close_all_but(*kept: int) -> None:
 
 def delay_systemd_kill(seconds: float) -> None:
     """Ask systemd, if it is stopping this unit, not to kill it within this time."""
+    tell_systemd(f"EXTEND_TIMEOUT_USEC={int(seconds * 1e6)}")
+
+
+def tell_systemd(message: str) -> None:
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
-            message = f"EXTEND_TIMEOUT_USEC={int(seconds * 1e6)}".encode()
-            systemd.sendto(message, os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
+            systemd.sendto(message.encode(), os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
     except (OSError, KeyError):
         pass
