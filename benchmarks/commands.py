@@ -21,19 +21,19 @@ from gpud.client import Client
 from gpud.model.request import Request
 
 BARE = "python -c pass"
-# Job 1 has ended, job 2 runs, and job 3 waits.
+# Job 1 has ended, job 2 runs, and job 3 waits. The scancel keeps the queue from growing.
 LINES = [
-    "gpud submit --gpus 1 --time 1h python train.py",
+    "gpud submit --name new --gpus 1 --time 1h python train.py",
     "gpud status",
     "gpud show 1",
     "gpud show 2",
     "gpud show 3",
-    "sbatch job.sh",
+    "sbatch -J new job.sh",
     "squeue -j 2,3",
     "sacct -j 1",
     "sinfo",
     "scontrol show job 3",
-    "scancel 4",
+    "scancel --name new",
 ]
 
 
@@ -62,7 +62,7 @@ def measure() -> Times:
         queue.resume()
         client = Client()
         client.wait(client.submit(["true"], output="log"))
-        for _ in range(3):
+        for _ in range(2):
             client.submit(["sleep", "inf"], Request(gpus=SLOTS), output="log")
         found: Times = {line: [] for line in (BARE, *LINES)}
         # Slurm's commands give way to any real ones on the PATH.
@@ -76,4 +76,4 @@ def measure() -> Times:
 if __name__ == "__main__":
     medians = {line: statistics.median(times) for line, times in measure().items()}
     for line, seconds in medians.items():
-        print(f"{line:<48} {seconds * 1000:6.1f} ms {seconds / medians[BARE]:5.1f} times")
+        print(f"{line:<58} {seconds * 1000:6.1f} ms {seconds / medians[BARE]:5.1f} times")

@@ -14,7 +14,8 @@ from gpud.model.formats.quantities import (
 )
 from gpud.model.formats.text import printable
 from gpud.model.formats.times import format_when
-from gpud.model.jobs.events import MAX_DETAIL, past_tense
+from gpud.model.jobs.event_kinds import past_tense
+from gpud.model.jobs.events import MAX_DETAIL
 from gpud.model.jobs.job import Job, JobEvent
 
 _MAX_IDS_TEXT = 500

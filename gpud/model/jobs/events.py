@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from gpud.model.formats.text import printable
 from gpud.model.jobs.event_kinds import MAX_EVENTS
-from gpud.model.jobs.event_kinds import past_tense as past_tense
 from gpud.model.jobs.job import Change, Job, JobEvent
 
 MAX_DETAIL = 200
