@@ -3,7 +3,6 @@
 import asyncio
 import faulthandler
 import gc
-import importlib
 import logging
 import os
 import signal
@@ -16,7 +15,7 @@ from gpud.config import Address, ConfigError, fit, unknown_names
 from gpud.config.file import changed_sections
 from gpud.model.formats.quantities import count
 from gpud.runner.processes import user_name
-from gpud.server import journal
+from gpud.server import journal, memory
 from gpud.server.config_source import ConfigSource
 from gpud.server.options import ServeOptions, host_name
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_CERTIFICATES = "SSL_CERT_FILE"
 _ON_LAST_GOOD = "Running on the last good config. `sudo gpud doctor` shows the error in the file."
 _NEED_RESTART = (
     *("server.listen", "server.socket", "server.state_dir"),
@@ -42,7 +40,7 @@ async def serve(source: ConfigSource, options: ServeOptions) -> None:
     config, error = source.load_at_start(uses_listen=options.listen is None)
     # Until there is something to reload, a SIGHUP must not end the process.
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
-    _import_aiohttp()
+    memory.import_aiohttp()
     if options.exporter_only:
         from gpud.server.exporter import exporting
 
@@ -64,20 +62,6 @@ async def serve(source: ConfigSource, options: ServeOptions) -> None:
         summary = f"{fence}, commands at {server.socket}"
         await _run(daemon, source, error, server.address, summary, reloaded)
         log.info("stopping; running jobs continue")
-
-
-def _import_aiohttp() -> None:
-    """Import aiohttp without the system's certificates, which only its client would use.
-
-    It loads them as it is imported, and they take 1.6 MiB.
-    """
-    given = os.environ.get(_CERTIFICATES)
-    os.environ[_CERTIFICATES] = os.devnull
-    importlib.import_module("aiohttp")
-    if given is None:
-        del os.environ[_CERTIFICATES]
-    else:
-        os.environ[_CERTIFICATES] = given
 
 
 async def _run(
@@ -138,6 +122,7 @@ async def _run(
     log.info("metrics at %s://%s/metrics", "https" if settings.secrets.tls else "http", address)
     journal.notify("READY=1")
     service.tasks.spawn(journal.feed_watchdog())
+    service.tasks.spawn(memory.return_freed_memory())
     await service.tasks.until(stop)
     journal.notify("STOPPING=1")
 
