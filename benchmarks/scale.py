@@ -2,7 +2,9 @@
 
     python -m benchmarks.scale
 
-The finished jobs are copies of one that really ran, spread over 30 users and the last 30 days.
+The finished jobs are copies of one that really ran, spread over 30 users, three models of card
+and the last 30 days. They differ in their waits, lengths, memory and outcomes, and one in 2,000
+runs for up to three days.
 """
 
 import contextlib
@@ -23,10 +25,50 @@ from gpud.model.formats.quantities import DAY, MIB
 
 SIZES = ((10_000, 100_000), (100_000, 1_000_000))
 SOAK, SWEEP = 20_000, 10_000
-# With what to sort by, so that the first row is the job's and not that of a free card.
-_TABLES = dict.fromkeys(("jobs", "attempts", "grants", "usage"), "rowid") | {"spans": "job_id DESC"}
 _CARDS = "--simulate", f"{SLOTS}xRTX3090"
 _COMMANDS = ("submit --output log true", "status", "queue", "queue --all", "show 5", "report")
+_COPIES = """
+    CREATE TEMP TABLE copies AS
+    WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < :total)
+    SELECT n, lower(hex(randomblob(8))) AS name_of_attempt, n * 7919 % 10007 AS dice,
+        :now - :month * (:total - n) / :total AS ends,
+        iif(n % 2000 = 0, n * 7919 % 250000, 1 + n * 104729 % 3001 / 100.0) AS lasts,
+        n * 15485863 % 1000003 / 100.0 AS waited
+    FROM numbers
+"""
+_BEGINS = "ends - lasts"
+_CHANGED = {
+    **dict.fromkeys(("id", "job_id", "submit_key", "revision"), "n"),
+    **dict.fromkeys(("token", "attempt_token", "holder"), "name_of_attempt"),
+    **dict.fromkeys(("submitted_at", "queued_at"), f"{_BEGINS} - waited"),
+    **dict.fromkeys(("state", "end_state"), "iif(dice % 11, 'succeeded', 'failed')"),
+    "started_at": _BEGINS,
+    "ended_at": "ends",
+    "finished_at": "ends",
+    "first_wait": "waited",
+    "user_name": "'user' || (dice % 30)",
+    "model": "CASE dice % 7 WHEN 0 THEN 'A100' WHEN 1 THEN 'H100' ELSE model END",
+}
+_HOURS = f"copies, json_each(iif(lasts < 3600, '[0]', '{list(range(70))}')) ON 3600 * key < lasts"
+_SPAN = {
+    "id": "lower(hex(randomblob(8)))",
+    "started_at": f"{_BEGINS} + 3600 * key",
+    "ended_at": f"min({_BEGINS} + 3600 * (key + 1), ends)",
+    "idle": "dice % 3",
+    "rated": "min(lasts, 3600)",
+    "busy": "min(lasts, 3600) * dice / 10007",
+    "energy": "min(lasts, 3600) * (100 + dice % 250)",
+    "peak_memory": "(1 + (n * 31 + key) % 24000) * 1048576",
+}
+_FREE = {"tenure": "'free'", "holder": "''", "started_at": "ends - 1", "id": _SPAN["id"]}
+_INSERTS = (
+    ("jobs", "copies", {}),
+    ("attempts", "copies", {"ended_at": "NULL"}),
+    ("grants", "copies", {}),
+    ("usage", "copies", {}),
+    ("spans", _HOURS, _SPAN),
+    ("spans", "copies WHERE n % 5 = 0", _FREE | dict.fromkeys(("user_name", "job_id"), "NULL")),
+)
 
 
 @contextlib.contextmanager
@@ -38,42 +80,42 @@ def scratch() -> Iterator[contextlib.ExitStack]:
 
 
 def copy_the_first_job(total: int) -> None:
-    earlier = f"- {30 * DAY / total} * ({total} - n)"
-    changed = {
-        **dict.fromkeys(("id", "job_id", "submit_key", "token", "attempt_token", "holder"), "n"),
-        **{
-            f"{it}_at": f"{it}_at {earlier}"
-            for it in ("submitted", "queued", "started", "ended", "finished")
-        },
-        "user_name": "'user' || (n % 30)",
-    }
-    following = f"SELECT 2 UNION ALL SELECT n + 1 FROM numbers LIMIT {total - 1}"
-    numbers = f"WITH RECURSIVE numbers(n) AS ({following})"
+    """Fill the database with finished jobs. One `INSERT` for each table copies its first row."""
     with contextlib.closing(sqlite3.connect("state/gpud.db")) as db, db:
-        for table, order in _TABLES.items():
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -1000000")
+        db.execute(_COPIES, {"total": total, "now": time.time() - 60, "month": 30 * DAY})
+        for table, source, changed in _INSERTS:
             columns = (name for _, name, *_ in db.execute(f"PRAGMA table_info({table})"))
-            values = ", ".join(changed.get(name, name) for name in columns)
+            values = ", ".join((_CHANGED | changed).get(name, name) for name in columns)
+            # The spans of free cards have no job, and are sorted after the job's.
+            order = "job_id DESC" if table == "spans" else "rowid"
             first = f"SELECT * FROM {table} ORDER BY {order} LIMIT 1"
-            db.execute(f"{numbers} INSERT INTO {table} SELECT {values} FROM ({first}), numbers")
+            db.execute(f"INSERT INTO {table} SELECT {values} FROM ({first}) CROSS JOIN {source}")
         db.execute(
             "INSERT INTO accounts SELECT install_id, 'user' || value, revision, host, total, "
             "decayed, as_of FROM accounts, json_each(?)",
             [str(list(range(30)))],
         )
-        db.execute("UPDATE counters SET value = ? WHERE name = 'job_id'", [total])
+        db.execute("UPDATE counters SET value = max(value, ?)", [total])
+
+
+def make_records(finished: int) -> None:
+    """Make a state folder here with that many finished jobs, and with its cards drained."""
+    gpud = Gpud()
+    with contextlib.ExitStack() as stack:
+        gpud.serve(stack, *_CARDS)
+        run(*gpud.submit("sleep 3"))
+        run(GPUD, "wait", "1")
+        run(GPUD, "drain")
+    copy_the_first_job(finished)
 
 
 def at_size(waiting: int, finished: int) -> dict[str, float]:
     gpud = Gpud()
     with scratch() as stack:
+        make_records(finished)
         with contextlib.ExitStack() as first:
             gpud.serve(first, *_CARDS)
-            run(*gpud.submit("sleep 3"))
-            run(GPUD, "wait", "1")
-            run(GPUD, "drain")
-        copy_the_first_job(finished)
-        with contextlib.ExitStack() as second:
-            gpud.serve(second, *_CARDS)
             for _ in range(waiting // SWEEP):
                 run(GPUD, "submit", "--priority=-1", f"--array=1-{SWEEP}", "sleep", "inf")
         began = time.perf_counter()
