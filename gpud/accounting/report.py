@@ -1,10 +1,13 @@
 """This module sums up a stretch of time: hours, idle time, waits, energy and cost."""
 
+import heapq
+from array import array
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from math import ceil
-from statistics import fmean
+from itertools import compress, count, islice
+from math import ceil, inf
 from typing import NamedTuple
 
 from gpud.model.cards.card import by_model
@@ -12,12 +15,13 @@ from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import GIB, HOUR, MIB
 from gpud.model.planning.policy import Prices
 from gpud.model.usage.span import HolderKind, Span, StartedJob
+from gpud.model.usage.totals import JobPeaks, JobSum, SpanSum, Totals
 
 Names = Callable[[str, str | None, str], Iterable[str]]
 """A function that names the rows in which a user's time on a model and a box is counted."""
 
 _JOULES_PER_KWH = 3.6e6
-_MEMORY_STEPS = (2, 5, 10, 16, 24, 40, 48, 80, 141)
+_MEMORY_STEPS = [gib * GIB for gib in (2, 5, 10, 16, 24, 40, 48, 80, 141)]
 
 
 class Window(NamedTuple):
@@ -48,27 +52,27 @@ class _Row:
     rated: float = 0.0
     busy: float = 0.0
     kwh: float = 0.0
-    waits: list[float] = field(default_factory=list)
+    waits: list[Sequence[float]] = field(default_factory=list)
+    """Each of these lists is sorted."""
     jobs: int = 0
     failures: int = 0
 
-    def add_span(self, span: Span, part: float) -> None:
-        scale = part * span.fraction / HOUR
-        self.held[span.model] += (span.end - span.start) * scale
-        self.outside += (span.end - span.start) * scale * (span.tenure is HolderKind.OUTSIDE)
-        self.idle += min(span.idle, span.end - span.start) * scale
-        self.rated += span.rated * scale
-        self.busy += span.busy * scale
-        self.kwh += (span.energy or 0) * part / _JOULES_PER_KWH
+    def add_spans(self, spans: SpanSum) -> None:
+        self.held[spans.model] += spans.held / HOUR
+        self.outside += spans.held / HOUR * (spans.tenure is HolderKind.OUTSIDE)
+        self.idle += spans.idle / HOUR
+        self.rated += spans.rated
+        self.busy += spans.busy
+        self.kwh += spans.energy / _JOULES_PER_KWH
 
-    def add_job(self, job: StartedJob) -> None:
-        self.jobs += 1
-        self.failures += job.failed
-        if not job.booked and not job.inside:
-            self.waits.append(job.first_wait)
+    def add_jobs(self, jobs: JobSum) -> None:
+        self.jobs += jobs.jobs
+        self.failures += jobs.failures
+        self.waits.append(jobs.waits)
 
     def json(self, prices: Prices) -> Json:
-        held, waits = sum(self.held.values()), sorted(self.waits)
+        held, waited = sum(self.held.values()), sum(map(len, self.waits))
+        longest_first = heapq.merge(*map(reversed, self.waits), reverse=True)
         rents = {model: by_model(prices.rent_per_hour, model) for model in self.held}
         priced = prices.rent_per_hour and None not in rents.values()
         return {
@@ -79,8 +83,8 @@ class _Row:
             "utilization": self.busy / self.rated if self.rated else None,
             "jobs": self.jobs,
             "failures": self.failures,
-            "mean_wait": fmean(waits) if waits else None,
-            "p95_wait": waits[ceil(0.95 * len(waits)) - 1] if waits else None,
+            "mean_wait": sum(map(sum, self.waits)) / waited if waited else None,
+            "p95_wait": next(islice(longest_first, waited - ceil(0.95 * waited), None), None),
             "kwh": self.kwh,
             "energy_cost": None if prices.kwh is None else self.kwh * prices.kwh,
             "rent_cost": sum(self.held[m] * (rents[m] or 0) for m in rents) if priced else None,
@@ -88,49 +92,78 @@ class _Row:
 
 
 class _MemoryHistogram:
-    """This class counts jobs by their peak memory on one card. A reservation is one job."""
+    """This class counts jobs by their peak memory on one card. A reservation is one job.
+
+    Python's own loops would take too long over a million jobs, so they see only the few jobs that
+    are in several parts.
+    """
 
     def __init__(self) -> None:
-        self._peaks: dict[int | None, int] = {}
-        self._hours: defaultdict[int | None, float] = defaultdict(float)
+        self._parts: list[tuple[array[int], array[int], array[float]]] = []
+        self._seen: set[int] = set()
+        self._in_several: set[int] = set()
 
-    def add(self, span: Span, part: float) -> None:
-        if span.tenure is HolderKind.GRANTED:
-            self._hours[span.job_id] += (span.end - span.start) * part * span.fraction / HOUR
-            if span.peak_memory:
-                self._peaks[span.job_id] = max(self._peaks.get(span.job_id, 0), span.peak_memory)
+    def add(self, part: JobPeaks) -> None:
+        self._in_several |= self._seen.intersection(part.ids)
+        self._seen.update(part.ids)
+        self._parts.append((array("q", part.ids), array("q", part.peaks), array("d", part.held)))
 
     def json(self) -> list[Json]:
-        steps: dict[int | None, list[float]] = {gib * GIB: [] for gib in _MEMORY_STEPS}
-        steps[None] = []
-        for job_id, peak in self._peaks.items():
-            step = next(step for step in steps if step is None or peak <= step)
-            steps[step].append(self._hours[job_id])
-        return [
-            {"up_to": step, "jobs": len(own), "held_hours": sum(own)} for step, own in steps.items()
-        ]
+        joined = dict.fromkeys(self._in_several, (0, 0.0))
+        for ids, peaks, held in self._parts:
+            for at in reversed(list(compress(count(), map(joined.__contains__, ids)))):
+                peak, seconds = joined[ids[at]]
+                joined[ids[at]] = max(peak, peaks.pop(at)), seconds + held.pop(at)
+        columns: list[tuple[Sequence[int], Sequence[float]]] = [part[1:] for part in self._parts]
+        columns += [([peak], [seconds]) for peak, seconds in joined.values()]
+        steps = []
+        for above, up_to in zip([0, *_MEMORY_STEPS], [*_MEMORY_STEPS, None], strict=True):
+            own = [
+                held[bisect_right(peaks, above) : bisect_right(peaks, up_to or inf)]
+                for peaks, held in columns
+            ]
+            jobs, hours = sum(map(len, own)), sum(map(sum, own)) / HOUR
+            steps.append({"up_to": up_to, "jobs": jobs, "held_hours": hours})
+        return steps
 
 
-def report(
-    spans: Iterable[Span], jobs: Iterable[StartedJob], window: Window, names: Names, prices: Prices
-) -> Json:
-    """Return the report. It reads each span and job once, so they need not fit in memory."""
+def _within(window: Window, totals: Totals) -> tuple[list[SpanSum], list[JobSum], list[JobPeaks]]:
+    """Return the sums, with those parts of the other spans and jobs that lie in the window."""
+    spans, peaks = list(totals.span_sums), [totals.peaks]
+    for span in totals.other_spans:
+        if part := window.part_of(span):
+            spans.append(SpanSum.of(span, part))
+            if span.tenure is HolderKind.GRANTED and span.job_id is not None:
+                peaks.append(JobPeaks([span.job_id], [span.peak_memory or 0], [spans[-1].held]))
+    started = [job for at, job in totals.other_jobs if window.since <= at <= window.until]
+    return spans, [*totals.job_sums, *started], peaks
+
+
+def report(periods: Iterable[Totals], window: Window, names: Names, prices: Prices) -> Json:
+    """Return the report. The sums of each period must lie wholly in the window."""
     rows: defaultdict[str, _Row] = defaultdict(_Row)
     total, free, memory = _Row(), _Row(), _MemoryHistogram()
     full: defaultdict[str, float] = defaultdict(float)
-    for span in (span for span in spans if span.tenure is not HolderKind.INSIDE):
-        part = window.part_of(span)
-        if span.tenure is HolderKind.FULL:
-            full[span.host] += (span.end - span.start) * part / HOUR
-        elif span.user is None:
-            free.add_span(span, part)
-        elif part:
-            memory.add(span, part)
-            for row in (total, *(rows[name] for name in names(span.user, span.model, span.host))):
-                row.add_span(span, part)
-    for job in jobs:
-        for row in (total, *(rows[name] for name in names(job.user, job.model, job.host))):
-            row.add_job(job)
+
+    def rows_of(user: str, model: str | None, host: str) -> list[_Row]:
+        return [total, *(rows[name] for name in names(user, model, host))]
+
+    for period in periods:
+        span_sums, job_sums, peaks = _within(window, period)
+        for spans in span_sums:
+            if spans.tenure is HolderKind.FULL:
+                full[spans.host] += spans.held / HOUR
+            elif spans.user is None:
+                free.add_spans(spans)
+            elif spans.tenure is not HolderKind.INSIDE:
+                for row in rows_of(spans.user, spans.model, spans.host):
+                    row.add_spans(spans)
+        for jobs in job_sums:
+            compact = jobs._replace(waits=array("d", jobs.waits))
+            for row in rows_of(jobs.user, jobs.model, jobs.host):
+                row.add_jobs(compact)
+        for part in peaks:
+            memory.add(part)
     described = [{"name": name} | row.json(prices) for name, row in sorted(rows.items())]
     unused = free.json(prices)
     return {

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
+from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Text, case, cast, false, func, or_, select
 
@@ -20,11 +21,13 @@ from gpud.model.planning.lab import Predecessors
 from gpud.model.request import Request
 from gpud.model.usage.history import UsageHistory
 from gpud.model.usage.span import MemoryGiven, Span, StartedJob
+from gpud.model.usage.totals import Period, Totals
+from gpud.store import kept_totals
 from gpud.store.histories import read_histories
 from gpud.store.jobs import batches, each_job
 from gpud.store.rows import LENDING, parse
 from gpud.store.spans import STREAMED, read_memory_given, read_spans
-from gpud.store.tables import attempts, grants, jobs, spans
+from gpud.store.tables import attempts, jobs, spans
 
 
 class Archive:
@@ -126,14 +129,20 @@ class Archive:
         with self._transaction() as db:
             return read_histories(db, jobs.c.id == job_id).get(job_id)
 
-    def started_between(self, since: float, until: float) -> Iterator[StartedJob]:
-        """Yield the jobs whose latest attempt started in that time."""
-        return self._started(attempts.c.started_at.between(since, until))
+    def totals_between(
+        self, folder: Path, since: float, until: float, without_spans: Sequence[str] = ()
+    ) -> Iterator[Totals]:
+        """Yield what a report needs. The totals of whole periods are kept in the folder."""
+        with self._transaction() as db:
+            yield from kept_totals.totals_between(db, folder, since, until, without_spans)
 
-    def running_between(self, since: float, until: float) -> Iterator[StartedJob]:
-        """Yield the jobs whose latest attempt ran during any part of that time."""
-        lasted = func.coalesce(jobs.c.finished_at, until) > since
-        return self._started(lasted & (attempts.c.started_at <= until))
+    def whole_periods(self, since: float, until: float) -> list[Period]:
+        with self._transaction() as db:
+            return kept_totals.whole_periods(db, since, until)
+
+    def keep_totals(self, folder: Path, period: Period) -> None:
+        with self._transaction() as db:
+            kept_totals.kept(db, folder, period)
 
     def states_of(self, first: int, last: int) -> Counter[State]:
         """Return how many of the jobs with ids from `first` to `last` are in each state."""
@@ -143,8 +152,8 @@ class Archive:
             found = db.execute(counted.group_by(jobs.c.state))
             return Counter({State(state): number for state, number in found})
 
-    def _started(self, condition: ColumnElement[bool]) -> Iterator[StartedJob]:
-        model = select(func.min(grants.c.model)).where(grants.c.attempt_token == attempts.c.token)
+    def running_between(self, since: float, until: float) -> Iterator[StartedJob]:
+        """Yield the jobs whose latest attempt ran during any part of that time."""
         each = attempts.alias()
 
         def if_restarted(value: ColumnElement[float], otherwise: object) -> ColumnElement[float]:
@@ -154,44 +163,32 @@ class Archive:
         ran = each.c.ended_at - each.c.started_at - func.coalesce(each.c.paused_for, 0.0)
         wanted = (
             select(
-                *(jobs.c[name] for name in ("id", "kind", "user_name", "name", "state")),
+                *(jobs.c[name] for name in ("id", "user_name", "name")),
                 cast(jobs.c.request, Text),
-                model.scalar_subquery(),
                 jobs.c.parent_id.is_not(None),
                 jobs.c.booking.is_not(None),
                 func.coalesce(jobs.c.first_wait, 0.0),
                 if_restarted(func.min(each.c.started_at), attempts.c.started_at),
                 attempts.c.started_at,
                 jobs.c.finished_at,
-                jobs.c.host,
                 if_restarted(func.sum(ran), 0.0),
                 jobs.c.restarts,
                 cast(jobs.c.options, Text),
                 LENDING,
             )
             .join(attempts, attempts.c.token == jobs.c.attempt_token)
-            .where(condition)
+            .where(func.coalesce(jobs.c.finished_at, until) > since, attempts.c.started_at <= until)
         )
         with self._transaction() as db:
             found = db.execute(wanted.order_by(jobs.c.id), execution_options=STREAMED)
-            for (
-                number,
-                kind,
-                user,
-                name,
-                state,
-                request_json,
-                *rest,
-                options_json,
-                lending,
-            ) in found:
+            for number, user, name, request_json, *rest, options_json, lending in found:
                 try:
                     request, options = parse(request_json, Request), parse(options_json, Options)
                     rest += [options.preemption is not None, options.pausable]
                     rest.append(parse(lending or "{}", Lending))
-                    yield StartedJob(number, Kind(kind), user, name, State(state), request, *rest)
+                    yield StartedJob(number, user, name, request, *rest)
                 except (ValueError, TypeError):
-                    continue  # A damaged row is left out of a report.
+                    continue  # A damaged row is left out of a trace.
 
 
 def _as_many_as_fit(each: Iterator[Job]) -> tuple[list[Job], bool]:

@@ -11,7 +11,7 @@ from gpud.store.tables import grants, spans
 
 STREAMED = {"yield_per": 1000}
 # A span lasts an hour at most. A stored reading above this is a fault of the driver.
-_MAX_JOULES = 1e9
+MAX_JOULES = 1e9
 _COLUMNS = {"user": "user_name", "start": "started_at", "end": "ended_at"}
 _SPAN = {name: spans.c[_COLUMNS.get(name, name)] for name in Span.__dataclass_fields__}
 _REPLACE = spans.insert().prefix_with("OR REPLACE")
@@ -21,7 +21,7 @@ def read_spans(db: Connection, *conditions: ColumnElement[bool]) -> Iterator[Spa
     found = db.execute(select(*_SPAN.values()).where(*conditions), execution_options=STREAMED)
     for name, tenure, *rest in found:
         span = Span(name, HolderKind(tenure), *rest)
-        yield replace(span, energy=None) if (span.energy or 0) > _MAX_JOULES else span
+        yield replace(span, energy=None) if (span.energy or 0) > MAX_JOULES else span
 
 
 def read_memory_given(db: Connection, span: Span) -> MemoryGiven | None:

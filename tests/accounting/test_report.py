@@ -7,11 +7,10 @@ import pytest
 from gpud.accounting.report import Window, report, trace
 from gpud.model.formats.quantities import GIB, HOUR
 from gpud.model.formats.spreadsheet import write_csv
-from gpud.model.jobs.job import Kind
-from gpud.model.jobs.state import State
 from gpud.model.planning.policy import Prices
 from gpud.model.request import Request
 from gpud.model.usage.span import HolderKind, Span, StartedJob
+from gpud.model.usage.totals import JobSum, Totals
 
 WINDOW = Window(10 * HOUR, 20 * HOUR)
 PRICES = Prices("EUR", 0.5, {"3090": 0.25, "A100": 2})
@@ -25,15 +24,13 @@ def span(
     )
 
 
-def started(user, waited, state=State.SUCCEEDED, kind=Kind.JOB, booked=False):
-    at = 15 * HOUR
-    return StartedJob(
-        1, kind, user, "", state, Request(), "RTX 3090", False, booked, waited, at, at, None
-    )
+def started(user):
+    return StartedJob(1, user, "", Request(), False, False, 0, 15 * HOUR, 15 * HOUR, None)
 
 
-def by_user(spans, jobs=(), prices=PRICES):
-    return report(spans, jobs, WINDOW, lambda user, model, host: [user], prices)
+def by_user(spans, jobs=()):
+    periods = [Totals(job_sums=jobs, other_spans=spans)]
+    return report(periods, WINDOW, lambda user, model, host: [user], PRICES)
 
 
 def test_hours_energy_and_costs_add_up_and_only_the_part_in_the_window_counts():
@@ -61,9 +58,9 @@ def test_a_model_with_no_price_leaves_the_rent_unknown_and_is_named():
     assert found["unpriced_models"] == ["L40S"]
 
 
-def test_a_booking_has_not_waited_and_a_lapsed_reservation_has_not_failed():
-    jobs = [started("a", 10 * n) for n in range(1, 20)] + [started("a", 1000, State.LOST)]
-    jobs.append(started("a", 10**5, State.TIMEOUT, Kind.RESERVATION, booked=True))
+def test_waits_are_ranked_across_all_periods_and_users():
+    jobs = [JobSum("a", None, "box", 11, 0, range(10, 200, 20))]
+    jobs.append(JobSum("b", None, "box", 10, 1, [*range(20, 200, 20), 1000]))
     total = by_user([], jobs)["total"]
     assert [total[key] for key in ("jobs", "failures", "mean_wait", "p95_wait")] == [
         21,
@@ -81,7 +78,7 @@ def test_each_job_is_in_one_step_of_the_spread_by_its_highest_peak():
 
 
 def test_a_trace_has_all_of_a_jobs_attempts_and_no_spare_time_jobs():
-    jobs = [replace(started("a", 0), earlier=7), replace(started("b", 0), preemptible=True)]
+    jobs = [replace(started("a"), earlier=7), replace(started("b"), preemptible=True)]
     assert [(it["user"], it["duration_s"]) for it in trace(jobs, Window(0, 15 * HOUR + 3))] == [
         ("a", 10)
     ]

@@ -246,9 +246,8 @@ def test_the_attempts_before_a_restart_are_kept(store, ask):
     assert ask(lambda it: it.get([again.id])) == [again]
     last = build.running(again, build.card(0), at=9)
     store.commit(WriteSet([Change(again, replace(last, attempt=replace(last.attempt, token="2")))]))
-    (found,) = ask(lambda it: list(it.started_between(0, 10)))
+    (found,) = ask(lambda it: list(it.running_between(0, 10)))
     assert (found.length(0, 10), found.first_started_at, found.restarts) == (8, 0, 1)
-    assert ask(lambda it: list(it.started_between(20, 30))) == []
     assert ask(lambda it: [job.length(20, 30) for job in it.running_between(20, 30)]) == [10]
 
 

@@ -7,9 +7,7 @@ from enum import StrEnum
 from typing import Literal
 
 from gpud.model.cards.card import Device
-from gpud.model.jobs.job import Kind
 from gpud.model.jobs.loan import NO_LENDING, Lending
-from gpud.model.jobs.state import State
 from gpud.model.request import Request
 
 
@@ -119,15 +117,12 @@ class UserTotals:
 
 @dataclass(frozen=True, slots=True)
 class StartedJob:
-    """This is as much as a report needs to know of a job that got its cards."""
+    """This is as much as a trace needs to know of a job that got its cards."""
 
     id: int
-    kind: Kind
     user: str
     name: str
-    state: State
     request: Request
-    model: str | None
     inside: bool
     """Whether it ran inside a reservation."""
     booked: bool
@@ -135,7 +130,6 @@ class StartedJob:
     first_started_at: float
     started_at: float
     finished_at: float | None
-    host: str = ""
     earlier: float = 0.0
     """The running time of its attempts before this one."""
     restarts: int = 0
@@ -162,11 +156,6 @@ class StartedJob:
     def due_at(self) -> float:
         """Return when the job first wanted its cards."""
         return self.first_started_at - (0 if self.booked else self.first_wait)
-
-    @property
-    def failed(self) -> bool:
-        """Whether it ended badly. A reservation never does, as it is meant to run out of time."""
-        return self.kind is not Kind.RESERVATION and self.state.bad
 
 
 def merge_spans(stored: Iterable[Span], unsaved: Sequence[Span]) -> Iterator[Span]:

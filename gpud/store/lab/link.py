@@ -85,7 +85,12 @@ class Link:
         return await self._await(run)
 
     async def read(self, question: Callable[[Archive], T]) -> T:
-        return await self.call(lambda db: question(Archive(lambda: contextlib.nullcontext(db))))
+        """Put a question to the archive. All of its statements see the database at one moment."""
+
+        def ask(db: Connection) -> T:
+            return question(Archive(lambda: contextlib.nullcontext(db)))
+
+        return await self._await(partial(self._run, ask, "REPEATABLE READ"))
 
     @contextlib.contextmanager
     def listening(self, callback: Callable[[], None]) -> Iterator[None]:
