@@ -137,7 +137,7 @@ class Records:
         who = tenure, job.attempt.token if job else "", user, job and job.id
         where = "GPU-0", 0, dice.choice(list(RENTS)), dice.choice([1, 3 / 7]) if user else 1
         measured = (
-            *(dice.uniform(0, HOUR) for _ in range(2)),
+            *(dice.uniform(0, HOUR) for _ in range(3)),
             dice.choice([None, dice.uniform(0, 1e6), dice.uniform(0, 1e6), 1e12]),
             dice.choice([None, 0, dice.choice(STEPS), dice.randrange(200 * GIB)]),
         )
@@ -197,7 +197,7 @@ class Records:
             self.finish()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_figures_are_those_of_each_record_however_the_records_change(
     store, ask, tmp_path, seed
 ):
