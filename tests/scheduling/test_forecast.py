@@ -150,6 +150,14 @@ def test_jobs_that_are_unblocked_within_the_forecast_all_have_an_estimate():
     assert all(map(forecast.start_of, blocked))
 
 
+def test_no_one_step_of_a_forecast_unblocks_a_whole_sweep(monkeypatch):
+    unblocked, unblock = [], lifecycle.unblock
+    monkeypatch.setattr(lifecycle, "unblock", lambda *it: unblocked.append(1) or unblock(*it))
+    blocked = [job(i, after=((1, 1),), blocked=True) for i in range(2, 1002)]
+    forecast = Forecast(snapshot(BOX, running(job(1), BOX[0]), *blocked), 0)
+    assert {len(unblocked) for _ in forecast.work(blocked[-1])} == set(range(0, 1001, 100))
+
+
 def test_a_start_that_no_calendar_could_show_is_no_estimate():
     jobs = [job(i, time_limit=3650 * DAY) for i in range(1000)]
     assert start_of(jobs[-1], [card(0)], *jobs[:-1]) is None

@@ -1,6 +1,6 @@
 """A forecast runs the planner forward on the jobs' expected lengths, to see when each starts."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from math import inf
 
@@ -40,10 +40,12 @@ class Forecast:
         self._guessed = self._over = False
         self._rough: RoughEstimates | None = None
         self._estimates: dict[int, Estimate] = {}
+        self._following: Iterator[bool] = iter(())
+        """The rest of the last advance, which can have thousands of jobs to unblock."""
         self.order: list[SimulatedStart] = []
 
     def work(self, job: Job) -> Generator[None, None, None]:
-        """Look ahead until the job starts, or as far as is affordable, yielding after each pass."""
+        """Look ahead until the job starts, or as far as is affordable, yielding after each step."""
         while not self.knows(job):
             self._step()
             yield
@@ -80,6 +82,8 @@ class Forecast:
         return max(at, window.end or self._reboot)
 
     def _step(self) -> None:
+        if next(self._following, False):
+            return
         simulation = self._simulation
         for started in simulation.plan():
             self.order.append(started)
@@ -105,7 +109,9 @@ class Forecast:
     def _advance(self, then: float) -> None:
         simulation = self._simulation
         self._now = max(then, self._now)
-        for job in simulation.advance(then):
+        ended = simulation.end_jobs(then)
+        self._following = simulation.follow(ended)
+        for job in ended:
             unlimited = job.request.time_limit is None and job.state is State.SUCCEEDED
             self._guessed |= unlimited or idle.was_ended(job)
         if then >= self._outside_ends:

@@ -1,6 +1,6 @@
 """A simulation runs the planner forward in imagined time. Forecasts and replays both use it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple, assert_never
@@ -29,6 +29,8 @@ from gpud.model.planning.snapshot import Snapshot
 from gpud.model.usage.usage import decay, decayed_length
 from gpud.scheduling import planner
 from gpud.scheduling.upkeep import dependencies
+
+_JOBS_IN_A_STEP = 100
 
 
 class SimulatedStart(NamedTuple):
@@ -91,6 +93,12 @@ class Simulation:
 
     def advance(self, to: float) -> list[Job]:
         """Move the clock, no further than `next_event`, and return the jobs that end then."""
+        ended = self.end_jobs(to)
+        all(self.follow(ended))
+        return ended
+
+    def end_jobs(self, to: float) -> list[Job]:
+        """Do the first part of `advance`. The jobs that ended must then be given to `follow`."""
         half_life, passed = self.snapshot.policy.half_life, max(to - self.now, 0)
         kept, added = decay(passed, half_life), decayed_length(passed, half_life)
         self._usage.update({user: used * kept for user, used in self._usage.items()})
@@ -99,16 +107,24 @@ class Simulation:
         self.now += passed
         for job_id in [job_id for job_id in self._time_left if self._step_ends_at(job_id) <= to]:
             self._end_step(self._active[job_id])
-        ended = [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
-        self._follow([job for job in ended if job.state.final])
-        return ended
+        return [self._finish(job_id) for job_id, end in list(self._ends.items()) if end <= to]
+
+    def follow(self, ended: Sequence[Job]) -> Iterator[bool]:
+        """Unblock or cancel the jobs that come after these, yielding True after every few."""
+        final = [job for job in ended if job.state.final]
+        self._live -= {job.id for job in final}
+        actions = dependencies.follow(self.snapshot.backlog.blocked, final, self._live)
+        for at in range(0, len(actions), _JOBS_IN_A_STEP):
+            _, cancelled = self._apply(actions[at : at + _JOBS_IN_A_STEP])
+            self._live -= {job.id for job in cancelled}
+            yield True
 
     def plan(self) -> list[SimulatedStart]:
         """Run one pass, apply its actions, and return the jobs that it started."""
         plan = planner.plan(self.snapshot, self.now)
         self._deadline = plan.next_deadline or inf
         started, stopped = self._apply(plan.actions)
-        self._follow(stopped)
+        all(self.follow(stopped))
         return started
 
     def _apply(self, actions: Iterable[Action]) -> tuple[list[SimulatedStart], list[Job]]:
@@ -209,11 +225,3 @@ class Simulation:
         if not job.state.final:
             self.snapshot.backlog.add(job)
         return job
-
-    def _follow(self, ended: Sequence[Job]) -> None:
-        """Unblock or cancel the jobs that come after these."""
-        self._live -= {job.id for job in ended}
-        _, cancelled = self._apply(
-            dependencies.follow(self.snapshot.backlog.blocked, ended, self._live)
-        )
-        self._live -= {job.id for job in cancelled}
