@@ -13,6 +13,7 @@ from gpud.daemon.daemon import Daemon
 from gpud.daemon.lab import joining
 from gpud.daemon.services import Services
 from gpud.daemon.services.page_content import PageContent
+from gpud.daemon.services.page_details import PageDetails
 from gpud.daemon.services.timelines import Timelines
 from gpud.daemon.state.settings import Settings
 from gpud.gpus.simulated import catalog
@@ -92,8 +93,11 @@ async def running(config: Config, options: ServeOptions) -> AsyncIterator[Server
 
 def _web_source(daemon: Daemon, services: Services) -> app.Source:
     page = PageContent(services.status, services.queries, Timelines(services.reports)).read
-    events = daemon.dispatch.events
-    return app.Source(daemon.settings, lambda: daemon.ready, daemon.box.view, page, events)
+    events, details = daemon.dispatch.events, PageDetails(services)
+    return app.Source(
+        daemon.settings, lambda: daemon.ready, daemon.box.view, page, events,
+        details.job, details.user,
+    )  # fmt: skip
 
 
 def _launcher(config: Config) -> Launcher:

@@ -1,25 +1,27 @@
 """These are the routes of the TCP listener. All of them are read-only."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from aiohttp import web
 
 from gpud.daemon.state.settings import Settings
-from gpud.daemon.tasks import run_to_completion
 from gpud.metrics.events import Events
 from gpud.metrics.scrape import CONTENT_TYPE, Scrape
-from gpud.model.errors import StorageError
+from gpud.model.errors import NotFound, OverLimit, StorageError
 from gpud.model.formats.json import Json
 from gpud.model.planning.view import View
 from gpud.web import page, token
+from gpud.web.page_cache import Page, PageCache
 
-# The page is rendered no more often than this, however many people have it open.
-_PAGE_CACHE_SECONDS = 1.0
-# While the page is being rendered, others get the last one if it is no older than this.
-_PAGE_REUSE_SECONDS = 5.0
+_NO_JOB = "There is no such job. gpud forgets a job some time after it has ended."
+_NO_USER = "gpud has no record of a job, or of any use of a card, under this name."
+_NO_QUEUE = "This gpud only reports on the cards, so it has no page for a job or a user."
+_MAX_NAME = 256
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:"
@@ -39,27 +41,48 @@ class Source:
     page: Callable[[int], Awaitable[Json]]
     """It takes the number of days that the timeline covers."""
     events: Events | None = None
+    job: Callable[[int], Awaitable[Json]] | None = None
+    user: Callable[[str], Awaitable[Json]] | None = None
+    """These two raise NotFound. An exporter has neither."""
 
 
 class _Routes:
-    """This class has a handler for each route, and caches the rendered page."""
+    """This class has a handler for each route."""
 
-    def __init__(self, source: Source, days: int = 1) -> None:
+    def __init__(self, source: Source) -> None:
         self._source = source
-        self._days = days
-        self._rendering = asyncio.Lock()
-        self._page, self._rendered_at = "", -_PAGE_REUSE_SECONDS
+        # The overview has a cache to itself, so that requests for other pages cannot hold it up.
+        self._overviews, self._details = PageCache(), PageCache()
 
-    async def index(self, _: web.Request) -> web.Response:
-        self._require_page()
-        is_recent = time.monotonic() - self._rendered_at < _PAGE_REUSE_SECONDS
-        if not (self._rendering.locked() and is_recent):
-            await self._rendering.acquire()
-            try:
-                await run_to_completion(self._render_if_old(), self._rendering.release)
-            except StorageError as error:
-                raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
-        return web.Response(text=self._page, content_type="text/html", headers=_PAGE_HEADERS)
+    async def overview(self, days: int, _: web.Request) -> web.Response:
+        async def render() -> Page:
+            return Page(page.render(await self._source.page(days)))
+
+        return await self._answer(self._overviews, days, render)
+
+    async def job(self, request: web.Request) -> web.Response:
+        text, read = request.match_info["id"], self._source.job
+        job_id = int(text) if re.fullmatch("[0-9]{1,15}", text) else 0
+
+        async def render() -> Page:
+            if read and job_id:
+                with suppress(NotFound):
+                    return Page(page.render_job(await read(job_id)))
+            return Page(page.render_missing(_NO_JOB if read else _NO_QUEUE), 404)
+
+        return await self._answer(self._details, job_id, render)
+
+    async def user(self, request: web.Request) -> web.Response:
+        text, read = request.match_info["name"], self._source.user
+        name = text if text.isprintable() and len(text) <= _MAX_NAME else ""
+
+        async def render() -> Page:
+            if read and name:
+                with suppress(NotFound):
+                    return Page(page.render_user(await read(name)))
+            return Page(page.render_missing(_NO_USER if read else _NO_QUEUE), 404)
+
+        return await self._answer(self._details, name, render)
 
     async def asset(self, request: web.Request) -> web.Response:
         self._require_page()
@@ -81,10 +104,19 @@ class _Routes:
         self._require_ready()
         return web.Response(text="gpud is ready\n")
 
-    async def _render_if_old(self) -> None:
-        if time.monotonic() - self._rendered_at >= _PAGE_CACHE_SECONDS:
-            self._page = page.render(await self._source.page(self._days))
-            self._rendered_at = time.monotonic()
+    async def _answer(
+        self, cache: PageCache, key: Hashable, render: Callable[[], Coroutine[Any, Any, Page]]
+    ) -> web.Response:
+        self._require_page()
+        try:
+            html, status = await cache.get(key, render)
+        except OverLimit as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+        except StorageError:  # Its text may have a path in it.
+            raise web.HTTPServiceUnavailable(text="gpud cannot read its records now\n") from None
+        return web.Response(
+            text=html, status=status, content_type="text/html", headers=_PAGE_HEADERS
+        )
 
     def _require_ready(self) -> None:
         if not self._source.ready():
@@ -99,8 +131,10 @@ class _Routes:
 def application(source: Source) -> web.Application:
     routes = _Routes(source)
     app = web.Application(middlewares=[token.require(lambda: source.settings.secrets.token)])
-    app.router.add_get("/", routes.index)
-    app.router.add_get("/week", _Routes(source, days=7).index)
+    app.router.add_get("/", partial(routes.overview, 1))
+    app.router.add_get("/week", partial(routes.overview, 7))
+    app.router.add_get("/jobs/{id:[^/]+}", routes.job)
+    app.router.add_get("/users/{name:[^/]+}", routes.user)
     app.router.add_get("/page.{kind:css|js}", routes.asset)
     app.router.add_get("/metrics", routes.metrics)
     app.router.add_get("/-/healthy", routes.healthy)

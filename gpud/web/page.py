@@ -1,4 +1,4 @@
-"""The web page is rendered here. Its script only fetches it again."""
+"""The web pages are rendered here. Their script only fetches them again."""
 
 import time
 from collections.abc import Mapping
@@ -14,16 +14,17 @@ from gpud.model.formats.quantities import (
     format_ids,
     format_size,
 )
+from gpud.model.jobs.events import past_tense
 from gpud.model.planning.estimates import Estimate
-from gpud.presentation import box_text, job_text, window_text
+from gpud.presentation import box_text, job_text, public, window_text
 from gpud.presentation.fields import stamp
-from gpud.web import bands
+from gpud.web import bands, links, plots
 from gpud.web.colours import colour
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-    from gpud.model.formats.documents import DeviceJson
+    from gpud.model.formats.documents import DeviceJson, JobJson
 
 _ASSETS = Path(__file__).with_name("assets")
 # An exporter on its own has no queue, and so none of what `PageContent` adds.
@@ -41,18 +42,30 @@ def asset(name: str) -> str:
 
 def render(box: Json) -> str:
     """Return the page for an overview that has a `timeline`, and may have more content."""
-    box = _NO_CONTENT | box
+    box = _NO_CONTENT | public.overview(box)
     boxes = [box, *box["other_hosts"]]
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            box=box,
-            boxes=boxes,
-            chart=box["timeline"] and bands.chart(boxes, box["timeline"], box["ends"]),
-            updated=time.strftime("%H:%M:%S %Z"),
-        )
-    )
+    chart = box["timeline"] and bands.chart(boxes, box["timeline"], box["ends"])
+    users = [row["user"] for row in box["fairshare"]]
+    return _fill("page.html", box=box, boxes=boxes, chart=chart, users=users, base=None)
+
+
+def render_job(content: Json) -> str:
+    job = content["job"]
+    return _fill("job.html", **content, figure=plots.figure(job["measured"]), events=_events(job))
+
+
+def render_user(content: Json) -> str:
+    return _fill("user.html", **content)
+
+
+def render_missing(message: str) -> str:
+    return _fill("missing.html", message=message)
+
+
+def _fill(template: str, base: str | None = "../", **values: object) -> str:
+    """Fill in a template. `base` is the way from its page to the overview."""
+    updated = time.strftime("%H:%M:%S %Z")
+    return _templates().get_template(template).render(values, base=base, updated=updated)
 
 
 @cache
@@ -73,7 +86,22 @@ def _templates() -> "Environment":
     jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": colour}
     jinja.filters |= {"frees": _frees, "when": _when}
     jinja.globals |= {"job_text": job_text, "box_text": box_text, "window_text": window_text}
+    jinja.globals["links"] = links
     return jinja
+
+
+def _events(job: "JobJson") -> list[tuple[str, str]]:
+    """Return the time and the words of what people did to the job, and of its own steps."""
+    found = [(each["at"], f"{past_tense(each['kind'])} by {each['by']}") for each in job["events"]]
+    if job["started_at"]:
+        found.append((job["started_at"], "started again" if job["restarts"] else "started"))
+    if loan := job["loan"]:
+        found.append(
+            (loan["since"], f"paused for {loan['borrower_user']}'s job {loan['borrower']}")
+        )
+    if job["finished_at"]:
+        found.append((job["finished_at"], job_text.ending(job)))
+    return sorted(found, key=lambda event: event[0])
 
 
 def _day_and_hour(moment: float) -> str:

@@ -31,12 +31,15 @@ def test_every_box_shows_the_whole_lab_and_a_waiting_job_says_where_there_is_roo
     assert re.search(rf"(?s)2 boxes: 1 of 2.*{waiting} .* office ", colo.gpud("top").stdout)
     page = colo.get("/")
     assert "A card: <b>now</b> on colo" in page
-    assert all(text in page for text in ("<h2>office</h2>", f"#{running} ", "&lt;script&gt;"))
+    assert all(text in page for text in ("<h2>office</h2>", f"#{running}<", "&lt;script&gt;"))
+    assert "<b>1 of 1</b> in the queue of office" in colo.get(f"/jobs/{waiting}")
+    assert "is running on card 0 of office" in colo.get(f"/users/{there['user']}")
 
     colo.hold("b")
     assert office.show(waiting)["room_on"] == []
     office.let_go("a")
     assert colo.finished(waiting)["state"] == "succeeded"
+    until(lambda: "succeeded" in colo.get(f"/jobs/{running}"))
     colo.let_go("b")
     until(lambda: not office.client.queue())
     report = json.loads(office.gpud("report", "--by", "host", "--json").stdout)

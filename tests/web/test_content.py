@@ -1,22 +1,19 @@
 """What the page says, read from its HTML."""
 
-import asyncio
 import html
 import re
 import time
 from dataclasses import replace
 
-from gpud.config import Config
 from gpud.daemon.services import page_content
 from gpud.daemon.services.status import _fronts
-from gpud.daemon.state.settings import Settings
 from gpud.model.formats.quantities import DAY, HOUR
 from gpud.model.jobs.state import State
 from gpud.model.options import Options
 from gpud.model.planning.backlog import Backlog
 from gpud.presentation import fields, job_text
 from gpud.scheduling.bookings.free_until import free_until
-from gpud.web import app, bands, page
+from gpud.web import bands, page
 from tests.harness import build
 from tests.harness.waiting import until
 from tests.presentation.loans import CARDS, overview
@@ -24,17 +21,18 @@ from tests.presentation.test_timeline import day, span
 
 
 def words(markup):
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+    text = re.sub("<[^>]*>", " ", re.sub("</?a( [^>]*)?>", "", markup))
+    return " ".join(html.unescape(text).split())
 
 
-def page_with(box, *patterns):
+def page_with(box, *patterns, path="/"):
     """Wait until one page has all of these, and return its words.
 
     The parts of a page are read one after another, so one can show a change before the others.
     """
 
     def complete():
-        found = words(box.get("/"))
+        found = words(box.get(path))
         return all(re.search(pattern, found) for pattern in patterns) and found
 
     return until(complete)
@@ -127,29 +125,3 @@ def test_a_user_keeps_one_colour_whoever_else_comes():
     before, after = colours("bcdefghijkl"), colours("abcdefghijkl")
     assert before.items() < after.items()
     assert len(set(after.values())) == 12
-
-
-def test_nobody_waits_for_a_render_that_another_tab_began(monkeypatch):
-    monkeypatch.setattr(app, "_PAGE_CACHE_SECONDS", 0)
-    monkeypatch.setattr(app, "_PAGE_REUSE_SECONDS", time.monotonic() + DAY)
-
-    async def two_tabs():
-        began, may_end = asyncio.Event(), asyncio.Event()
-
-        async def content(days):
-            began.set()
-            await may_end.wait()
-            return overview() | {"timeline": None}
-
-        routes = app._Routes(app.Source(Settings(Config()), lambda: True, None, content))
-        may_end.set()
-        first = await routes.index(None)
-        began.clear()
-        may_end.clear()
-        slow = asyncio.create_task(routes.index(None))
-        await began.wait()
-        assert (await asyncio.wait_for(routes.index(None), 30)).text == first.text
-        may_end.set()
-        await slow
-
-    asyncio.run(two_tabs())

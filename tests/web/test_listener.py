@@ -8,8 +8,10 @@ import trustme
 
 from tests.harness.driver import geforce
 from tests.harness.waiting import until
+from tests.web.test_details import not_found
 
 TOKEN = "a-token-of-enough-length"
+PAGES = "/", "/week", "/jobs/1", "/users/root"
 
 
 def status_of(box, path, authorization=None, tls=None, method="GET"):
@@ -43,7 +45,7 @@ def test_a_token_guards_all_but_the_health_checks(box):
     box.configure(server={"token_file": private(box.folder / "token", saved_on_windows)})
     box.start()
     for wrong in (None, "Bearer x", f"Bearer {TOKEN}x", "Basic !", "Bearer é", TOKEN):
-        assert [status_of(box, path, wrong) for path in ("/", "/metrics", "/page.js")] == [401] * 3
+        assert {status_of(box, path, wrong) for path in (*PAGES, "/metrics", "/page.js")} == {401}
     assert status_of(box, "/metrics", f"Bearer {TOKEN}") == status_of(box, "/-/ready") == 200
     assert status_of(box, "/", f"Bearer {TOKEN}", method="POST") == 405
     assert TOKEN not in box.logged()
@@ -80,7 +82,8 @@ def test_tls_is_not_held_up_by_a_silent_caller_and_a_reload_renews_it(box):
 
 def test_the_page_can_be_off_and_a_bad_reload_shows_in_the_metrics(box):
     box.configure(server={"web_page": "false"})
-    assert [status_of(box.start(), "/"), status_of(box, "/metrics")] == [404, 200]
+    box.start().finished(box.submit())
+    assert [status_of(box, path) for path in (*PAGES, "/metrics")] == [404, 404, 404, 404, 200]
     box.config.write_text("[nonsense")
     box.process.send_signal(signal.SIGHUP)
     until(lambda: box.metric("gpud_config_last_reload_successful") == 0)
@@ -115,3 +118,6 @@ def test_an_exporter_says_who_is_on_each_card(box, plug_in):
     until(lambda: box.metric("gpud_user_outside_seconds_total"))
     assert box.metric("gpud_gpu_outside_memory_bytes", gpu="0") == 2 * 2**30
     assert "outside gpud" in box.get("/")
+    assert "users/" not in box.get("/")
+    for path in PAGES[2:]:
+        assert "only reports on the cards" in not_found(box, path)

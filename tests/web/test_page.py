@@ -1,8 +1,13 @@
 """In a real browser."""
 
+import http.client
 import re
 import signal
+import sqlite3
+import threading
 import time
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -139,3 +144,72 @@ def test_it_asks_for_the_token_when_that_changes(browser, box):
     box.process.send_signal(signal.SIGHUP)
     refresh_until(page, page.get_by_role("link", name="Enter the token"))
     expect(page.locator("#away")).to_be_hidden()
+
+
+@pytest.fixture
+def proxy(box):
+    """Yield the address of a reverse proxy's sub-path, and the paths that it could not serve."""
+    failed = []
+
+    class Forward(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.removeprefix("/lab/gpus") if "/lab/gpus/" in self.path else "/outside"
+            with closing(http.client.HTTPConnection(box.address, timeout=60)) as connection:
+                connection.request("GET", path)
+                answer = connection.getresponse()
+                if answer.status != 200:
+                    failed.append(self.path)
+                self.send_response_only(answer.status)
+                for header in answer.getheaders():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(answer.read())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/lab/gpus/", failed
+        server.shutdown()
+
+
+def test_links_work_under_a_sub_path_for_any_name_and_their_pages_fit_a_phone(browser, busy, proxy):
+    user, (home, failed) = 'LAB\\<i>é/{a} "?#%41' + "w" * 60, proxy
+    busy.stop()
+    with closing(sqlite3.connect(busy.state / "gpud.db")) as database, database:
+        database.execute("UPDATE jobs SET user_name = ? WHERE id = 3", [user])
+    busy.start()
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.set_default_timeout(60_000)
+    page.goto(home)
+    for link, heading in (
+        (user, user),
+        ("#3", f"Job 3: {NAME}"),
+        ("All cards", ""),
+        ("#1", f"Job 1: {NAME}"),
+    ):
+        with page.expect_navigation():
+            page.get_by_role("link", name=link).first.press("Enter")
+        expect(page.locator("h1")).to_contain_text(heading)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("main script, main img, main i").count() == 0
+    assert (page.url, failed) == (f"{home}jobs/1", [])
+    plot = page.get_by_role("img", name="Peak memory over")
+    assert plot.locator(".values").bounding_box()["width"] > 100
+    page.get_by_text("The same as a table").press("Enter")
+    expect(page.get_by_role("columnheader", name="Mean utilisation")).to_be_visible()
+
+
+def test_a_job_s_page_refreshes_from_before_it_exists_and_is_marked_when_stale(browser, box):
+    page = opened(browser, box.start(), http_credentials={"username": "a", "password": "old"})
+    page.goto(f"{page.url}jobs/1")
+    expect(page.locator("main")).to_contain_text("There is no such job")
+    box.hold("a")
+    refresh_until(page, page.get_by_role("img", name="Mean utilisation"))
+    expect(page).to_have_title(re.compile("Job 1: "))
+    box.configure(server={"web_page": "false"})
+    box.process.send_signal(signal.SIGHUP)
+    refresh_until(page, page.locator("#away"))
+    box.configure(server={"token": f'"{TOKEN}"'})
+    box.config.chmod(0o600)
+    box.process.send_signal(signal.SIGHUP)
+    refresh_until(page, link := page.get_by_role("link", name="Enter the token"))
+    expect(link).to_have_attribute("href", page.url)

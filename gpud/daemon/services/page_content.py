@@ -1,7 +1,8 @@
-"""This gathers what the web page shows. Anyone who can reach the listener may read all of it."""
+"""This gathers the overview that is the main web page. Anyone may read all that it shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from gpud.daemon.services.queries import JobQueries
 from gpud.daemon.services.status import Status, fold
@@ -14,15 +15,14 @@ from gpud.model.jobs.job import Job
 from gpud.model.jobs.selection import Selection
 from gpud.model.jobs.state import State
 from gpud.model.planning.snapshot import Snapshot
-from gpud.presentation import fields
+from gpud.presentation import fields, public
 from gpud.presentation.timeline import MIN_IDLE
 from gpud.scheduling.bookings.free_until import free_until
 from gpud.scheduling.resources.idle_time import idle_time
 from gpud.scheduling.resources.run_times import RunTimes
 
 _MAX_OTHER_ROWS, _MAX_ENDED = 30, 10
-# Any other reason for an ending may quote a command or a path, as `cannot_start` does.
-_PUBLIC_ENDINGS = {"exit_code", "signal", "time_limit", "out_of_memory", "reboot", "caller_gone"}
+_ID = attrgetter("id")
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,6 @@ class PageContent:
         """Return the content, with a timeline that reaches this many days back and ahead."""
         page, local = await self.status.overview(), self.status.boxes.local
         now, boxes = local.now(), {box.host: box for box in (local, *self.status.boxes.others)}
-        for row in page["queue"]:
-            if row["reason_code"] == "launch_failed":  # The launcher's error may quote a path.
-                row["reason"] = "its launch failed and will be tried again"
         page |= {"ends": {}, "idle": {}, "free_until": {}, "booked_cards": {}}
         for shown in (page, *page["other_hosts"]):
             if shown["in_contact"] and (box := boxes.get(shown["host"])):
@@ -58,13 +55,9 @@ class PageContent:
 
     async def _jobs(self, now: float) -> Json:
         """Return the jobs that are neither in the queue nor the holder of a card."""
-        # Failures have a limit of their own, so that a sweep's successes cannot push them out.
-        bad = {state for state in State if state.bad}
-        rest = set(State) - bad - {State.PENDING}
-        jobs = await self.queries.listing(Selection(rest, since=now - DAY), _MAX_ENDED)
-        ended = [job for job in jobs if job.finished_at]
-        ended += await self.queries.listing(Selection(bad, since=now - DAY), _MAX_ENDED)
-        ended.sort(key=lambda job: job.finished_at or 0, reverse=True)
+        ended = await ended_lately(self.queries, now - DAY)
+        unfinished, pending = await self.queries.unfinished(), State.PENDING
+        jobs = sorted((job for job in unfinished.values() if job.state is not pending), key=_ID)
         running = (job for job in jobs if job.state.in_progress)
         other = [(job, 1) for job in running if job.parent is not None or not job.request.gpus]
         other += fold([job for job in jobs if job.state is State.HELD])
@@ -83,14 +76,28 @@ class PageContent:
         ]
 
 
+async def ended_lately(queries: JobQueries, since: float, user: str | None = None) -> list[Job]:
+    """Return the newest jobs that have ended, with the last to end first."""
+    # Failures have a limit of their own, so that a sweep's successes cannot push them out.
+    bad = {state for state in State if state.bad}
+    ended = []
+    for states in (bad, {state for state in State if state.final} - bad):
+        ended += await queries.listing(Selection(states, user, since=since), _MAX_ENDED)
+    return sorted(ended, key=lambda job: job.finished_at or 0, reverse=True)
+
+
 def _state(job: Job) -> str:
     if job.state is State.HELD:
         return f"held by {job.held_by}"
     if job.state.in_progress:
         place = "with no card" if job.parent is None else f"in reservation #{job.parent}"
         return f"{job.state} {place}"
-    phrase, reason = ENDING_PHRASES[job.state], job.ending and job.ending.reason
-    return f"{phrase}: {reason.text}" if reason and reason.code in _PUBLIC_ENDINGS else phrase
+    phrase, reason = ENDING_PHRASES[job.state], job.ending.reason if job.ending else None
+    if reason is None:
+        return phrase
+    if reason.code == "cancelled":
+        return f"was {reason.text}"
+    return f"{phrase}: {public.reason(reason.code, reason.text)}"
 
 
 def _add_holders(page: Json, snapshot: Snapshot, now: float) -> None:

@@ -1,5 +1,7 @@
 // Fetch the page again and change only what differs, which keeps the selection, focus and scroll.
 const EVERY = 5000;
+// A browser refuses to fetch an address that has a password in it.
+const ADDRESS = location.origin + location.pathname;
 let refreshedAt = Date.now();
 let fetching = false;
 let keptSelection = false;
@@ -61,11 +63,12 @@ function updateChildren(old, fresh) {
 
 // Return the id of the warning that the page needs now, if it needs one.
 async function fetchAndUpdate() {
-  // A browser refuses to fetch an address that has a password in it.
-  const address = location.origin + location.pathname;
-  const answer = await fetch(address, { signal: AbortSignal.timeout(2 * EVERY) });
-  if (!answer.ok) return answer.status === 401 ? "token" : "away";
+  const answer = await fetch(ADDRESS, { signal: AbortSignal.timeout(2 * EVERY) });
+  if (answer.status === 401) return "token";
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  // A 404 has a page too, since a job can come or be forgotten while its tab is open.
+  if (!(answer.ok || answer.status === 404) || !fresh.querySelector("main")) return "away";
+  document.title = fresh.title;
   keptSelection = false;
   update(document.querySelector("main"), fresh.querySelector("main"));
   refreshedAt = Date.now();
@@ -81,6 +84,7 @@ async function refresh() {
   fetching = false;
 }
 
+document.querySelector("#token a").href = ADDRESS;
 setInterval(refresh, EVERY);
 document.addEventListener("visibilitychange", refresh);
 addEventListener("online", refresh);
