@@ -22,6 +22,7 @@ from gpud.model.options import Options, Preemption
 from gpud.model.request import Request
 from gpud.model.submission import Rerun, Submission
 from gpud.model.sweep import Spread
+from gpud.web import app as listener
 from tests.harness.driver import geforce
 from tests.harness.lab import ANYWHERE
 from tests.harness.needs import need_root
@@ -53,6 +54,12 @@ def socket_routes():
     for route in routes.application(Mock(), Mock(), serve_all=True).router.routes():
         if route.method != "HEAD":
             yield f"{route.method} {route.resource.canonical}"
+
+
+def listener_routes():
+    for route in listener.application(Mock()).router.routes():
+        if route.method != "HEAD" and not route.resource.canonical.startswith("/page."):
+            yield f"listener {route.method} {route.resource.canonical}"
 
 
 def paths(value, above):
@@ -115,7 +122,7 @@ def processes(box, driver):
 def test_every_name_that_was_promised_is_there_and_every_new_one_is_listed(box, lab, plug_in):
     need_root()  # Root's offers are declined, and so stay offers.
     found = {*flags(), *settings(), *python(), *socket_routes(), *answers(busy(lab))}
-    found.update(processes(box, plug_in(geforce())))
+    found.update(listener_routes(), processes(box, plug_in(geforce())))
     found.update(behaviour.reason_codes(), behaviour.job_states(), behaviour.failure_causes())
     attic = lab.add("attic", "2xRTX3090").start()
     for probe in (
