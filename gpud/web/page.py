@@ -14,7 +14,7 @@ from gpud.model.formats.quantities import (
     format_ids,
     format_size,
 )
-from gpud.model.jobs.events import past_tense
+from gpud.model.jobs.event_kinds import past_tense
 from gpud.model.planning.estimates import Estimate
 from gpud.presentation import box_text, job_text, public, window_text
 from gpud.presentation.fields import stamp
