@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
 from gpud.metrics import cards, dcgm, holders, jobs, loans, process, queue, slices, upkeep, users
 from gpud.metrics.events import Events
 from gpud.model.planning.view import View
-
-# The library's CONTENT_TYPE_LATEST names a newer version of the format than older servers read.
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass
@@ -35,7 +31,3 @@ class Scrape:
                 yield from jobs.collect(self.view)
         if self.dcgm_names:
             yield from dcgm.collect(self.view)
-
-    def text(self) -> bytes:
-        """Return the metrics in Prometheus's text format."""
-        return generate_latest(self)

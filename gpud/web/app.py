@@ -11,7 +11,8 @@ from aiohttp import web
 
 from gpud.daemon.state.settings import Settings
 from gpud.metrics.events import Events
-from gpud.metrics.scrape import CONTENT_TYPE, Scrape
+from gpud.metrics.scrape import Scrape
+from gpud.metrics.writer import CONTENT_TYPE, Writer
 from gpud.model.errors import NotFound, OverLimit, StorageError
 from gpud.model.formats.json import Json
 from gpud.model.planning.view import View
@@ -51,6 +52,7 @@ class _Routes:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._writer = Writer()
         # The overview has a cache to itself, so that requests for other pages cannot hold it up.
         self._overviews, self._details = PageCache(), PageCache()
 
@@ -95,7 +97,8 @@ class _Routes:
         self._require_ready()
         source, wanted = self._source, self._source.settings.current.metrics
         scrape = Scrape(source.view(), source.events, wanted.dcgm_names, wanted.per_job)
-        return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE})
+        text = self._writer.text(scrape.collect())
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthy(self, _: web.Request) -> web.Response:
         return web.Response(text="gpud is healthy\n")

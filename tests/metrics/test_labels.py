@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpud.metrics.events import Events
 from gpud.metrics.scrape import Scrape
+from gpud.metrics.writer import Writer
 from gpud.model.planning.view import Metered, View
 from tests.harness.build import card, occupied, snapshot
 
@@ -15,7 +16,8 @@ TEXT = st.text('\\"\n{},= #né', min_size=1)
 def samples(name, user):
     cards = [occupied(card(0, name), user=user)]
     view = View(snapshot(cards), 0, "box", None, 0, {}, Metered((), {}, {}, 0, {}), False, "1")
-    text = Scrape(view, Events(bool), dcgm_names=True, per_job=True).text().decode()
+    scrape = Scrape(view, Events(bool), dcgm_names=True, per_job=True)
+    text = Writer().text(scrape.collect()).decode()
     return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
 

@@ -12,6 +12,7 @@ from gpud.daemon.state.telemetry import Telemetry
 from gpud.daemon.trigger import Trigger
 from gpud.metrics.events import Events
 from gpud.metrics.scrape import Scrape
+from gpud.metrics.writer import Writer
 from gpud.model.cards.card import Card
 from gpud.model.cards.process import ProcessId
 from gpud.model.errors import Refused
@@ -39,7 +40,7 @@ class SelftestSupport:
         """Return /metrics, for which the command may not have the token or the certificate."""
         wanted = self.box.settings.current.metrics
         scrape = Scrape(self.box.view(), self.events, wanted.dcgm_names, wanted.per_job)
-        return scrape.text().decode()
+        return Writer().text(scrape.collect()).decode()
 
     def remove_slice(self, uuid: str) -> None:
         cards = filter(self.box.settings.policy.mig.cuts_on_demand, self.telemetry.cards)
