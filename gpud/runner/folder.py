@@ -92,10 +92,10 @@ class AttemptFolder:
         return self.claim() == _WITHDRAWN
 
     def is_in_use(self) -> bool:
-        """Return whether the supervisor is alive or, if it was killed, the job's first process."""
-        leader = self.leader() if self.outcome(None) is None else None
-        return any(
-            process and processes.is_alive(process) for process in (self.supervisor(), leader)
+        """Return whether it has no outcome, and its supervisor or its first process is alive."""
+        return self.outcome(None) is None and any(
+            process and processes.is_alive(process)
+            for process in (self.supervisor(), self.leader())
         )
 
     def order(self) -> dict[str, Any]:

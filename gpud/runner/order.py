@@ -12,7 +12,7 @@ from typing import Any
 from gpud.model.cards.card import Card
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.submission import SecondRun
-from gpud.runner import containers, environment, numa, slurm
+from gpud.runner import containers, environment, exit_notice, numa, slurm
 from gpud.runner.spool import Spool
 from gpud.runner.supervision import control
 from gpud.system.locations import run_address
@@ -74,6 +74,8 @@ def order_for(
         "banner": _banner(job),
         **stop_terms(job, settings.kill_grace),
         "control": {"address": environment.control_address(job), "version": control.VERSION},
+        # A lender takes no other borrower while this one's supervisor is alive.
+        "exit_notice": None if settings.lenders else exit_notice.address(job),
         "caller": run_address(job.key) if job.kind is Kind.RUN else None,
         "time_limit": settings.time_limit(),
         "memory": job.request.mem,

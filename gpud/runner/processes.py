@@ -7,7 +7,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -115,17 +115,19 @@ def send(process: ProcessId, number: int) -> None:
             _libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
-async def ended(process: ProcessId) -> None:
-    """Wait until the process has ended."""
+async def ended(process: ProcessId, *, or_readable: Sequence[int] = ()) -> None:
+    """Wait until the process has ended, or one of these descriptors can be read."""
     loop = asyncio.get_running_loop()
     with _pidfd(process) as pidfd:
         if pidfd is not None:
-            done = asyncio.Event()
-            loop.add_reader(pidfd, done.set)
+            done, watched = asyncio.Event(), (pidfd, *or_readable)
             try:
+                for descriptor in watched:
+                    loop.add_reader(descriptor, done.set)
                 await done.wait()
             finally:
-                loop.remove_reader(pidfd)
+                for descriptor in watched:
+                    loop.remove_reader(descriptor)
 
 
 @contextmanager

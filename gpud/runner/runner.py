@@ -20,7 +20,7 @@ from gpud.model.cards.process import ProcessId
 from gpud.model.formats.text import printable
 from gpud.model.jobs.job import Job
 from gpud.model.jobs.outcome import Outcome
-from gpud.runner import environment, orphans, processes
+from gpud.runner import environment, exit_notice, orphans, processes
 from gpud.runner.control import Control
 from gpud.runner.folder import AttemptFolder
 from gpud.runner.launcher import Launcher, LaunchError
@@ -34,6 +34,8 @@ from gpud.system.run_as import run_as
 log = logging.getLogger(__name__)
 
 HEARTBEAT = 60.0
+# An ended job's files stay this long, so that the job which gets its cards starts first.
+_AFTER_HANDOVER = 0.05
 _CLAIM_TIMEOUT = 30.0
 _REMOVAL_TIMEOUT = 10.0
 # The daemon has this long after a borrower's latest end to give the card to the next one.
@@ -107,7 +109,7 @@ class Runner:
         return job.id in self._orphaned
 
     async def run_attempt(self, job: Job, settings: AttemptSettings) -> Outcome:
-        """Launch the attempt if nobody has, and return its outcome once no process of it is left.
+        """Launch the attempt if nobody has, and return its outcome once the job has no process.
 
         Cancelling this call leaves the job's processes alone.
         """
@@ -130,7 +132,7 @@ class Runner:
             return _not_launched(settings, None)
         if supervisor := folder.supervisor():
             self._topmost[job.id] = [supervisor]
-            await self._follow(supervisor, settings.stop)
+            await self._follow(job, supervisor, settings.stop)
             self._require_state_folder()
         found = folder.outcome(processes.current_boot())
         if found is None:
@@ -146,9 +148,12 @@ class Runner:
         self._orphaned.pop(job.id, None)
 
         async def clean_up() -> None:
-            await asyncio.sleep(0)  # The job that gets the cards is launched first.
+            await asyncio.sleep(_AFTER_HANDOVER)
+            folder = self._folder(job)
+            if supervisor := folder.supervisor():
+                await processes.ended(supervisor)
             await _remove_socket_folder(job)
-            await self._discard(self._folder(job))
+            await self._discard(folder)
 
         return clean_up()
 
@@ -242,8 +247,8 @@ class Runner:
             self._pinned[job.id] = order["cpus"]
         return order
 
-    async def _follow(self, supervisor: ProcessId, stop: StopRequest) -> None:
-        """Wait for the supervisor to end, and pass on a request to stop the job."""
+    async def _follow(self, job: Job, supervisor: ProcessId, stop: StopRequest) -> None:
+        """Wait for the exit record or the supervisor's end, and pass on a request to stop."""
 
         async def pass_on_stop() -> None:
             await stop.wait()
@@ -251,7 +256,10 @@ class Runner:
 
         relay = asyncio.create_task(pass_on_stop())
         try:
-            await processes.ended(supervisor)
+            with exit_notice.listening(job) as notice:
+                await processes.ended(supervisor, or_readable=[notice])
+            if self._folder(job).outcome(None) is None:
+                await processes.ended(supervisor)
         finally:
             relay.cancel()
 

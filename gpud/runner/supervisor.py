@@ -17,11 +17,12 @@ if __name__ == "__main__":
     # With -I and -S, Python knows only the standard library.
     sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from gpud.runner.supervision.attempt import fork_for_next_folder, stand_by, supervise
+from gpud.runner.supervision.attempt import stand_by, supervise
+from gpud.runner.supervision.forker import fork_for_next_folder
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--standby"]:
         stand_by(sys.argv[2])
     elif attempt := sys.argv[1] if len(sys.argv) > 1 else fork_for_next_folder():
         supervise(attempt)
-    os._exit(0)  # The next job is waiting for this exit, and there is nothing to tear down.
+    os._exit(0)  # There is nothing to tear down, and the next job needs the processor.

@@ -139,8 +139,8 @@ class Running:
     def stop(self):
         self._loans.loop.call_soon_threadsafe(self._stop.set)
 
-    def outcome(self):
-        return self._outcome.result(TIMEOUT)
+    def outcome(self, timeout=TIMEOUT):
+        return self._outcome.result(timeout)
 
     def supervisor(self):
         return psutil.Process(until(self.folder.supervisor).pid)

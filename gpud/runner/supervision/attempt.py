@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import time
 
 from gpud.runner.supervision.caller import Caller
@@ -23,6 +22,7 @@ from gpud.runner.supervision.system import (
     is_readable,
     memory_file,
     read,
+    send_datagram,
     tell_systemd,
     uptime,
 )
@@ -212,6 +212,9 @@ class Supervisor(Command):
                     found = os.fstat(file.fileno())
                     if found.st_nlink and (found.st_dev, found.st_ino) not in written:
                         file.write(data)
+                        # The daemon puts the outcome on disk itself before it acts on it.
+                        if address := self.order.get("exit_notice"):
+                            send_datagram(address, "written")
                         os.fdatasync(file.fileno())
                         written.add((found.st_dev, found.st_ino))
             except OSError:
@@ -240,30 +243,3 @@ def stand_by(unit: str) -> None:
     if folder := await_folder(unit):
         supervise(folder, unit)
     tell_systemd("STOPPING=1")
-
-
-def fork_for_next_folder() -> str | None:
-    """Fork for each folder named on stdin, and return that folder in the child.
-
-    The parent returns None once the daemon has gone.
-    """
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    for line in sys.stdin.buffer:
-        folder = os.fsdecode(line[:-1])
-        if fork_or_withdraw(folder) == 0:
-            os.setsid()
-            os.dup2(1, 0)
-            return folder
-    return None
-
-
-def fork_or_withdraw(folder: str) -> int | None:
-    """Return what fork returns. If it fails, withdraw the attempt and return None."""
-    try:
-        return os.fork()
-    except OSError:
-        try:  # noqa: SIM105
-            os.symlink("withdrawn", f"{folder}/claim")
-        except OSError:
-            pass  # The daemon withdraws it too, after a while.
-    return None

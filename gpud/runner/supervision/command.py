@@ -10,7 +10,14 @@ import struct
 from gpud.runner.supervision.first_process import CannotStart, run_child
 from gpud.runner.supervision.memory import make_cgroup, memory_events
 from gpud.runner.supervision.stop import Stop
-from gpud.runner.supervision.system import SIGNALS, is_readable, libc, peer_uid, uptime
+from gpud.runner.supervision.system import (
+    HANDLED_SIGNALS,
+    SIGNALS,
+    is_readable,
+    libc,
+    peer_uid,
+    uptime,
+)
 from gpud.runner.supervision.tree import SYS_PIDFD_OPEN, Process, descendants
 
 TYPE_CHECKING = False
@@ -28,8 +35,8 @@ def take_signals() -> int:
     """Make this process adopt its orphaned descendants. Return a pipe that gets its signals."""
     signals, wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for name in ("SIGCHLD", "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGINT", "SIGHUP"):
-        signal.signal(getattr(signal, name), lambda *_: None)
+    for number in HANDLED_SIGNALS:
+        signal.signal(number, lambda *_: None)
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     return signals
 

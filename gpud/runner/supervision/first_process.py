@@ -12,7 +12,15 @@ import termios
 
 from gpud.runner.supervision.memory import set_kill_order
 from gpud.runner.supervision.slurm import link_commands
-from gpud.runner.supervision.system import SIGNALS, complain, libc, read, to_bytes, write
+from gpud.runner.supervision.system import (
+    HANDLED_SIGNALS,
+    SIGNALS,
+    complain,
+    libc,
+    read,
+    to_bytes,
+    write,
+)
 from gpud.runner.supervision.tree import identity
 
 TYPE_CHECKING = False
@@ -23,6 +31,8 @@ if TYPE_CHECKING:
 CHECK_TIMEOUT, CODE_CHANGED = 8, 3
 MIN_ROOM_FOR_A_LOG = 2**20
 FALLOC_FL_KEEP_SIZE = 1
+# Python or whoever started it ignores these, and a job would inherit that.
+IGNORED_SIGNALS = {number for number in SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
 
 # These faults of the box would fail every job in the queue in turn, so jobs wait instead.
 TEMPORARY_ERRORS = {
@@ -61,6 +71,12 @@ def note_leader(folder: str, supervisor: int) -> None:
         complain(f"cannot record the job's pid: {error}")
     if os.getppid() != supervisor:
         os._exit(125)  # The daemon may have looked already, and have given the cards to another.
+
+
+def load_user_database() -> None:
+    """Have libc load the modules that look up a user's groups, before a job waits for that."""
+    if os.geteuid() == 0:
+        os.getgrouplist("root", 0)
 
 
 def become_owner(order: "dict[str, Any]", cgroup: str | None, group: int | None) -> None:
@@ -219,7 +235,7 @@ def run_child(
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
-            for number in SIGNALS - {signal.SIGKILL, signal.SIGSTOP}:
+            for number in HANDLED_SIGNALS | IGNORED_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             context = json.loads(read(order["spool"]))

@@ -9,6 +9,10 @@ import struct
 import time
 
 SIGNALS = signal.valid_signals()
+HANDLED_SIGNALS = {
+    *(signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
+}
 
 # Python's own pidfd and memfd functions are missing from conda's and uv's builds.
 libc = ctypes.CDLL(None, use_errno=True)
@@ -74,8 +78,14 @@ def delay_systemd_kill(seconds: float) -> None:
 
 
 def tell_systemd(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        send_datagram(address.replace("@", "\0"), message)
+
+
+def send_datagram(address: str, message: str) -> None:
+    """Send the message if someone listens there, and never wait."""
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
-            systemd.sendto(message.encode(), os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
-    except (OSError, KeyError):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as sender:
+            sender.sendto(message.encode(), address)
+    except OSError:
         pass
