@@ -80,6 +80,7 @@ async def running(config: Config, options: ServeOptions) -> AsyncIterator[Server
         accept_tcp = connections.accept(tcp, public, admit, lambda: settings.secrets.tls)
         accepting = [daemon.tasks.spawn(accept_tcp)]
         await daemon.start()
+        daemon.tasks.spawn_for("adding up past usage", services.reports.add_up_regularly())
         api = routes.application(services, settings, serve_all=serve_all)
         private = await stack.enter_async_context(connections.protocol_of(api))
         accept_unix = connections.accept(unix, private, connections.per_user(connection_limit))
