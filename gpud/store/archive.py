@@ -1,6 +1,7 @@
 """This module reads past jobs and spans, from SQLite or PostgreSQL."""
 
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -57,7 +58,14 @@ class Archive:
             newest = newest.where(jobs.c.finished_at >= wanted.since)
         if wanted.ids is not None:
             newest = newest.where(_among(wanted.ids))
-        # Names are matched here, because the two engines' LIKE differ in whether case matters.
+        elif wanted.since is not None:
+            # This ends the search early. The 0 makes the database use the index of the ends.
+            oldest = select(func.min(jobs.c.id + 0)).where(jobs.c.finished_at >= wanted.since)
+            newest = newest.where(jobs.c.id >= oldest.correlate(None).scalar_subquery())
+        # LIKE only narrows the search, because the two engines differ in whether case matters.
+        if wanted.name and wanted.name.isprintable():
+            literal = max(re.split("[*?]", wanted.name), key=len)
+            newest = newest.where(jobs.c.name.contains(literal[:100], autoescape=True))
         newest = newest.order_by(jobs.c.id.desc()).limit(None if wanted.name else limit)
         with self._transaction() as db:
             with db.execute(newest, execution_options=STREAMED) as rows:
@@ -161,6 +169,9 @@ class Archive:
             return func.coalesce(case((jobs.c.restarts > 0, over_attempts)), otherwise)
 
         ran = each.c.ended_at - each.c.started_at - func.coalesce(each.c.paused_for, 0.0)
+        lasted = select(jobs.c.id).where(
+            jobs.c.finished_at.is_(None) | (jobs.c.finished_at > since)
+        )
         wanted = (
             select(
                 *(jobs.c[name] for name in ("id", "user_name", "name")),
@@ -177,7 +188,7 @@ class Archive:
                 LENDING,
             )
             .join(attempts, attempts.c.token == jobs.c.attempt_token)
-            .where(func.coalesce(jobs.c.finished_at, until) > since, attempts.c.started_at <= until)
+            .where(jobs.c.id.in_(lasted.correlate(None)), attempts.c.started_at <= until)
         )
         with self._transaction() as db:
             found = db.execute(wanted.order_by(jobs.c.id), execution_options=STREAMED)

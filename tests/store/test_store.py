@@ -132,6 +132,21 @@ def test_every_field_comes_back(store, ask):
     assert store.by_key("b", done.key) is None
 
 
+def test_finished_jobs_are_found_by_their_name_and_their_end(store, ask):
+    for name, end in (("lr_1%/a", 5), ("LR_1%/a", 30), ("lrx1\\", 10), ("other", 20)):
+        waiting = add(store, lambda job_id, name=name: build.job(job_id, name=name))
+        done = lifecycle.finish(build.running(waiting), Outcome(end, exit_code=0))
+        store.commit(WriteSet([Change(waiting, done)]))
+
+    def ids(**wanted):
+        return [job.id for job in ask(lambda it: it.finished(Selection(State, **wanted), 5))]
+
+    names = "lr_1%/a", "lr?1*", "*\\", "*", "\0", "\udce9", "x" * 10**5
+    assert [ids(name=name) for name in names] == [[1], [1, 3], [3], [1, 2, 3, 4], [], [], []]
+    assert [ids(since=since) for since in (5, 20, 30, 31)] == [[1, 2, 3, 4], [2, 4], [2], []]
+    assert ask(lambda it: [job.id for job in it.running_between(10, 40)]) == [2, 4]
+
+
 def test_a_change_from_a_state_that_the_row_is_not_in_changes_nothing(store, ask):
     first, second = add(store), add(store)
     wrong = replace(second, state=State.RUNNING)
