@@ -1,13 +1,13 @@
 """This module sums up a stretch of time: hours, idle time, waits, energy and cost."""
 
 import heapq
-from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count, islice
 from math import ceil, inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpud.model.cards.card import by_model
@@ -15,7 +15,7 @@ from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import GIB, HOUR, MIB
 from gpud.model.planning.policy import Prices
 from gpud.model.usage.span import HolderKind, Span, StartedJob
-from gpud.model.usage.totals import JobPeaks, JobSum, SpanSum, Totals
+from gpud.model.usage.totals import JobPeaks, JobSum, Numbers, SpanSum, Totals
 
 Names = Callable[[str, str | None, str], Iterable[str]]
 """A function that names the rows in which a user's time on a model and a box is counted."""
@@ -99,14 +99,14 @@ class _MemoryHistogram:
     """
 
     def __init__(self) -> None:
-        self._parts: list[tuple[array[int], array[int], array[float]]] = []
+        self._parts: list[JobPeaks] = []
         self._seen: set[int] = set()
         self._in_several: set[int] = set()
 
     def add(self, part: JobPeaks) -> None:
         self._in_several |= self._seen.intersection(part.ids)
         self._seen.update(part.ids)
-        self._parts.append((array("q", part.ids), array("q", part.peaks), array("d", part.held)))
+        self._parts.append(JobPeaks(part.ids, Numbers(part.peaks), Numbers(part.held)))
 
     def json(self) -> list[Json]:
         joined = dict.fromkeys(self._in_several, (0, 0.0))
@@ -114,13 +114,13 @@ class _MemoryHistogram:
             for at in reversed(list(compress(count(), map(joined.__contains__, ids)))):
                 peak, seconds = joined[ids[at]]
                 joined[ids[at]] = max(peak, peaks.pop(at)), seconds + held.pop(at)
-        columns: list[tuple[Sequence[int], Sequence[float]]] = [part[1:] for part in self._parts]
-        columns += [([peak], [seconds]) for peak, seconds in joined.values()]
+        whole = sorted(((job, *sums) for job, sums in joined.items()), key=itemgetter(1))
+        parts = [*self._parts, JobPeaks.of(whole)]
         steps = []
         for above, up_to in zip([0, *_MEMORY_STEPS], [*_MEMORY_STEPS, None], strict=True):
             own = [
                 held[bisect_right(peaks, above) : bisect_right(peaks, up_to or inf)]
-                for peaks, held in columns
+                for _, peaks, held in parts
             ]
             jobs, hours = sum(map(len, own)), sum(map(sum, own)) / HOUR
             steps.append({"up_to": up_to, "jobs": jobs, "held_hours": hours})
@@ -134,7 +134,7 @@ def _within(window: Window, totals: Totals) -> tuple[list[SpanSum], list[JobSum]
         if part := window.part_of(span):
             spans.append(SpanSum.of(span, part))
             if span.tenure is HolderKind.GRANTED and span.job_id is not None:
-                peaks.append(JobPeaks([span.job_id], [span.peak_memory or 0], [spans[-1].held]))
+                peaks.append(JobPeaks.of([(span.job_id, span.peak_memory or 0, spans[-1].held)]))
     started = [job for at, job in totals.other_jobs if window.since <= at <= window.until]
     return spans, [*totals.job_sums, *started], peaks
 
@@ -159,9 +159,8 @@ def report(periods: Iterable[Totals], window: Window, names: Names, prices: Pric
                 for row in rows_of(spans.user, spans.model, spans.host):
                     row.add_spans(spans)
         for jobs in job_sums:
-            compact = jobs._replace(waits=array("d", jobs.waits))
             for row in rows_of(jobs.user, jobs.model, jobs.host):
-                row.add_jobs(compact)
+                row.add_jobs(jobs)
         for part in peaks:
             memory.add(part)
     described = [{"name": name} | row.json(prices) for name, row in sorted(rows.items())]

@@ -6,6 +6,7 @@ that writes, prunes or restores a database needs to know of the files, and they 
 
 import contextlib
 import math
+import operator
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from gpud.store.tables import spans
 
 # A report reads the rows of the two periods that it covers in part, and a file for each other one.
 _LENGTH = 6 * HOUR
-_FORMAT = 1
+_FORMAT = 2
 """This must be raised whenever the fields of `Totals`, or their meaning, change."""
 
 
@@ -63,9 +64,9 @@ def kept(db: Connection, folder: Path, period: Period) -> Totals:
     with contextlib.suppress(OSError, ValueError):
         first_line, _, content = path.read_bytes().partition(b"\n")
         if first_line == heading(content):
-            return msgspec.msgpack.decode(content, type=Totals)
+            return msgspec.msgpack.decode(content, type=Totals, dec_hook=operator.call)
     found = totals.add_up(db, period)
-    content = msgspec.msgpack.encode(found)
+    content = msgspec.msgpack.encode(found, enc_hook=bytes)
     # A full disk makes a report slower, and must not make it fail.
     with contextlib.suppress(OSError):
         folder.mkdir(exist_ok=True)

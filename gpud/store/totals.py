@@ -19,7 +19,7 @@ from gpud.model.formats.quantities import END_OF_TIME
 from gpud.model.jobs.job import Kind
 from gpud.model.jobs.state import State
 from gpud.model.usage.span import HolderKind
-from gpud.model.usage.totals import JobPeaks, JobSum, Period, SpanSum, Totals
+from gpud.model.usage.totals import JobPeaks, JobSum, Numbers, Period, SpanSum, Totals
 from gpud.store.spans import MAX_JOULES, read_spans
 from gpud.store.tables import attempts, grants, hosts, jobs, spans
 
@@ -70,22 +70,20 @@ _PEAKS = (
     .order_by(_PEAK)
 )
 
-_MODEL = select(func.min(grants.c.model)).where(grants.c.attempt_token == attempts.c.token)
+_MODEL = select(func.min(grants.c.model)).where(grants.c.attempt_token == jobs.c.attempt_token)
+# For a join, PostgreSQL would read all the attempts once for each period.
+_STARTED_AT = select(attempts.c.started_at).where(attempts.c.token == jobs.c.attempt_token)
 # A reservation never fails, as it is meant to run out of time.
 _FAILED = jobs.c.state.in_([it for it in State if it.bad]) & (jobs.c.kind != Kind.RESERVATION)
 _WAITED = jobs.c.booking.is_(None) & jobs.c.parent_id.is_(None)
-_STARTED_JOBS = (
-    select(
-        jobs.c.user_name,
-        _MODEL.scalar_subquery(),
-        jobs.c.host,
-        attempts.c.started_at,
-        case((_FAILED, 1), else_=0),
-        case((_WAITED, func.coalesce(jobs.c.first_wait, 0.0))),
-    )
-    .join(attempts, attempts.c.token == jobs.c.attempt_token)
-    .where(jobs.c.state.in_(list(State)))
-)
+_STARTED_JOBS = select(
+    jobs.c.user_name,
+    _MODEL.scalar_subquery(),
+    jobs.c.host,
+    _STARTED_AT.scalar_subquery(),
+    case((_FAILED, 1), else_=0),
+    case((_WAITED, func.coalesce(jobs.c.first_wait, 0.0))),
+).where(jobs.c.attempt_token.is_not(None), jobs.c.state.in_(list(State)))
 
 
 def first_end(db: Connection, since: float) -> float | None:
@@ -103,7 +101,7 @@ def fingerprint(db: Connection, period: Period) -> str:
     its rows a higher revision. The latest end tells it from another database with those revisions.
     """
     wanted = _OWN_FINGERPRINT if db.dialect.name == "sqlite" else _LAB_FINGERPRINT
-    return repr(db.execute(wanted, period._asdict()).all())
+    return " ".join(sorted(map(repr, db.execute(wanted, period._asdict()))))
 
 
 def add_up(db: Connection, period: Period, without_spans: Sequence[str] = ()) -> Totals:
@@ -112,7 +110,7 @@ def add_up(db: Connection, period: Period, without_spans: Sequence[str] = ()) ->
     began = _in(period, spans.c.started_at)
     sums = db.execute(_SPAN_SUMS.where(ended, began))
     span_sums = [SpanSum(HolderKind(tenure), *rest) for tenure, *rest in sums]
-    peaks = JobPeaks(*zip(*db.execute(_PEAKS.where(ended, began)).all(), strict=True))
+    peaks = JobPeaks.of(db.execute(_PEAKS.where(ended, began)).all())
     other_spans = list(read_spans(db, ended, ~began))
     job_sums, other_jobs = _add_up_jobs(db, _in(period, jobs.c.finished_at), period)
     return Totals(span_sums, job_sums, peaks, other_spans, other_jobs)
@@ -132,6 +130,8 @@ def _add_up_jobs(
     others, (start, end) = [], period
     found = db.execute(_STARTED_JOBS.where(condition)).all()
     for user, model, host, started_at, failed, wait in found:
+        if started_at is None:
+            continue  # A damaged row is left out of a report.
         if start <= started_at < end:
             groups[user, model, host].append((failed, wait))
         else:
@@ -140,5 +140,5 @@ def _add_up_jobs(
 
 
 def _sum_of(holder: _Holder, outcomes: Sequence[_Outcome]) -> JobSum:
-    waits = sorted(wait for _, wait in outcomes if wait is not None)
+    waits = Numbers(sorted(wait for _, wait in outcomes if wait is not None))
     return JobSum(*holder, len(outcomes), sum(failed for failed, _ in outcomes), waits)

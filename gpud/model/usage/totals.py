@@ -1,10 +1,18 @@
 """Totals are spans and jobs that have been added up, so that a report need not read each one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 from gpud.model.usage.span import HolderKind, Span
+
+
+class Numbers(array):  # type: ignore[type-arg]
+    """Numbers are floats that can be read from a file without making an object of each."""
+
+    def __new__(cls, values: Iterable[float] | bytes = ()) -> Self:
+        return super().__new__(cls, "d", values)  # type: ignore[return-value]
 
 
 class Period(NamedTuple):
@@ -45,7 +53,7 @@ class JobSum(NamedTuple):
     host: str
     jobs: int
     failures: int
-    waits: Sequence[float]
+    waits: Numbers
     """The first waits, shortest first. A booking, or a job inside a reservation, has none."""
 
 
@@ -55,9 +63,14 @@ class JobPeaks(NamedTuple):
     They are sorted by the peak.
     """
 
-    ids: Sequence[int] = ()
-    peaks: Sequence[int] = ()
-    held: Sequence[float] = ()
+    ids: Sequence[int]
+    peaks: Numbers
+    held: Numbers
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]] = ()) -> "JobPeaks":
+        ids, peaks, held = zip(*rows, strict=True) if rows else ((), (), ())
+        return cls(ids, Numbers(peaks), Numbers(held))
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ class Totals:
 
     span_sums: Sequence[SpanSum] = ()
     job_sums: Sequence[JobSum] = ()
-    peaks: JobPeaks = JobPeaks()  # noqa: RUF009
+    peaks: JobPeaks = field(default_factory=JobPeaks.of)
     other_spans: Sequence[Span] = ()
     other_jobs: Sequence[tuple[float, JobSum]] = ()
     """Each is the start of a job's latest attempt, and that job alone."""

@@ -186,6 +186,8 @@ class Link:
             f"SET lock_timeout = {self._timeout * 1000:.0f};"
             f"SET tcp_user_timeout = {seconds * 500};"
             "SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1;"
+            # A report makes many small queries, and to start workers for each takes longer.
+            "SET max_parallel_workers_per_gather = 0;"
             "SET synchronous_commit = on"
         )
         raw.commit()
