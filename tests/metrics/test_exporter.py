@@ -176,9 +176,8 @@ def test_no_old_value_is_served_for_a_card_that_has_stopped_answering(box, plug_
     until(lambda: box.series("gpud_job_memory_used_bytes"))
     driver.set(**trouble)
     until(lambda: box.metric("gpud_gpu_up") == 0)
-    assert set(of_card(box, 0, "")) == {
-        f"gpud_gpu_{name}" for name in ("info", "up", "in_service", "state", "granted_ratio")
-    }
+    not_readings = "info", "up", "in_service", "state", "granted_ratio", "kept", "movable"
+    assert set(of_card(box, 0, "")) == {f"gpud_gpu_{name}" for name in not_readings}
     assert box.series("gpud_user_memory_used_bytes") == []
 
 
