@@ -62,8 +62,8 @@ def job_states():
 
 
 def failure_causes():
-    names = (name for name in vars(causes) if name.isupper() and not name.startswith("_"))
-    return (f"cause {getattr(causes, name)}" for name in names)
+    public = (it for name, it in vars(causes).items() if name.isupper() and name[0] != "_")
+    return (f"cause {it}" for it in public if isinstance(it, str))
 
 
 def _request(box, method, path, body=None):
