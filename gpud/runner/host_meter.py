@@ -115,6 +115,7 @@ class _Reader(Generic[T]):
 class _Watch:
     """A _Watch is what is remembered of one attempt between two readings."""
 
+    start: _CpuTime
     older: _CpuTime
     newer: _CpuTime
     memory: _Reader[_Memory]
@@ -161,9 +162,11 @@ class HostMeter:
         pids = [one.pid for one in family if not one.ended and one.pid not in supervisor]
         if not pids:
             return None
-        start = _CpuTime(family[0].started / _TICKS_PER_SECOND, 0)
+        # A supervisor that was a standby can be days older than its job.
+        first = next(one for one in family if one.pid == pids[0])
+        start = _CpuTime(first.started / _TICKS_PER_SECOND, 0)
         cpu = _CpuTime(table.uptime, sum(one.cpu_ticks for one in family) / _TICKS_PER_SECOND)
-        watch = self._watches.setdefault(attempt.token, _Watch(start, start, _Reader()))
+        watch = self._watches.setdefault(attempt.token, _Watch(start, start, start, _Reader()))
         if cpu.at - watch.newer.at >= _MIN_CPU_PERIOD:
             watch.older, watch.newer = watch.newer, cpu
         period = max(cpu.at - watch.older.at, 1 / _TICKS_PER_SECOND)
@@ -182,7 +185,7 @@ class HostMeter:
             memory=memory.size if memory else None,
             memory_read_at=memory.at if memory else None,
             read_at=table.read_at,
-            age=cpu.at - start.at,
+            age=cpu.at - watch.start.at,
         )
 
 

@@ -15,6 +15,7 @@ from gpud.model.submission import SecondRun
 from gpud.runner import containers, environment, exit_notice, numa, slurm
 from gpud.runner.spool import Spool
 from gpud.runner.supervision import control
+from gpud.runner.supervision.system import uptime
 from gpud.system.locations import run_address
 
 # Nobody edits their code in less time than this, so a job that starts so soon is not checked.
@@ -84,6 +85,7 @@ def order_for(
         "name": job.name,
         "cpu_count": job.request.cpus,
         "reservation": job.parent,
+        "uptime": uptime(),
     }
 
 

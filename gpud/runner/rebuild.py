@@ -21,7 +21,7 @@ from gpud.runner.folder import AttemptFolder
 
 @dataclass(frozen=True)
 class _Order:
-    """These keys of order.json describe the job. An older daemon left out the last three."""
+    """These keys of order.json describe the job. An older daemon left out the last four."""
 
     job: int
     uid: int
@@ -38,6 +38,7 @@ class _Order:
     name: str | None = None
     cpu_count: int | None = None
     reservation: int | None = None
+    uptime: float | None = None
 
 
 def rebuild_job(folder: AttemptFolder, cards: Sequence[Card]) -> Job | None:
@@ -45,9 +46,11 @@ def rebuild_job(folder: AttemptFolder, cards: Sequence[Card]) -> Job | None:
     named, supervisor = re.fullmatch(r"\d+-([0-9a-f]+)", folder.path.name), folder.supervisor()
     if named is None or supervisor is None or supervisor.boot_id != processes.boot_id():
         return None
-    started_at = processes.current_boot().at + supervisor.start_ticks / os.sysconf("SC_CLK_TCK")
     try:
-        return _job(msgspec.convert(folder.order(), _Order), named[1], started_at, cards)
+        order = msgspec.convert(folder.order(), _Order)
+        # A supervisor that was a standby can be days older than its job.
+        uptime = order.uptime or supervisor.start_ticks / os.sysconf("SC_CLK_TCK")
+        return _job(order, named[1], processes.current_boot().at + uptime, cards)
     except ValueError:
         return None
 

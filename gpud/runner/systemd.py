@@ -155,11 +155,10 @@ class SystemdLauncher:
     async def _stop_dead_standbys(self) -> None:
         """Stop the units of standbys that were killed, even if an earlier daemon started them."""
         (units,) = await self._call("ListUnitsByPatterns", "asas", [["exited"], ["gpud-job-*"]])
-        for unit, description, *_ in units:
+        for unit in [unit for unit, description, *_ in units if description == _PREPARED]:
             # A daemon may have given it a job, and have died before it changed the description.
-            if description == _PREPARED and await self._call("GetUnitProcesses", "s", [unit]) == [
-                []
-            ]:
+            (processes,) = await self._call("GetUnitProcesses", "s", [unit])
+            if processes == []:
                 await self._stop(unit)
 
     async def _start(self, unit: str, description: str, terms: _Terms, *arguments: str) -> None:

@@ -1,4 +1,6 @@
+import asyncio
 import os
+import subprocess
 import threading
 
 from gpud.runner import host_meter, processes
@@ -13,6 +15,17 @@ async def read_until(meter, attempt, done):
 
 def this_process():
     return RunningAttempt("token", [processes.stat(os.getpid()).identity])
+
+
+def test_a_job_is_as_old_as_its_first_process_and_not_as_its_supervisor():
+    before = host_meter.uptime()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as first:
+        supervisor = processes.stat(os.getpid()).identity
+        # Other tests may have left children of this process, which are no part of the job.
+        others = [processes.stat(pid) for pid in processes.pids() if pid != first.pid]
+        attempt = RunningAttempt("token", [supervisor], [one.identity for one in others if one])
+        found = asyncio.run(read_until(HostMeter(), attempt, lambda _: True))
+    assert found.age < host_meter.uptime() - before + 0.02
 
 
 async def test_a_read_that_blocks_holds_up_no_answer_and_takes_one_thread(monkeypatch):
