@@ -1,48 +1,20 @@
 """The timeline is drawn as one band for each card. This works out where its bars go."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from itertools import count, pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import DAY, HOUR, MINUTE
+from gpud.model.formats.quantities import DAY
 from gpud.model.planning.estimates import Estimate
 from gpud.web import periods
+from gpud.web.axis import Axis
 from gpud.web.periods import Kind, Period
 
-_TICKS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 3 * DAY)
-_MAX_TICKS = 6
 # These are drawn over the others, and take none of a band's height from them.
 _ON_TOP = (Kind.IDLE, Kind.PAUSE, Kind.MAINTENANCE)
-
-
-class Axis(NamedTuple):
-    """An Axis is the time that the chart covers."""
-
-    since: float
-    now: float
-    until: float
-
-    def percent(self, moment: float) -> float:
-        inside = min(max(moment, self.since), self.until)
-        return round(100 * (inside - self.since) / (self.until - self.since), 2)
-
-    def ticks(self) -> list[tuple[float, str]]:
-        """Return the places and labels of some round local times."""
-        length = self.until - self.since
-        step = next((step for step in _TICKS if length / step <= _MAX_TICKS), _TICKS[-1])
-        midnight = datetime.fromtimestamp(self.since).replace(hour=0, minute=0, second=0)
-        moments = (int((midnight + timedelta(seconds=n * step)).timestamp()) for n in count())
-        form = "%a %-d" if step >= DAY else "%H:%M"
-        return [
-            (at, time.strftime(form, time.localtime(moment)))
-            for moment in takewhile(lambda moment: moment < self.until, moments)
-            if 7 <= (at := self.percent(moment)) <= 93
-        ]
 
 
 class Piece(NamedTuple):
@@ -82,25 +54,20 @@ class Chart:
 
 
 def chart(boxes: Sequence[Json], timeline: Json, ends: Mapping[int, Estimate]) -> Chart:
-    now, reach = timeline["until"], timeline["days"] * DAY
+    now, horizon = timeline["until"], timeline["until"] + timeline["days"] * DAY
     rows: dict[tuple[str, int | None], list[Period]] = {}
     for box in boxes:
-        for card in box["cards"]:
-            rows[box["host"], card["index"]] = periods.of_card(box, card, timeline, ends)
-        if booked := [period for period in periods.of_bookings(box) if period.start < now + reach]:
-            rows[box["host"], None] = booked
-    rows = {key: [p for p in row if p.start < now + reach] for key, row in rows.items()}
+        found = {card["index"]: periods.of_card(box, card, timeline, ends) for card in box["cards"]}
+        for card, row in (found | {None: periods.of_bookings(box)}).items():
+            rows[box["host"], card] = [period for period in row if period.start < horizon]
+        if not rows[box["host"], None]:
+            del rows[box["host"], None]
     shown = [period for row in rows.values() for period in row]
-    axis = _axis(timeline["since"], now, min(max((p.end for p in shown), default=now), now + reach))
+    last = min(max((period.end for period in shown), default=now), horizon)
+    axis = Axis.covering(timeline["since"], now, last)
     bands = [Band(*key, row, _pieces(row, axis)) for key, row in rows.items()]
     users = sorted({period.user for period in shown if period.user})
     return Chart(axis, timeline["days"], bands, users, {period.kind for period in shown})
-
-
-def _axis(first: float, now: float, last: float) -> Axis:
-    """Return an axis that covers those times, with at least a fifth on each side of now."""
-    least = max(now - first, last - now, MINUTE) / 4
-    return Axis(min(first, now - least), now, max(last, now + least))
 
 
 _Part = tuple[Period, float, float, float, float]
@@ -115,7 +82,7 @@ def _pieces(row: Sequence[Period], axis: Axis) -> list[Piece]:
     pieces = []
     for period, start, end, top, height in parts:
         left, right = axis.percent(start), axis.percent(end)
-        if start < axis.until:
+        if left < 100:
             pieces.append(Piece(period, left, round(max(right - left, 0.2), 2), top, height))
     return pieces
 

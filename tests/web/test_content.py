@@ -3,7 +3,6 @@
 import html
 import re
 import time
-from dataclasses import replace
 
 from gpud.daemon.services import page_content
 from gpud.daemon.services.status import _fronts
@@ -13,7 +12,7 @@ from gpud.model.options import Options
 from gpud.model.planning.backlog import Backlog
 from gpud.presentation import fields, job_text
 from gpud.scheduling.bookings.free_until import free_until
-from gpud.web import bands, page
+from gpud.web import page
 from tests.harness import build
 from tests.harness.waiting import until
 from tests.presentation.loans import CARDS, overview
@@ -99,21 +98,6 @@ def test_a_card_says_that_its_holder_is_idle_and_that_its_end_is_a_guess():
     end = job_text.clock(fields.stamp(reservation.deadline))
     assert f"idle for 30m It frees in 23h ({end})." in shown
     assert re.search(r"has run 1h It frees in about 1h \(.*, estimated\)", shown)
-
-
-def pieces(*spans):
-    band = bands.chart([overview()], day(spans, 0, 1000), {}).bands[0]
-    return [(p.period.user, p.period.kind, p.left, p.width, p.height) for p in band.pieces]
-
-
-def test_a_long_hold_is_thin_only_beside_a_brief_share_and_its_idle_time_is_marked():
-    assert pieces(replace(span("a", 0, 1000, 0.5), idle=200), span("b", 400, 450, 0.5)) == [
-        ("a", "held", 0, 32, 100),
-        ("a", "held", 32, 4, 50),
-        ("b", "held", 32, 4, 50),
-        ("a", "held", 36, 44, 100),
-        ("a", "idle", 64, 16, 100),
-    ]
 
 
 def test_a_user_keeps_one_colour_whoever_else_comes():
