@@ -76,7 +76,8 @@ def _fill(release: Path) -> None:
     # Users cannot write bytecode here, and without it every command would be slow.
     folders = [folder for folder in (site, release / "python") if folder.exists()]
     programs.ask(python, "-I", "-m", "compileall", "-q", "-j", "0", *folders)
-    programs.run(python, "-I", "-c", "import gpud.cli.app, gpud.server.assemble, alembic, pynvml")
+    needed = "gpud.cli.app, gpud.server.assemble, gpud.runner.systemd, alembic, pynvml"
+    programs.run(python, "-I", "-c", f"import {needed}")
 
 
 def _distributions() -> Iterator[metadata.Distribution]:

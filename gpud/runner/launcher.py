@@ -1,5 +1,6 @@
 """This is the interface through which the runner starts supervisors."""
 
+import os
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,6 +10,20 @@ from gpud.model.cards.card import Card
 from gpud.model.jobs.job import Job
 
 SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
+CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
+
+
+def why_not_systemd() -> str | None:
+    """Return why jobs cannot be launched through systemd here, or None if they can."""
+    if os.geteuid() != 0:
+        return "gpud is not running as root"
+    if not Path("/run/systemd/system").is_dir():
+        return "this box does not run systemd"
+    if not CONTROLLERS.exists():
+        return "this box does not use cgroup v2"
+    if not Path("/run/dbus/system_bus_socket").exists():
+        return "this box has no D-Bus"
+    return None
 
 
 class LaunchError(Exception):

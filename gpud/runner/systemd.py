@@ -22,7 +22,7 @@ from gpud.model.cards.card import Card, can_be_fenced
 from gpud.model.jobs.job import Job
 from gpud.runner import fence
 from gpud.runner.folder import AttemptFolder
-from gpud.runner.launcher import SUPERVISOR, LaunchError
+from gpud.runner.launcher import CONTROLLERS, SUPERVISOR, LaunchError
 from gpud.runner.standby import Standby
 from gpud.runner.supervision.attempt import KILL_DELAY
 from gpud.runner.supervision.standby import UNIT_LINK
@@ -31,7 +31,6 @@ from gpud.runner.supervision.tree import find
 log = logging.getLogger(__name__)
 
 _MANAGER = "org.freedesktop.systemd1.Manager"
-_CONTROLLERS = Path("/sys/fs/cgroup/cgroup.controllers")
 _UNLIMITED = 2**64 - 1
 _MICROSECONDS = 1_000_000
 _CALL_TIMEOUT = 25
@@ -53,26 +52,13 @@ class _Terms:
     """These are the units that a shutdown must stop after it."""
 
 
-def why_unavailable() -> str | None:
-    """Return why jobs cannot be launched through systemd here, or None if they can."""
-    if os.geteuid() != 0:
-        return "gpud is not running as root"
-    if not Path("/run/systemd/system").is_dir():
-        return "this box does not run systemd"
-    if not _CONTROLLERS.exists():
-        return "this box does not use cgroup v2"
-    if not Path("/run/dbus/system_bus_socket").exists():
-        return "this box has no D-Bus"
-    return None
-
-
 class SystemdLauncher:
     """This launcher asks systemd over D-Bus for a unit for each supervisor."""
 
     fenced = has_cgroups = True
 
     def __init__(self, kill_grace: float) -> None:
-        controllers = _CONTROLLERS.read_text().split()
+        controllers = CONTROLLERS.read_text().split()
         self.enforces: Collection[str] = [
             name for name, needs in (("cpus", "cpu"), ("mem", "memory")) if needs in controllers
         ]

@@ -18,8 +18,8 @@ from gpud.daemon.services.timelines import Timelines
 from gpud.daemon.state.settings import Settings
 from gpud.gpus.simulated import catalog
 from gpud.model.errors import GpudError
-from gpud.runner import processes, systemd
-from gpud.runner.launcher import Launcher
+from gpud.runner import processes
+from gpud.runner.launcher import Launcher, why_not_systemd
 from gpud.runner.plain import PlainLauncher
 from gpud.runner.runner import Runner
 from gpud.server import connections, parts, sockets
@@ -102,12 +102,15 @@ def _web_source(daemon: Daemon, services: Services) -> app.Source:
 
 
 def _launcher(config: Config) -> Launcher:
-    obstacle = systemd.why_unavailable()
+    obstacle = why_not_systemd()
     if config.jobs.launcher == "systemd" and obstacle:
         raise GpudError(f'[jobs] launcher is "systemd", but {obstacle}: set it to "auto"')
     if config.jobs.launcher == "plain" or obstacle:
         return PlainLauncher()
-    return systemd.SystemdLauncher(config.jobs.kill_grace)
+    # A box with the plain launcher does without D-Bus, which takes nearly 3 MiB.
+    from gpud.runner.systemd import SystemdLauncher
+
+    return SystemdLauncher(config.jobs.kill_grace)
 
 
 def _raise_file_limit() -> None:

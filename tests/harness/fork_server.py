@@ -25,7 +25,7 @@ _PR_SET_PDEATHSIG = 1
 _IMPORTED_AHEAD = (
     *("gpud.cli.main", "gpud.cli.app", "gpud.server.serve", "gpud.server.assemble"),
     *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite"),
-    *("psycopg", "sqlalchemy.dialects.postgresql"),
+    *("psycopg", "gpud.daemon.lab.lab", "gpud.daemon.lab.outgoing"),
 )
 
 
