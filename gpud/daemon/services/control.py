@@ -1,6 +1,5 @@
 """This changes jobs and cards. Each answer comes after the change is on disk and planned for."""
 
-import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ from gpud.daemon.actors.attempts import Attempts
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.boxes import Boxes, refusal_to_change
 from gpud.daemon.lab.remote_jobs import RemoteJobs
-from gpud.daemon.pacing import paced
+from gpud.daemon.pacing import paced, work_out
 from gpud.daemon.services.batches import change_in_batches, withholding
 from gpud.daemon.services.queries import JobQueries, state_its_kind
 from gpud.daemon.state.local_box import LocalBox
@@ -132,10 +131,9 @@ class JobControl:
     async def dependents(self, jobs: Sequence[Job]) -> dict[int, list[int]]:
         """Return, for each of these jobs, the --after jobs that would be cancelled with it."""
         unfinished = await self.queries.unfinished()
-        if not (blocked := [job for job in unfinished.values() if job.blocked]):
-            return {}
+        blocked = [job for job in unfinished.values() if job.blocked]
         named = {job.id for job in jobs if job.id in unfinished}
-        return await asyncio.to_thread(dependencies.dependents, blocked, named)
+        return await work_out(len(blocked), dependencies.dependents, blocked, named)
 
     async def hold(self, user: User, ids: Sequence[int] | None) -> list[Job]:
         """Hold the jobs that are waiting, and leave the others as they are."""

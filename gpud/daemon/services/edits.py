@@ -10,7 +10,7 @@ from math import inf
 from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
-from gpud.daemon.pacing import paced
+from gpud.daemon.pacing import paced, work_out
 from gpud.daemon.services.queries import JobQueries
 from gpud.daemon.state.database import Database
 from gpud.daemon.state.local_box import LocalBox
@@ -20,13 +20,11 @@ from gpud.model.errors import GpudError, Refused
 from gpud.model.formats.quantities import format_jobs, from_ranges, to_ranges
 from gpud.model.jobs import events
 from gpud.model.jobs.job import Job, JobEvent, Kind, User
-from gpud.model.planning.snapshot import Snapshot
 from gpud.notices.job_events import describe_edit
 from gpud.runner.runner import Runner
 from gpud.scheduling import edits
 from gpud.scheduling.extension import with_limit
 
-_MANY = 250
 _Part = Callable[..., Awaitable[None]]
 """It changes the jobs that are in one place, or with `check_only` says whether it could."""
 
@@ -47,7 +45,7 @@ class JobEdits:
     async def edit(self, user: User, edit: Edit) -> list[Job]:
         """Change all the jobs or none. If they are in several places, each is asked first."""
         named = await self.queries.find_own(user, list(dict.fromkeys(edit.ids)))
-        edits.check_states(edit, named)
+        await work_out(len(named), edits.check_states, edit, named)
         parts = await self._parts(user, edit, named)
         if len(parts) > 1:
             for _, change in parts:
@@ -72,7 +70,8 @@ class JobEdits:
             unfinished = [job.id for job in related.values() if not job.state.final]
             ended = await self.database.find([i for i in unfinished if i not in ledger.jobs])
             known, now = related | ended | ledger.jobs, self.box.now()
-            changed = await _apply(self.box.snapshot(now), edit, known, now)
+            size = len(edit.ids) + len(edit.rest_of_sweeps)
+            changed = await work_out(size, edits.apply, self.box.snapshot(now), edit, known, now)
             supervised = [known[i] for i in edit.ids if _changes_running_limit(edit, known[i])]
             for job in supervised:
                 self.runner.control(job).check_time_limit()
@@ -161,13 +160,6 @@ class JobEdits:
 
             await self.dispatch.change([job.id], undo)
             raise
-
-
-async def _apply(snapshot: Snapshot, edit: Edit, jobs: Mapping[int, Job], now: float) -> list[Job]:
-    """Work out the edit. Many jobs take a while, so other requests are served meanwhile."""
-    if len(edit.ids) + len(edit.rest_of_sweeps) < _MANY:
-        return edits.apply(snapshot, edit, jobs, now)
-    return await asyncio.to_thread(edits.apply, snapshot.copy(), edit, jobs, now)
 
 
 def _with_events(

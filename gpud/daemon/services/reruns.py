@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from gpud.daemon.pacing import paced
 from gpud.daemon.services.queries import JobQueries, state_its_kind
 from gpud.model.errors import BadInput, Forbidden, Refused
 from gpud.model.jobs.job import Job, Kind, User
@@ -27,9 +28,9 @@ async def originals(
         raise Refused("\n".join(["there is nothing left to run again", *reasons]))
     if not jobs:
         raise Refused("none of those jobs has failed, so there is nothing to run again")
-    for job in jobs:
+    async for job in paced(jobs):
         _check(user, job, rerun.context)
-    jobs = [_placed_again(job, user, unfinished) for job in jobs]
+    jobs = [_placed_again(job, user, unfinished) async for job in paced(jobs)]
     if len({job.options.host for job in jobs}) > 1:
         raise Refused("those jobs are for different boxes: use one `gpud rerun` for each box")
     return jobs, left_out
@@ -51,7 +52,7 @@ async def _related_reruns(queries: JobQueries, jobs: Sequence[Job]) -> list[Repe
 def _placed_again(job: Job, user: User, unfinished: Collection[int]) -> Job:
     """Return the job with the box and the reservation that its rerun should have."""
     if job.away is None:
-        return job if job.parent in unfinished else replace(job, parent=None)
+        return job if job.parent is None or job.parent in unfinished else replace(job, parent=None)
     # A command that was read from the lab's database runs only on a box that trusts that database.
     host = job.options.host or job.away.host or ANY_HOST
     return replace(job, uid=user.uid, parent=None, options=replace(job.options, host=host))

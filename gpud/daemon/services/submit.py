@@ -10,6 +10,7 @@ from gpud.daemon.actors.dispatch import Dispatch
 from gpud.daemon.actors.remote_notices import NO_TARGET
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
+from gpud.daemon.pacing import paced, work_out
 from gpud.daemon.services import reruns
 from gpud.daemon.services.queries import JobQueries
 from gpud.daemon.state.database import Database
@@ -76,7 +77,7 @@ class Submitter:
         self.remote.mirror.require_contact()
         drafts = await self._draft(user, self._with_destination(submission), None)
         after = from_ranges(submission.options.dependencies.all)
-        admitted = self._admit(drafts, await self._related_jobs(drafts, after), after)
+        admitted = await self._admit(drafts, await self._related_jobs(drafts, after), after)
         return await asyncio.to_thread(drafting.numbered, admitted, _FIRST_DRY_RUN_ID)
 
     async def rerun(self, user: User, rerun: Rerun) -> tuple[Job, LeftOut]:
@@ -137,12 +138,10 @@ class Submitter:
         # Admission checks a --host job only against the box that is to run it.
         admission.check_not_barred(self.box.settings.policy, user.name)
         size, collected = self.database.ledger.command_bytes[user.name], []
-        for draft in drafts:
+        async for draft in paced(drafts):
             size += draft.text_size
             admission.check_commands(size)
             collected.append(draft)
-            if len(collected) % 200 == 0:
-                await asyncio.sleep(0)
         first = collected[0]
         if first.options.host or first.booking or first.options.service:
             await self.remote.catch_up(statuses=True)
@@ -154,17 +153,17 @@ class Submitter:
         related = await self._related_jobs(drafts, after)
         logs = self._log_folder_of(user, drafts, context)
         if context is not None and drafts[0].options.host is not None:
-            return await self._offer(self._admit(drafts, related, after), logs, context)
-        self._admit(drafts[:1], related, after)
+            return await self._offer(await self._admit(drafts, related, after), logs, context)
+        await self._admit(drafts[:1], related, after)
         with _saying_nothing_was_queued():
             first_id = await self.remote.take_ids(len(drafts))
         spool, stored_bytes = self.runner.spool, self.database.ledger.command_bytes[user.name]
-        command_bytes = stored_bytes + sum(draft.text_size for draft in drafts)
+        command_bytes = stored_bytes + sum([draft.text_size async for draft in paced(drafts)])
         spooled = await asyncio.to_thread(spool.write, context, user.name, command_bytes)
 
         async def admit() -> list[Job]:
             may_change = [job.id for job in related.values() if not (job.state.final or job.away)]
-            return self._admit(drafts, related | await self.database.find(may_change), after)
+            return await self._admit(drafts, related | await self.database.find(may_change), after)
 
         def number(admitted: list[Job], first: int) -> list[Job]:
             return drafting.numbered(admitted, first, logs, spooled)
@@ -203,16 +202,17 @@ class Submitter:
         parents = {draft.parent for draft in drafts if draft.parent is not None}
         return {job.id: job for job in await self.queries.find([*after, *parents])}
 
-    def _admit(
+    async def _admit(
         self, drafts: list[Job], related: Mapping[int, Job], after: Sequence[int]
     ) -> list[Job]:
-        now = self.box.now()
+        now, size = self.box.now(), len(drafts)
         if drafts[0].options.host is None:
             with self._suggesting_other_boxes(drafts[0]):
-                drafts = admission.admit(self.box.snapshot(now), drafts, related, now)
+                snapshot = self.box.snapshot(now)
+                drafts = await work_out(size, admission.admit, snapshot, drafts, related, now)
         else:
             self.remote.admit(drafts)
-        return dependencies.join(drafts, [related[job_id] for job_id in after], now)
+        return await work_out(size, dependencies.join, drafts, [related[i] for i in after], now)
 
     @contextlib.contextmanager
     def _suggesting_other_boxes(self, draft: Job) -> Iterator[None]:
