@@ -14,14 +14,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+
+import psutil
 
 from benchmarks.exporters import gpud_url, memory, scrape
 from benchmarks.latency import chain, gaps
 from benchmarks.queues import SLOTS, Gpud
 from benchmarks.timing import GPUD, run, timed, until
 from gpud.client import Client
-from gpud.model.formats.quantities import DAY, MIB
+from gpud.model.formats.quantities import DAY, KIB, MIB
 
 SIZES = ((10_000, 100_000), (100_000, 1_000_000))
 SOAK, SWEEP = 20_000, 10_000
@@ -132,7 +135,23 @@ def at_size(waiting: int, finished: int) -> dict[str, float]:
         for command in _COMMANDS:
             times = [timed(lambda words=command: run(GPUD, *words.split())) for _ in range(3)]
             found[f"gpud {command.partition(' --output')[0]}, ms"] = statistics.median(times) * 1000
-        return found
+        return found | cancel_all(daemon)
+
+
+def cancel_all(daemon: psutil.Process) -> dict[str, float]:
+    """The longest scrape and the daemon's greatest size while every waiting job is cancelled."""
+    url, proc, longest = gpud_url(), Path(f"/proc/{daemon.pid}"), 0.0
+    (proc / "clear_refs").write_text("5")  # This makes the kernel forget the earlier peak.
+    with ThreadPoolExecutor(1) as thread:
+        cancel = thread.submit(timed, lambda: run(GPUD, "cancel", "--all"))
+        while not wait([cancel], timeout=0.02).done:
+            longest = max(longest, timed(lambda: scrape(url)))
+    peak = int((proc / "status").read_text().partition("VmHWM:")[2].split()[0]) * KIB
+    return {
+        "gpud cancel --all, ms": cancel.result() * 1000,
+        "  longest scrape, ms": longest * 1000,
+        "  peak RSS, MiB": peak / MIB,
+    }
 
 
 def soak() -> Iterator[tuple[int, float]]:

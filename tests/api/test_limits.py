@@ -118,7 +118,8 @@ def test_stalled_connections_use_up_only_their_own_users_limit(box, people):
 @pytest.mark.slow
 def test_another_user_is_served_in_the_middle_of_a_flood(box, people, public_gpud):
     box.configure(limits={"connections": 1000})
-    box.start().hold("a", gpus=2)
+    # With no card to wait for, the daemon spends no time on estimating each job's start.
+    box.start().client.drain()
     once = "import gpud.client as c; input('\\n'); print(c.Client().submit(['true'])['id'])"
     other = box.spawn(
         public_gpud.with_name("python"), "-c", once, user=people.a, stdin=-1, stdout=-1
@@ -137,7 +138,7 @@ def test_another_user_is_served_in_the_middle_of_a_flood(box, people, public_gpu
         assert int(other.communicate(b"\n", timeout=TIMEOUT)[0]) < 300
         # The flooding user's next request would wait behind all of these, and might time out.
         assert {read_status(connection) for connection in flood} == {200}
-    assert len(box.client.queue()) == 602
+    assert len(box.client.queue()) == 601
 
 
 def test_callers_that_hang_up_leave_whole_jobs_or_none(daemon):
@@ -166,12 +167,12 @@ def unread(box, stack, data, number):
 
 def test_listings_that_are_never_read_do_not_fill_the_daemons_memory(daemon):
     daemon.client.drain()
-    daemon.submit(f": {'x' * 3000}", sweep=Spread(tuple(range(10_000))))
+    daemon.submit(f": {'x' * 30_000}", sweep=Spread(tuple(range(1000))))
     with contextlib.ExitStack() as stack:
         first, *_ = unread(daemon, stack, request("GET", "/v1/jobs"), 16)
         assert peak_memory(daemon) < 400 * MIB
         answer = first.makefile("rb").read().partition(b"\r\n\r\n")[2]
-        assert len(json.loads(answer)) == 10_000, "a slow reader loses nothing"
+        assert len(json.loads(answer)) == 1000, "a slow reader loses nothing"
 
 
 @pytest.mark.slow

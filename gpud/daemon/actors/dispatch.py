@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from gpud.model.jobs import events
 from gpud.model.jobs.job import Change, Job, Kind
 from gpud.model.jobs.state import State
 from gpud.model.planning import action as actions
-from gpud.notices.job_events import log_line
+from gpud.notices.job_events import describe_ids, log_line
 from gpud.runner.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -119,6 +120,8 @@ class Dispatch:
             self.logins.reconcile(changes)
         with only_logging_faults("reporting who changed a job"):
             self.local_notices.report_events(changes)
+        with only_logging_faults("logging the states of jobs"):
+            _log_states(changes)
         for change in changes:
             self.loans.reconcile(change)
             self.attempts.reconcile(change)
@@ -137,7 +140,6 @@ class Dispatch:
         before, job = change.before, change.after
         self.events.observe(change)
         if job.state is not before.state:
-            _log_state(job)
             if job.kind is Kind.RESERVATION:
                 # Its holder may have started something since the last poll.
                 self.telemetry.mark_stale([grant.device.card_uuid for grant in before.grants])
@@ -147,7 +149,19 @@ class Dispatch:
         self.run_clients.follow(job)
 
 
-def _log_state(job: Job) -> None:
+def _log_states(changes: Iterable[Change]) -> None:
+    """Log each new state. Waiting jobs that change alike share a line, as they may be thousands."""
+    alike: defaultdict[object, list[Job]] = defaultdict(list)
+    for change in changes:
+        if (job := change.after).state is not change.before.state:
+            has_run = job.attempt or change.before.attempt
+            alike[job.id if has_run else (job.user, job.state, _detail(job))].append(job)
+    for jobs in alike.values():
+        job = jobs[0]
+        log.info("%s of %s: %s%s", describe_ids(jobs), job.user, job.state, _detail(job))
+
+
+def _detail(job: Job) -> str:
     detail = ", ".join(grant.describe() for grant in job.grants)
     if job.state is State.PENDING and job.setback is not None:
         detail = job.setback.text
@@ -155,4 +169,4 @@ def _log_state(job: Job) -> None:
         detail += f", for job {job.loan.borrower} of {job.loan.borrower_user}"
     elif job.ending is not None:
         detail = job.ending.reason.text if job.ending.reason else ""
-    log.info("%s %d of %s: %s%s", job.kind, job.id, job.user, job.state, detail and f" ({detail})")
+    return detail and f" ({detail})"

@@ -118,7 +118,7 @@ async def test_a_disk_that_fills_half_way_is_reported_with_the_part_that_was_don
     assert [job.id for job in await inside.control.cancel(inside.ann, None)] == ids[:4]
 
 
-async def test_the_owner_gets_one_note_and_the_log_one_line_for_the_whole_cancel(inside, caplog):
+async def test_the_owner_gets_one_note_and_the_log_has_no_line_for_each_job(inside, caplog):
     await inside.reserve(inside.bob)
     await sweep(inside, 12)
     with caplog.at_level(logging.INFO):
@@ -126,6 +126,7 @@ async def test_the_owner_gets_one_note_and_the_log_one_line_for_the_whole_cancel
     (notice,) = inside.services.notices.unread(inside.ann)
     assert notice.text == "root cancelled your jobs 2-13: they fill /scratch"
     assert "root cancelled jobs 2-13 of ann: they fill /scratch" in caplog.messages
+    assert "jobs 10-13 of ann: cancelled (cancelled by root)" in caplog.messages
 
 
 async def test_named_jobs_that_wait_for_each_other_are_all_cancelled_by_name(inside):
