@@ -39,11 +39,12 @@ def test_the_page_has_the_loan_the_kept_card_and_both_past_and_present_pauses():
     now, jobs = time.time(), pair()
     times = ("a", 300, 180), ("c", 180, 140), ("a", 140, 20), ("b", 20, 0)
     spans = [span(user, now - 60 * start, now - 60 * end) for user, start, end in times]
-    box = overview(*jobs, kept=["GPU-1"], pause_failure="<b>IT FAILED")
+    box = overview(*jobs, kept=["GPU-1"], pause_failure="IT FAILED")
     html = page.render(box | {"timeline": day(spans, 0, now)})
-    assert f"a's job is paused: lent to b until {until(jobs[0])}." in html
+    assert f"a's job is paused: lent to b until {until(jobs[0])}." in re.sub("<.*?>", "", html)
     assert "It is kept for quick jobs" in html
-    assert "&lt;b&gt;IT FAILED" in html
+    assert "No job is moved out of its card" in html
+    assert "IT FAILED" not in html
     assert re.findall(r"<li>a, (paused|#\d+ is lent to b),", html) == ["paused", "#3 is lent to b"]
     assert html.count('class="pause"') == 2
     assert not re.search("paus|kept|lent", page.render(overview() | {"timeline": None}))

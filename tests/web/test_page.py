@@ -10,11 +10,14 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+from gpud.web.page import render
 from tests.harness.box import gated
 from tests.harness.needs import need_program
 from tests.harness.waiting import until
+from tests.web import scene
 
 NAME = "<script>document.title='x'</script><img src=x>"
 TOKEN = "a-token-of-enough-length"
@@ -66,6 +69,34 @@ def test_it_fits_a_phone_in_light_and_in_dark(browser, busy):
         assert name.evaluate("e => e.scrollWidth <= e.clientWidth && e.clientWidth > 200")
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+def test_axe_finds_no_fault_in_any_page(browser, busy):
+    busy.finished(busy.submit("exit 3", gpus=0))
+    until(lambda: "Ended lately" in busy.get("/"))
+    full, user = scene.content(7), busy.client.show(1)["user"]
+    silent = full | {"host": "far", "in_contact": False, "last_seen": "2026-01-01T00:00:00Z"}
+    lab = render(full | {"other_hosts": [silent]})
+    for scheme, width in ("light", 360), ("dark", 1920):
+        page = browser.new_page(viewport={"width": width, "height": 1080}, color_scheme=scheme)
+        page.set_default_timeout(60_000)
+        page.route("**/lab", lambda route: route.fulfill(content_type="text/html", body=lab))
+        for path in "", "lab", "jobs/1", "jobs/3", "jobs/99", f"users/{user}":
+            page.goto(f"http://{busy.address}/{path}")
+            page.locator("details").evaluate_all("all => all.forEach(it => it.open = true)")
+            found = Axe().run(page)
+            assert not found.violations_count, f"{scheme} /{path}: {found.generate_report()}"
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_wall_screen_shows_the_cards_the_timeline_and_the_queue_with_no_scrolling(browser, busy):
+    for width in 1920, 3840:
+        page = browser.new_page(viewport={"width": width, "height": width * 9 // 16})
+        page.goto(f"http://{busy.address}/")
+        for part in "#answers", "#boxes", "#timeline", "#queue":
+            expect(page.locator(part)).to_be_in_viewport(ratio=1)
+        assert page.locator("main").bounding_box()["width"] == width
+        assert page.locator("h1").bounding_box()["height"] > width / 64
 
 
 def test_it_refreshes_itself_behind_a_token_and_says_when_gpud_is_away(browser, box):
