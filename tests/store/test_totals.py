@@ -286,3 +286,13 @@ def test_a_time_that_makes_no_sense_is_left_out(store, ask, tmp_path):
     records.save(sound, replace(sound, id="far", user="b", start=1e300, end=1e300))
     found = ask(lambda archive: from_totals(archive, tmp_path, ALL))
     assert [it["name"] for it in found["rows"]] == ["a"]
+
+
+@pytest.mark.parametrize("at", [BEGIN, BEGIN + HOUR])
+def test_a_job_that_starts_at_the_first_or_last_moment_of_a_report_is_in_it(store, tmp_path, at):
+    waiting = add(store)
+    done = lifecycle.finish(build.running(waiting, at=at), Outcome(at + 1, exit_code=0))
+    store.commit(WriteSet([Change(waiting, done)]))
+    windows = (at - DAY, at - 0.5), (at - DAY, at), (at, at + DAY), (at + 0.5, at + DAY)
+    found = [from_totals(store.archive, tmp_path, Window(*window)) for window in windows]
+    assert [each["total"]["jobs"] for each in found] == [0, 1, 1, 0]
