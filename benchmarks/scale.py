@@ -119,11 +119,13 @@ def at_size(waiting: int, finished: int) -> dict[str, float]:
         make_records(finished)
         with contextlib.ExitStack() as first:
             gpud.serve(first, *_CARDS)
+            # The jobs were copied in, so no daemon has yet added them up, as after an upgrade.
+            found = {"very first report, ms": timed(lambda: run(GPUD, "report")) * 1000}
             for _ in range(waiting // SWEEP):
                 run(GPUD, "submit", "--priority=-1", f"--array=1-{SWEEP}", "sleep", "inf")
         began = time.perf_counter()
         daemon = gpud.serve(stack, *_CARDS)
-        found = {"start, ms": (time.perf_counter() - began) * 1000}
+        found["start, ms"] = (time.perf_counter() - began) * 1000
         found["memory, MiB"] = memory(daemon) / MIB
         for line in chain():
             run(*gpud.submit(line))
