@@ -2,5 +2,5 @@
 
 Start at `jobs.py` and `box.py`, which build what the API returns and `--json` prints. A field may
 be added, but never changed or removed. The commands and the web page share `job_text.py` and
-`box_text.py`, which read only that JSON.
+`box_text.py`, which read only that JSON. `public.py` takes out what the web page must not show.
 """

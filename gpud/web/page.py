@@ -16,7 +16,7 @@ from gpud.model.formats.quantities import (
 )
 from gpud.model.jobs.event_kinds import past_tense
 from gpud.model.planning.estimates import Estimate
-from gpud.presentation import box_text, job_text, public, window_text
+from gpud.presentation import box_text, job_terms, job_text, public, window_text
 from gpud.presentation.fields import stamp
 from gpud.web import bands, links, plots
 from gpud.web.colours import colour
@@ -86,7 +86,7 @@ def _templates() -> "Environment":
     jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": colour}
     jinja.filters |= {"frees": _frees, "when": _when}
     jinja.globals |= {"job_text": job_text, "box_text": box_text, "window_text": window_text}
-    jinja.globals["links"] = links
+    jinja.globals |= {"job_terms": job_terms, "links": links}
     return jinja
 
 

@@ -42,6 +42,7 @@ def test_a_job_says_its_place_and_why_and_then_what_it_used_and_how_it_ended(dae
     path = f"/jobs/{last}"
     shown = page_with(daemon, f"number 3 of 3 .* Ahead of it: 2 jobs of {user}.", path=path)
     assert re.search(f"Job {last} is queued: .* It should start in 3h", shown)
+    assert "Asked for 2 cards, a time limit of 1h" in shown
     assert f"{user} has turn 1 of 1" in shown
     daemon.client.hold([held])
     page_with(daemon, "number 2 of 2", path=path)

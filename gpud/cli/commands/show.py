@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpud.cli import options
 from gpud.cli.launch import original_command, snapshot
-from gpud.cli.output import console, failure_text, job_lists, job_loans, job_terms, job_usage
+from gpud.cli.output import console, failure_text, job_lists, job_loans, job_usage
 from gpud.cli.output.table import wrap
 from gpud.client import failures
 from gpud.model.errors import BadInput
@@ -15,7 +15,7 @@ from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ids
 from gpud.model.formats.text import printable
 from gpud.model.jobs.event_kinds import MAX_EVENTS, past_tense
-from gpud.presentation import job_text
+from gpud.presentation import job_terms, job_text
 
 _INDENT = 13
 # Other lines are not broken, because people copy commands and paths from them.

@@ -1,4 +1,4 @@
-"""These lines of `gpud show` say what a job asked for."""
+"""These lines of `gpud show` and of a job's web page say what a job asked for."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
