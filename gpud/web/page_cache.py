@@ -3,16 +3,16 @@
 import asyncio
 import time
 import types
-from collections.abc import Callable, Coroutine, Generator, Hashable
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gpud.model.errors import OverLimit
 
 # A page is reused for this many times as long as it took to render, within these many seconds.
 _REUSE_FACTOR, _MIN_REUSE, _MAX_REUSE = 50, 1.0, 4.0
-# After that it is rendered again. If that takes longer than the patience, and the last one is no
-# older than the age at which the page's script calls itself out of date, the last one is sent.
+# After that it is rendered again. A request waits for that for a moment at most, and then gets the
+# last page, unless that is as old as one that the page's script would call out of date.
 _PATIENCE, _MAX_AGE = 0.04, 10.0
 # Rendering rests for this many times as long as it has worked, so it takes a quarter at most.
 _REST_FACTOR = 3
@@ -43,6 +43,7 @@ class PageCache:
         self._waiting: dict[Hashable, asyncio.Task[Page]] = {}
         self._turn = asyncio.Lock()
         self._rested_at = -inf
+        self._cpu_time = 0.0
 
     async def get(self, key: Hashable, render: Callable[[], _Rendering]) -> Page:
         """Return the page with this key, or raise OverLimit if too many others are waiting."""
@@ -70,8 +71,9 @@ class PageCache:
         try:
             async with self._turn:
                 await self._rest()
-                began = time.monotonic()
-                page, cost = await self._with_rests(render())
+                began, used = time.monotonic(), self._cpu_time
+                page = await self._with_rests(render())
+                cost = self._cpu_time - used
         finally:
             del self._waiting[key]
         self._kept.pop(key, None)
@@ -84,13 +86,13 @@ class PageCache:
         await asyncio.sleep(self._rested_at - time.monotonic())
 
     @types.coroutine
-    def _with_rests(self, work: _Rendering) -> Generator[Any, None, tuple[Page, float]]:
-        """Await the work, but rest wherever it has a `sleep(0)`. Return its CPU time as well.
+    def _with_rests(self, work: _Rendering) -> Generator[Any, None, Page]:
+        """Await the work, but rest wherever it has a `sleep(0)`.
 
         A hand-over needs many turns of the event loop. Without the rests, a step of a forecast
         would come between each two of them.
         """
-        cost, interruption = 0.0, None
+        interruption = None
         while True:
             began = time.process_time()
             try:
@@ -98,15 +100,16 @@ class PageCache:
                 awaited = work.throw(interruption) if interruption else work.send(None)
                 interruption = None if awaited is None else (yield from _caught([awaited]))
             except StopIteration as done:
-                return done.value, cost + time.process_time() - began
+                return cast(Page, done.value)
             finally:
-                cost += (step := time.process_time() - began)
+                step = time.process_time() - began
+                self._cpu_time += step
                 self._rested_at = max(self._rested_at, time.monotonic()) + _REST_FACTOR * step
             if awaited is None:
                 interruption = yield from _caught(self._rest().__await__())
 
 
-def _caught(waits: Any) -> Generator[Any, None, BaseException | None]:
+def _caught(waits: Iterable[Any]) -> Generator[Any, None, BaseException | None]:
     """Wait as `await` does, but return a cancel or an error, which is meant for the work."""
     try:
         yield from waits

@@ -12,6 +12,7 @@ from gpud.model.options import Options
 from gpud.model.sweep import Spread
 from gpud.presentation import public
 from gpud.web import links, plots
+from tests.harness.lab import ANYWHERE
 from tests.harness.loans import borrow, one_card, start_lender
 from tests.harness.waiting import until
 from tests.web.test_content import page_with, words
@@ -80,6 +81,24 @@ def test_a_paused_job_says_who_has_its_card(box):
     paused = f"is paused: {user}'s job 2 has card 0", f"paused for {user}'s job 2"
     page_with(box, *paused, path=f"/jobs/{lender}")
     page_with(box, f"borrowed from {user}'s job 1", path="/jobs/2")
+
+
+def test_an_offer_and_a_job_of_a_silent_box_have_pages_even_in_an_outage(lab):
+    office, colo = lab.start("office", "colo", accepts=True)
+    running, waiting = office.hold("a"), office.submit()
+    colo.started(own := colo.hold("b"))
+    offer = colo.client.submit(["/secret/program"], cwd=colo.work, options=ANYWHERE)["id"]
+    assert "number" not in page_with(office, "is queued for any box", path=f"/jobs/{offer}")
+    page_with(colo, "number 1 of 1 in the queue of office", path=f"/jobs/{waiting}")
+    office.kill()
+    page_with(colo, "card 0 of office, but its box is out of contact", path=f"/jobs/{running}")
+    assert not any("secret" in text for text in every_page(colo).values())
+    lab.postgres.stop()
+    page_with(colo, "cannot reach the lab", "is running on card 0", path=f"/jobs/{own}")
+    page_with(colo, "cannot reach the lab", f"#{waiting} ", path=f"/users/{colo.show(own)['user']}")
+    with pytest.raises(HTTPError, match="503") as caught:
+        colo.get("/jobs/99")
+    caught.value.close()
 
 
 def test_what_is_unknown_gets_one_answer_whether_or_not_there_is_such_an_account(daemon):

@@ -36,7 +36,7 @@ class PageContent:
 
     async def read(self, days: int) -> Json:
         """Return the content, with a timeline that reaches this many days back and ahead."""
-        page, local = await self.status.overview(), self.status.boxes.local
+        page, local = await self.status.overview(kept_estimates=True), self.status.boxes.local
         now, boxes = local.now(), {box.host: box for box in (local, *self.status.boxes.others)}
         page |= {"ends": {}, "idle": {}, "free_until": {}, "booked_cards": {}}
         for shown in (page, *page["other_hosts"]):

@@ -7,7 +7,6 @@ from operator import attrgetter
 
 from gpud.daemon.services import Services
 from gpud.daemon.services.page_content import ended_lately
-from gpud.daemon.services.queue_places import QueuePlaces
 from gpud.model.errors import NotFound, StorageError
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import DAY
@@ -27,7 +26,7 @@ class PageDetails:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._places = QueuePlaces(services.status.boxes)
+        self._places = services.status.places
 
     async def job(self, job_id: int) -> Json:
         """Return the content of a job's page, or raise NotFound."""

@@ -1,6 +1,9 @@
 """A job's place in the queue is its rank among the estimated starts of its box's waiting jobs."""
 
+import asyncio
+import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
@@ -12,8 +15,8 @@ from gpud.model.options import ANY_HOST
 from gpud.model.planning.estimates import Estimate
 from gpud.model.reason import Reason
 
-# The order is kept for this many seconds for each job in it, since that is what it costs to make.
-_KEEP_PER_JOB = 0.001
+# The order is kept for a second, or longer if it has many jobs, as it then costs more to make.
+_MIN_KEEP, _KEEP_PER_JOB = 1.0, 0.001
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,15 @@ _NO_ORDER = Order(-inf, {}, {}, [])
 
 
 class QueuePlaces:
-    """This keeps each box's order for a while, so that the pages of all its jobs can share it."""
+    """This keeps each box's order for a while, so that all the web pages can share it."""
 
     def __init__(self, boxes: Boxes) -> None:
         self._boxes = boxes
         self._kept: dict[str, Order] = {}
+        self._turn = asyncio.Lock()
+
+    async def starts(self, jobs: Iterable[Job]) -> dict[int, Estimate | None]:
+        return {job.id: (await self.order_with(job)).starts.get(job.id) for job in jobs}
 
     async def order_with(self, job: Job) -> Order:
         """Return the order of the queue that the job is in, which is empty if it is in none."""
@@ -47,11 +54,12 @@ class QueuePlaces:
         box = self._boxes.of(job) if _is_queued(job) and not for_any_box else None
         if box is None or isinstance(box, Reason) or box.out_of_contact():
             return _NO_ORDER
-        now, kept = self._boxes.local.now(), self._kept.get(box.host, _NO_ORDER)
-        is_new = job.id not in kept.starts and job.id in box.snapshot(now).backlog.jobs
-        if is_new or now >= kept.kept_until:
-            kept = self._kept[box.host] = await _order_of(box, now)
-        return kept
+        async with self._turn:
+            now, kept = self._boxes.local.now(), self._kept.get(box.host, _NO_ORDER)
+            is_new = job.id not in kept.starts and job.id in box.snapshot(now).backlog.jobs
+            if is_new or time.monotonic() >= kept.kept_until:
+                kept = self._kept[box.host] = await _order_of(box, now)
+            return kept
 
 
 def _is_queued(job: Job) -> bool:
@@ -64,4 +72,5 @@ async def _order_of(box: AnyBox, now: float) -> Order:
     times = {job_id: start.at for job_id, start in starts.items() if start}
     ids = sorted(sorted(times), key=times.__getitem__)
     places = {job_id: place for place, job_id in enumerate(ids, start=1)}
-    return Order(now + _KEEP_PER_JOB * len(jobs), starts, places, [jobs[each].user for each in ids])
+    kept_until = time.monotonic() + max(_KEEP_PER_JOB * len(jobs), _MIN_KEEP)
+    return Order(kept_until, starts, places, [jobs[each].user for each in ids])

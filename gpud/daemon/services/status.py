@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, islice
 from math import inf
 from operator import attrgetter
@@ -11,6 +12,7 @@ from gpud.daemon.actors.logins import Logins
 from gpud.daemon.lab.boxes import Boxes
 from gpud.daemon.lab.remote_jobs import RemoteJobs
 from gpud.daemon.services.explanations import JobExplanations
+from gpud.daemon.services.queue_places import QueuePlaces
 from gpud.daemon.state.telemetry import Telemetry
 from gpud.model.formats.json import Json
 from gpud.model.jobs.job import Job
@@ -34,6 +36,10 @@ class Status:
     telemetry: Telemetry
     explanations: JobExplanations
     logins: Logins
+
+    @cached_property
+    def places(self) -> QueuePlaces:
+        return QueuePlaces(self.boxes)
 
     def is_simulated(self) -> bool:
         return any(card.simulated for card in self.telemetry.cards)
@@ -68,7 +74,7 @@ class Status:
         totals.update(views[0].card_seconds)
         return box.fairshare(views, totals)
 
-    async def overview(self) -> Json:
+    async def overview(self, *, kept_estimates: bool = False) -> Json:
         """Return every box in brief, and the first waiting jobs in the order of their starts."""
         views = await self._views()
         local, *others = map(box.overview, views)
@@ -77,7 +83,8 @@ class Status:
         counted += _fronts(self.remote.mirror.offers)
         # The reasons are taken now, as these jobs may start while the estimates are made.
         reasons = {job.id: self.explanations.reason(job) for job, _ in counted}
-        starts = await self.explanations.starts(job for job, _ in counted)
+        estimator = self.places if kept_estimates else self.explanations
+        starts = await estimator.starts(job for job, _ in counted)
         counted.sort(key=lambda front: (_time_of(starts.get(front[0].id)), front[0].id))
         queue = [
             self._queue_row(job, count, reasons[job.id]) | fields.estimate(starts.get(job.id))
