@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -30,6 +30,8 @@ _PAGE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+_Subject = TypeVar("_Subject", int, str)
 
 
 @dataclass(frozen=True)
@@ -63,28 +65,14 @@ class _Routes:
         return await self._answer(self._overviews, days, render)
 
     async def job(self, request: web.Request) -> web.Response:
-        text, read = request.match_info["id"], self._source.job
+        text = request.match_info["id"]
         job_id = int(text) if re.fullmatch("[0-9]{1,15}", text) else 0
-
-        async def render() -> Page:
-            if read and job_id:
-                with suppress(NotFound):
-                    return Page(page.render_job(await read(job_id)))
-            return Page(page.render_missing(_NO_JOB if read else _NO_QUEUE), 404)
-
-        return await self._answer(self._details, job_id, render)
+        return await self._page_of(job_id, self._source.job, page.render_job, _NO_JOB)
 
     async def user(self, request: web.Request) -> web.Response:
-        text, read = request.match_info["name"], self._source.user
+        text = request.match_info["name"]
         name = text if text.isprintable() and len(text) <= _MAX_NAME else ""
-
-        async def render() -> Page:
-            if read and name:
-                with suppress(NotFound):
-                    return Page(page.render_user(await read(name)))
-            return Page(page.render_missing(_NO_USER if read else _NO_QUEUE), 404)
-
-        return await self._answer(self._details, name, render)
+        return await self._page_of(name, self._source.user, page.render_user, _NO_USER)
 
     async def asset(self, request: web.Request) -> web.Response:
         self._require_page()
@@ -106,6 +94,23 @@ class _Routes:
     async def ready(self, _: web.Request) -> web.Response:
         self._require_ready()
         return web.Response(text="gpud is ready\n")
+
+    async def _page_of(
+        self,
+        subject: _Subject,
+        read: Callable[[_Subject], Awaitable[Json]] | None,
+        fill: Callable[[Json], str],
+        missing: str,
+    ) -> web.Response:
+        """Answer for a job or a user. An address that can name neither gives an empty subject."""
+
+        async def render() -> Page:
+            if read and subject:
+                with suppress(NotFound):
+                    return Page(fill(await read(subject)))
+            return Page(page.render_missing(missing if read else _NO_QUEUE), 404)
+
+        return await self._answer(self._details, subject, render)
 
     async def _answer(
         self, cache: PageCache, key: Hashable, render: Callable[[], Coroutine[Any, Any, Page]]

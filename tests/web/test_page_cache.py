@@ -58,19 +58,19 @@ async def test_only_so_many_different_pages_can_wait():
 
 
 async def test_each_step_of_work_is_followed_by_a_longer_rest_whichever_page_it_is_for():
-    cache, starts, step = PageCache(), [], 0.005
+    cache, steps, step = PageCache(), [], 0.005
 
     async def render():
         for _ in range(2):
             await asyncio.sleep(0)
-            starts.append(time.monotonic())
-            end = time.process_time() + step
+            began, end = time.monotonic(), time.process_time() + step
             while time.process_time() < end:
                 pass
+            steps.append((began, time.monotonic()))
         return Page("")
 
     await asyncio.gather(*(cache.get(key, render) for key in range(3)))
-    assert min(later - earlier for earlier, later in pairwise(starts)) > 3 * step
+    assert min(began - ended for (_, ended), (began, _) in pairwise(steps)) > 2 * step
 
 
 async def test_a_rendering_gets_its_own_timeouts_and_errors_and_the_next_one_goes_ahead():

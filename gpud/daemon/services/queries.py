@@ -120,7 +120,11 @@ class JobQueries:
         self, wanted: Selection, limit: int, *, before_join: bool = False
     ) -> list[Job]:
         """Return every selected job that is unfinished, and the newest `limit` finished ones."""
-        unfinished = () if before_join else (await self.unfinished()).values()
+        # Anyone can ask for the web page's ended jobs, so those must not cost a look at the queue.
+        only_finished = before_join or all(state.final for state in wanted.states)
+        if only_finished and not before_join:
+            await self._remote.catch_up()
+        unfinished = () if only_finished else (await self.unfinished()).values()
         found = {job.id: job async for job in paced(unfinished) if wanted.has_unfinished(job)}
         if any(state.final for state in wanted.states):
             question = partial(Archive.finished, wanted=wanted, limit=limit)
