@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from urllib.parse import quote
 
-_IDS = r"\b(?:[Jj]obs?|[Rr]eservation|[Bb]ooking|run|after|end of) (?P<ids>\d+(?:[-,]\d+)*)\b"
+_BEFORE_IDS = r"#|\b(?:[Jj]obs?|[Rr]eservation|[Bb]ooking|run|after|end of) "
+_IDS = rf"(?:{_BEFORE_IDS})(?P<ids>\d+(?:[-,]\d+)*)\b"
 
 
 def job_address(job_id: int | str) -> str:

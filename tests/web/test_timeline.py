@@ -70,10 +70,10 @@ def test_a_real_box_lists_what_is_ahead_on_the_day_and_in_the_week(daemon):
     job = daemon.hold("a", time_limit=2 * HOUR)
     booking = daemon.reserve(start=time.time() + 3 * DAY)
     daemon.gpud("drain", "--at", "in 5h", "--until-reboot")
-    shown = [f", #{job}, ", "<li>maintenance, from ", "with no set end"]
+    shown = [f', #<a href="jobs/{job}">', "<li>maintenance, from ", "with no set end"]
     for path, has_booking in ("/", False), ("/week", True):
         until(lambda path=path: all(text in daemon.get(path) for text in shown))
-        found = re.search(rf"<li>\S+, firm booking #{booking} of 1 card, ", daemon.get(path))
+        found = re.search(rf"</a>, firm booking #<a .*>{booking}</a> of 1 card, ", daemon.get(path))
         assert bool(found) == has_booking
 
 
