@@ -29,7 +29,7 @@ def quick_hint(snapshot: Snapshot, job: Job, now: float) -> Hint | None:
         return None
     if job.state is not State.PENDING or job.blocked or job.options.service:
         return None
-    if job.kind is Kind.RESERVATION or job.id not in snapshot.backlog.jobs:
+    if job.kind is Kind.RESERVATION or not job.request.gpus or job.id not in snapshot.backlog.jobs:
         return None
     backlog = snapshot.backlog.copy()
     supposed = replace(snapshot, backlog=backlog, unconfirmed=())

@@ -361,3 +361,8 @@ def test_no_job_is_paused_while_the_borrower_still_waits_for_a_preempted_job():
 def test_a_booking_that_is_due_stops_loans_and_a_one_card_job_that_waits_long_does_not():
     assert decisions(ONE, LENDER, booking(3, 1, ONE), quick(2, gib=4), now=2) == []
     assert decisions(ONE, LENDER, job(3, "c"), quick(2, gib=4), now=4 * DAY) == [("freeze", 1)]
+
+
+def test_a_job_with_no_card_gets_no_hint_beside_a_lender():
+    waiting = job(2, "b", gpus=0, start=HOUR)
+    assert quick_hint(box(ONE, LENDER, waiting), waiting, 1) is None
