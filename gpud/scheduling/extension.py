@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import floor, inf
 
 from gpud.model.errors import Refused
-from gpud.model.formats.quantities import MAX_DURATION, MINUTE, format_duration
+from gpud.model.formats.quantities import DAY, HOUR, MAX_DURATION, MINUTE, format_duration
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.planning.snapshot import Snapshot
@@ -72,9 +72,9 @@ def _check_quick(snapshot: Snapshot, job: Job, longer: Job, now: float) -> None:
             most = format_duration(terms.max_pause)
             raise Refused(f"job {lender.id} lends it a card, and may be paused for {most} at most")
         check_protected(snapshot, longer, since=now)
-        check_extension(
-            snapshot, lifecycle.lend(lender, replace(lender.loan, until=until), now), now
-        )
+        paused_longer = lifecycle.lend(lender, replace(lender.loan, until=until), now)
+        check_extension(snapshot, paused_longer, now)
+        maintenance.check_longer_loan(snapshot, lender, paused_longer, now)
 
 
 def _has_kept_card(snapshot: Snapshot, job: Job) -> bool:
@@ -124,5 +124,5 @@ def _longest(
 
 def _as_shown(seconds: int) -> int:
     """Round down to a length that `format_duration` writes exactly, so that it can be typed."""
-    unit = 60 * MINUTE if seconds >= 24 * 60 * MINUTE else MINUTE if seconds >= 10 * MINUTE else 1
+    unit = HOUR if seconds >= DAY else MINUTE if seconds >= 10 * MINUTE else 1
     return seconds // unit * unit

@@ -31,8 +31,7 @@ def plan(snapshot: Snapshot, now: float) -> Plan:
 
     Only the front of each queue is tried, so the cost does not grow with the waiting jobs.
     """
-    if snapshot.window is not None:
-        snapshot = replace(snapshot, cards=snapshot.window.drained(snapshot.cards, now))
+    snapshot = maintenance.with_drains(snapshot, now)
     if cuts := list(mig_layouts.layout_cuts(snapshot)):
         snapshot = replace(snapshot, cutting={*snapshot.cutting, *(cut.card_uuid for cut in cuts)})
     builder = _hand_out(snapshot, now)
@@ -46,6 +45,7 @@ def promised_time(snapshot: Snapshot, holder: Job, now: float) -> list[tuple[flo
 
 def why_not_lending(snapshot: Snapshot, job: Job, now: float) -> str | None:
     """Return why a running pausable job could not lend its card, as the end of "because ..."."""
+    snapshot = maintenance.with_drains(snapshot, now)
     return lenders.why_not_lending(snapshot, job, _hand_out(snapshot, now).allocator.why_promised)
 
 

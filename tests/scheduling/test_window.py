@@ -4,7 +4,7 @@ import pytest
 
 from gpud.model.cards.card import Drain
 from gpud.model.errors import Refused
-from gpud.model.formats.quantities import DAY, HOUR, MINUTE
+from gpud.model.formats.quantities import DAY, GIB, HOUR, MINUTE
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.job import Booking
 from gpud.model.jobs.outcome import Outcome
@@ -17,11 +17,21 @@ from gpud.scheduling import extension
 from gpud.scheduling.admission import admit
 from gpud.scheduling.forecast.explanation import explain
 from gpud.scheduling.forecast.forecast import Forecast
-from gpud.scheduling.planner import plan
+from gpud.scheduling.planner import plan, why_not_lending
 from gpud.scheduling.resources.maintenance import overrunning
-from tests.harness.build import booking, cards, job, past, reservation, running, snapshot, spare
+from tests.harness.build import (
+    booking,
+    cards,
+    job,
+    past,
+    reservation,
+    running,
+    share,
+    snapshot,
+    spare,
+)
 from tests.harness.planning import starts, stops, why
-from tests.scheduling.quick_boxes import decisions, lender, quick
+from tests.scheduling.quick_boxes import box, decisions, lender, lent, quick
 
 BOX, NINE = cards(2), 9 * HOUR
 REBOOT = Window("root", NINE, "new driver", until_reboot=True)
@@ -35,8 +45,8 @@ SURVIVORS = [
 ]
 
 
-def changes(box, waiting):
-    steps = explain(box, waiting, 1)
+def changes(state, waiting):
+    steps = explain(state, waiting, 1)
     while True:
         try:
             next(steps)
@@ -137,8 +147,8 @@ def test_a_booking_after_the_window_stays_firm_during_it():
 
 def test_the_cards_that_another_box_shows_as_drained_come_back_in_its_forecast():
     window = Window("root", 0, end=NINE)
-    box = snapshot(window.drained(BOX, 1), job(1), window=window)
-    assert Forecast(box, 1).start_of(job(1)).at == NINE
+    other = snapshot(window.drained(BOX, 1), job(1), window=window)
+    assert Forecast(other, 1).start_of(job(1)).at == NINE
 
 
 def test_a_job_cannot_be_extended_into_the_window():
@@ -156,6 +166,29 @@ def test_no_loan_makes_its_lender_overrun():
         assert found == [("move", 1)] * lends
     retried = quick(2, retries=1)
     assert decisions(one, lender(1, one[0]), retried, window=REBOOT, now=NINE - MINUTE) == []
+
+
+@pytest.mark.parametrize(
+    ("lenders_limit", "borrower", "now", "more"),
+    [
+        (NINE - 31 * MINUTE, quick(2), 1, "19m"),
+        (None, quick(2, retries=1), NINE - 30 * MINUTE, "19m"),
+    ],
+)
+def test_no_longer_loan_makes_its_lender_overrun(lenders_limit, borrower, now, more):
+    one = cards(1)
+    paused = lent(lender(1, one[0], time_limit=lenders_limit), at=now, until=now + 630)
+    borrower = running(borrower, one[0], at=now)
+    with pytest.raises(Refused, match=rf"(?s)pause of job 1 would overlap.*have {more} more"):
+        extension.check(box(one, paused, borrower, window=REBOOT), borrower, HOUR, now)
+
+
+def test_a_job_is_not_said_to_lend_once_its_window_has_begun():
+    running_on = lender(1, BOX[0])
+    before, during = (
+        why_not_lending(box(BOX, running_on, window=CARD_0), running_on, now) for now in (1, NINE)
+    )
+    assert (before, during) == (None, "its card is out of service")
 
 
 @pytest.mark.parametrize("survivor", SURVIVORS)
@@ -203,3 +236,13 @@ def test_why_offers_the_time_limit_that_ends_before_a_window_or_a_far_booking():
     assert "with --time 6h" in changes(snapshot(BOX, job(1), window=REBOOT), job(1))
     booked = snapshot(BOX, job(1), booking(2, 30 * DAY, BOX, gpus=2))
     assert "with --time 29d" in changes(booked, job(1))
+
+
+def test_why_offers_no_change_that_would_be_refused():
+    warned = job(1, time_limit=DAY, warn=7 * HOUR)
+    assert changes(snapshot(BOX, warned, window=REBOOT), warned) == ["with --preemptible"]
+    full = [running(share(n, 4), BOX[n]) for n in (0, 1)]
+    pausable = job(2, gpu_mem=4 * GIB, pausable=True)
+    assert changes(snapshot(BOX, *full, pausable), pausable) == []
+    far = snapshot(BOX, *full, job(2), window=Window("root", 20 * 365 * DAY))
+    assert changes(far, job(2)) == []

@@ -3,8 +3,17 @@
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
+from math import inf
 
-from gpud.model.formats.quantities import DAY, GIB, HOUR, MINUTE, format_duration, format_size
+from gpud.model.formats.quantities import (
+    DAY,
+    GIB,
+    HOUR,
+    MAX_DURATION,
+    MINUTE,
+    format_duration,
+    format_size,
+)
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.jobs.state import State
 from gpud.model.options import HIGHEST_PRIORITY, Preemption
@@ -147,12 +156,13 @@ def _changes(snapshot: Snapshot, job: Job, now: float) -> Iterator[list[tuple[st
     for name, flag in _DROPPABLE.items():
         if getattr(request.as_asked, name) and not (name == "gpu_mem" and request.shared):
             yield [(f"without {flag}", asking(**{name: None}))]
+    whole = request.gpus == 1 and not (request.mig or request.shared)
     if request.shared and request.gpu_mem:
         less = [size * GIB for size in _SHARES if size * GIB < request.gpu_mem]
         yield [(f"with --gpu-mem {format_size(size)}", asking(gpu_mem=size)) for size in less]
-    elif request.gpu_mem and not request.mig:
+    elif request.gpu_mem and not (request.mig or options.pausable):
         yield [("with --shared", asking(shared=True))]
-    if request.gpus == 1 and not (request.mig or request.shared) and job.parent is None:
+    if whole and job.parent is None and not options.pausable:
         able = (device for device in all_devices(snapshot) if suits(device, request))
         full_size = sorted({device.profile for device in able if device.profile})
         yield [(f"with --mig {profile}", asking(mig=profile)) for profile in full_size]
@@ -160,10 +170,10 @@ def _changes(snapshot: Snapshot, job: Job, now: float) -> Iterator[list[tuple[st
         yield [("without --card", asking(cards=()))]
     if options.service:
         return
-    most = snapshot.policy.quota(job.user).max_time
-    longer = (limit for limit in _long_limits(snapshot, now) if limit <= (most or limit))
-    limits = sorted({*longer, *_LIMITS, snapshot.policy.quick.max_time}, reverse=True)
-    shorter = (limit for limit in limits if limit < (request.time_limit or limit + 1))
+    most = snapshot.policy.quota(job.user).max_time or MAX_DURATION
+    limits = {*_long_limits(snapshot, now), *_LIMITS, snapshot.policy.quick.max_time}
+    allowed = sorted((time for time in limits if (options.warn or 0) < time <= most), reverse=True)
+    shorter = (time for time in allowed if time < (request.time_limit or inf))
     yield [(f"with --time {format_duration(time)}", asking(time_limit=time)) for time in shorter]
     if job.kind is not Kind.JOB or (job.sweep and job.sweep.at_once):
         return

@@ -1,6 +1,7 @@
 """These rules keep jobs from running into a maintenance window, or starting on a drained box."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import inf
 
 from gpud.model.errors import Refused
@@ -101,6 +102,13 @@ class WindowGuard:
         return Wait(_reason(text, window.note), Shortage.BOOKING, too_long=True)
 
 
+def with_drains(snapshot: Snapshot, now: float) -> Snapshot:
+    """Return the snapshot in which the window's cards are drained, if it has begun."""
+    if snapshot.window is None:
+        return snapshot
+    return replace(snapshot, cards=snapshot.window.drained(snapshot.cards, now))
+
+
 def overrunning(snapshot: Snapshot, now: float) -> list[int]:
     """Return the jobs, reservations and bookings that may still have its cards at the window."""
     if (window := _current(snapshot, now)) is None:
@@ -149,6 +157,13 @@ def check_extension(snapshot: Snapshot, job: Job, longer: Job, now: float) -> No
     is_new_risk = guard.may_overrun(longer) and not guard.may_overrun(job)
     if is_new_risk and window.covers_job(job) and not job.survives_window:
         raise Refused(_overlap_text(window, "the extra time"))
+
+
+def check_longer_loan(snapshot: Snapshot, lender: Job, longer: Job, now: float) -> None:
+    """Refuse more time for a borrower, if a loan of that length could not have begun."""
+    guard = WindowGuard(snapshot, RunTimes(snapshot, now), now)
+    if (window := _current(snapshot, now)) and not guard.allows_loan(lender, longer):
+        raise Refused(_overlap_text(window, f"a longer pause of job {lender.id}"))
 
 
 def stops(snapshot: Snapshot, now: float) -> Iterator[Stop]:
