@@ -61,8 +61,6 @@ class PauseState:
     problem: Problem | None = None
     detail: str | None = None
     """This describes the problem, as the end of "because ..."."""
-    memory_raised: bool = False
-    """Whether the job's limit of host memory is still raised for its card memory."""
     number: int = 0
     """Which of the attempt's pauses this is about. It is 0 before the first."""
     paused_at: float | None = None
@@ -147,7 +145,6 @@ class Pauser:
             running=record.step == "running",
             problem=Problem.NO_ROOM if record.no_room else state.problem,
             detail=record.no_room or record.detail,
-            memory_raised=record.lower_limit_to is not None,
         )
 
     def obstacles(self, on_card: Sequence[Process]) -> Obstacles:

@@ -164,7 +164,7 @@ class Allocator:
         """
 
         def stays(holder: Job) -> bool:
-            return holder.id not in releasable and not preemption.can_preempt(holder)
+            return holder.id not in releasable and not holder.preemptible
 
         pool = self._scope(job.parent).pool
         together = list(self._power.holders_by_card()) if wait.grants else []
@@ -320,10 +320,7 @@ class Allocator:
         pool, terms = self._scope(job.parent).pool, self._snapshot.policy.quick
         if not pool.kept or terms.is_quick(job) or job.booking is not None:
             return None
-        groups = pool.usable(job, quick=True)
-        if isinstance(groups, Wait) or all(
-            len(pool.free(job, g)) < job.request.gpus for g in groups
-        ):
+        if not pool.has_room(job, quick=True):
             return None
         limit = format_duration(terms.max_time)
         return Reason(
@@ -343,10 +340,8 @@ class Allocator:
             ranked = placement.best_first(job, free)
             for devices in (ranked, self._power.least_first(job, ranked)):
                 chosen = devices[: job.request.gpus]
-                grants = self._grants(job, chosen)
-                if refusal := self._share_over_cap(job, [chosen]) or self._power.refusal(
-                    job, grants
-                ):
+                refusal = self._share_over_cap(job, [chosen])
+                if refusal := refusal or self._power.refusal(job, self._grants(job, chosen)):
                     wait = refusal._replace(grants=())
                 else:
                     choices.append(chosen)

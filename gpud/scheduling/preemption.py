@@ -10,11 +10,6 @@ from gpud.model.planning.backlog import Backlog
 from gpud.model.reason import Reason
 
 
-def can_preempt(holder: Job) -> bool:
-    """Return whether an ordinary job or a booking may take what this job holds."""
-    return holder.options.preemption is not None
-
-
 def is_possible(backlog: Backlog) -> bool:
     """Return whether an ordinary job or a booking is waiting, since only those preempt."""
     return bool(backlog.bookings) or not all(queue.preemptible for queue in backlog.queues)
@@ -26,7 +21,7 @@ def device_order(holder: Job) -> tuple[bool, bool, float]:
     Preemptible jobs lead: any that are stopping, and then those with the least work to lose.
     """
     started = holder.attempt.started_at if holder.attempt else 0
-    return not can_preempt(holder), holder.state is State.RUNNING, -started
+    return not holder.preemptible, holder.state is State.RUNNING, -started
 
 
 def card_order(holders: Sequence[Job]) -> tuple[bool, float]:

@@ -6,6 +6,7 @@ It makes no checkpoint call itself. The planner and the supervisor do all that t
 import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 from gpud.client import is_final
 from gpud.model.errors import GpudError, Refused
@@ -64,19 +65,19 @@ class _Loan:
 
     def __init__(self, client: AdminClient, card: CardJson, job_name: str) -> None:
         self._client = client
-        self._job = Request(uuid=card["uuid"]), job_name
+        self._queue_job = partial(queued, client, Request(uuid=card["uuid"]), job_name)
         self._earlier_failure = client.status()["moving"]["failure"]
 
     def run(self) -> Generator[tuple[str, str], None, str]:
         """Yield the checks of the loan as they pass, and return what the last check saw."""
-        with queued(self._client, *self._job, pausable=True) as lender:
+        with self._queue_job(pausable=True) as lender:
             checks.visible(lender.start())
             if why := lender.ask("why_unmovable"):
                 raise Skipped(why)
             free = lender.ask("free_memory")
             lender.ask("allocate", ALLOCATION)
             lender.ask("train")
-            with queued(self._client, *self._job) as borrower:
+            with self._queue_job() as borrower:
                 yield "pause", self._pause(lender, borrower)
                 yield "borrow", _borrow(borrower.start(), free)
             took = self._wait(lender, "resume", lambda job: job["state"] == "running")
@@ -87,7 +88,7 @@ class _Loan:
         if (ended := self._client.show(lender.id))["state"] != "succeeded":
             raise Failed(f"the job did not end well after its pause: {ended['reason']}", _FIX)
         # This comes last, so it also shows that the card works after a restored process has gone.
-        with queued(self._client, *self._job) as unpaused:
+        with self._queue_job() as unpaused:
             if unpaused.start().ask("train", steps) != [steps, result]:
                 raise Failed("its result differs from that of a run that was not paused", _FIX)
         return f"after {steps:,} steps it equals that of a run that was not paused, bit for bit"

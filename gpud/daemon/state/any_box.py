@@ -53,8 +53,8 @@ def no_room_reason(why: str) -> Reason:
 
 def with_planner_figures(view: View) -> View:
     """Return the view with the figures that follow from its snapshot filled in."""
-    if (window := view.snapshot.window) is not None:
-        snapshot = replace(view.snapshot, cards=window.drained(view.snapshot.cards, view.now))
+    if view.snapshot.window is not None:
+        snapshot = maintenance.with_drains(view.snapshot, view.now)
         overrunning = maintenance.overrunning(snapshot, view.now)
         view = replace(view, snapshot=snapshot, overrunning=overrunning)
     return replace(

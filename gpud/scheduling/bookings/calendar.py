@@ -13,7 +13,6 @@ from gpud.model.cards.card import Device
 from gpud.model.jobs.job import Job
 from gpud.model.planning.snapshot import Snapshot
 from gpud.scheduling.bookings.timetable import Slot, can_fit, clusters, selections
-from gpud.scheduling.preemption import can_preempt
 from gpud.scheduling.resources.run_times import RunTimes
 from gpud.scheduling.resources.slices import all_devices
 
@@ -131,7 +130,7 @@ def _sure_times(snapshot: Snapshot, run_times: RunTimes) -> dict[str, float]:
     units = {d.uuid: d.booked_as for d in all_devices(snapshot) if d.card_uuid not in down}
     free_at = dict.fromkeys(units.values(), 0.0)
     for job in snapshot.active.values():
-        if job.parent is None and not can_preempt(job):
+        if job.parent is None and not job.preemptible:
             for unit in free_at.keys() & {units.get(grant.device.uuid) for grant in job.grants}:
                 free_at[unit] = max(free_at[unit], run_times.latest_end(job))
                 if job.options.service:

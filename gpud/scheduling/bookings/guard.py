@@ -13,7 +13,6 @@ from gpud.model.reason import Reason
 from gpud.scheduling.bookings.calendar import Calendar
 from gpud.scheduling.bookings.power import BookedPower
 from gpud.scheduling.bookings.timetable import Slot
-from gpud.scheduling.preemption import can_preempt
 from gpud.scheduling.resources.maintenance import bookings_in_window
 from gpud.scheduling.resources.pool import Pool
 from gpud.scheduling.resources.power import Power
@@ -40,7 +39,7 @@ class BookingGuard:
         return firm - set(self._power.short_of_power(self.calendar.slots))
 
     def take(self, job: Job, grants: Iterable[Grant]) -> None:
-        if job.parent is None and not can_preempt(job):
+        if job.parent is None and not job.preemptible:
             devices = (grant.device for grant in grants)
             self.calendar = self.calendar.taken(devices, self._run_times.latest_end(job), job)
 
@@ -114,9 +113,9 @@ class BookingGuard:
     def _ends(self, job: Job) -> tuple[float, float]:
         """Return when the job would be sure to end, and likely to end, if it started now."""
         sure = self._run_times.latest_end(job)
-        return sure, sure if job.request.time_limit else self._now + self._run_times.long_length(
-            job
-        )
+        if job.request.time_limit or job.options.service:
+            return sure, sure
+        return sure, self._now + self._run_times.longest_similar(job)
 
     def _wait_for(self, job: Job, slot: Slot, *, too_long: bool = True) -> Wait:
         text = f"it might not end before {slot.job.user}'s booking {slot.job.id}"

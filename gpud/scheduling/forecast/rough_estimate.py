@@ -155,11 +155,8 @@ class RoughEstimates:
 
     def _others_ahead(self, job: Job) -> Callable[[float], float]:
         """Return a function from the owner's work done to the other users' work done by then."""
-        usage, quota, competition = (
-            self._snapshot.usage,
-            self._snapshot.policy.quota,
-            self._competition(job),
-        )
+        usage, quota = self._snapshot.usage, self._snapshot.policy.quota
+        competition = self._competition(job)
         rivals = [
             (quota(user).weight, usage.get(user, 0.0), demand)
             for user, demand in self._demand[competition, job.preemptible].items()

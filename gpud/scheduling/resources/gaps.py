@@ -11,7 +11,6 @@ from gpud.model.formats.quantities import HOUR
 from gpud.model.jobs.job import Job
 from gpud.model.planning.wait import Group, Shortage, Wait
 from gpud.model.reason import Reason
-from gpud.scheduling.preemption import can_preempt
 from gpud.scheduling.resources.pool import Pool
 from gpud.scheduling.resources.run_times import RunTimes
 
@@ -135,7 +134,7 @@ class Gaps:
 
         def to_clear(device: Device) -> int:
             holders = pool.in_the_way(job, device)
-            return sum(holder.memory for holder in holders if not can_preempt(holder.job))
+            return sum(holder.memory for holder in holders if not holder.job.preemptible)
 
         # What is left to clear can only shrink where no job enters, so the choice is stable.
         device = min(times, key=to_clear if gap.protected else times.__getitem__)
@@ -161,7 +160,7 @@ class Gaps:
             (holder.request.time_limit or inf) > _MAX_PROTECTED_GAP
             or (holder.attempt is not None and holder.attempt.started_at <= moment)
             for holder in holders
-            if not can_preempt(holder)
+            if not holder.preemptible
         )
 
     def _has_open_device(self, job: Job, group: Group) -> bool:

@@ -69,7 +69,7 @@ class Limits:
 
     def take(self, job: Job, grants: Sequence[Grant]) -> None:
         for demand in self._demands(job, grants):
-            if preemption.can_preempt(job) and demand.name in _HOST:
+            if job.preemptible and demand.name in _HOST:
                 self._preemptible[demand.key][job.id] = demand.amount
             else:
                 self._taken[demand.key] += demand.amount

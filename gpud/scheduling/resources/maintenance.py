@@ -78,12 +78,7 @@ class WindowGuard:
         window = self._window
         if window is None or wait.shortage is not Shortage.CARDS or self.admits(job):
             return wait
-        groups = pool.usable(job)
-        if isinstance(groups, Wait) or all(
-            len(pool.free(job, group)) < job.request.gpus for group in groups
-        ):
-            return wait
-        return self._wait(window, job)._replace(groups=wait.groups)
+        return self._wait(window, job)._replace(groups=wait.groups) if pool.has_room(job) else wait
 
     def allows_loan(self, lender: Job, paused: Job) -> bool:
         """Return whether the lender would be back before the window, and no less sure to end."""

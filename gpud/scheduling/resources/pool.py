@@ -14,7 +14,7 @@ from gpud.model.planning.snapshot import Role, Snapshot
 from gpud.model.planning.wait import Group, Wait
 from gpud.model.reason import Reason
 from gpud.model.request import Request
-from gpud.scheduling.preemption import can_preempt, device_order
+from gpud.scheduling.preemption import device_order
 from gpud.scheduling.quick.kept import kept_cards, without_kept
 from gpud.scheduling.resources import holders, slices
 from gpud.scheduling.resources.holders import NEGLIGIBLE, DeviceHolder
@@ -131,6 +131,13 @@ class Pool:
         open_devices = (device for device in group if device.card_uuid not in self._withheld)
         return [device for device in open_devices if not self.in_the_way(job, device)]
 
+    def has_room(self, job: Job, *, quick: bool = False) -> bool:
+        """Return whether enough usable devices are free for the job, whatever is set aside."""
+        groups = self.usable(job, quick=quick)
+        if isinstance(groups, Wait):
+            return False
+        return any(len(self.free(job, group)) >= job.request.gpus for group in groups)
+
     def preemptible(self, job: Job, group: Group) -> list[Device]:
         """Return the devices that preemption would free for the job, the cheapest first."""
         if not self._has_preemptible:
@@ -138,14 +145,14 @@ class Pool:
         costs = {}
         for device in group:
             blockers = [holder.job for holder in self.in_the_way(job, device)]
-            if blockers and all(map(can_preempt, blockers)):
+            if blockers and all(blocker.preemptible for blocker in blockers):
                 costs[device] = device_order(blockers[-1]), len(blockers), device.index
         return sorted(costs, key=costs.__getitem__)
 
     def victims(self, job: Job, devices: Iterable[Device]) -> list[Job]:
         """Return the preemptible jobs that are in the job's way on these devices."""
         blockers = (holder.job for device in devices for holder in self.in_the_way(job, device))
-        return list(filter(can_preempt, blockers))
+        return [blocker for blocker in blockers if blocker.preemptible]
 
     def take(self, job: Job, grants: Iterable[Grant]) -> None:
         for grant in grants:
@@ -163,7 +170,7 @@ class Pool:
             self._asked_for.add(job.request.shape)
 
     def _add(self, holder: DeviceHolder) -> None:
-        self._has_preemptible |= can_preempt(holder.job)
+        self._has_preemptible |= holder.job.preemptible
         for device in self.overlapping(holder.grant.device):
             self._holders.setdefault(device.uuid, []).append(holder)
 

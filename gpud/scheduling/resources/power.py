@@ -12,7 +12,7 @@ from gpud.model.jobs.job import Job
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.planning.wait import Shortage, Wait
 from gpud.model.reason import Reason
-from gpud.scheduling.preemption import can_preempt, card_order
+from gpud.scheduling.preemption import card_order
 from gpud.scheduling.resources.gaps import Gap
 from gpud.scheduling.resources.run_times import RunTimes
 
@@ -66,9 +66,7 @@ class Power:
         return self._outside | {
             uuid
             for uuid, jobs in self._holders.items()
-            if any(
-                not can_preempt(job) and self._run_times.latest_end(job) > moment for job in jobs
-            )
+            if any(not job.preemptible and self._run_times.latest_end(job) > moment for job in jobs)
         }
 
     def refusal(self, job: Job, grants: Sequence[Grant]) -> Wait | None:
@@ -137,7 +135,7 @@ class Power:
         if job.preemptible:
             return {*self._outside, *self._holders, *self._soon_booked}
         held = self._holders.items()
-        return self._outside | {uuid for uuid, jobs in held if not all(map(can_preempt, jobs))}
+        return self._outside | {uuid for uuid, jobs in held if any(not j.preemptible for j in jobs)}
 
     def _time_to_power(self, job: Job, devices: Sequence[Device]) -> tuple[float, set[str]]:
         """Return the expected time until the job has its power, and the cards it waits for."""

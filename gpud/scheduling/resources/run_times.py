@@ -11,7 +11,7 @@ from gpud.model.jobs.state import State
 from gpud.model.planning.estimates import Estimate
 from gpud.model.planning.history import similarity_keys
 from gpud.model.planning.snapshot import Snapshot
-from gpud.scheduling.preemption import can_preempt, stopping_time
+from gpud.scheduling.preemption import stopping_time
 
 # These are assumed for a user of whom nothing is known.
 USUAL_LENGTH = HOUR
@@ -37,12 +37,6 @@ class RunTimes:
             return inf
         return job.request.time_limit or median_high(self._similar_lengths(job) or [USUAL_LENGTH])
 
-    def long_length(self, job: Job) -> float:
-        """Return a cautious estimate: the job's time limit, or the longest of similar jobs."""
-        if job.options.service:
-            return inf
-        return job.request.time_limit or self.longest_similar(job)
-
     def longest_similar(self, job: Job) -> float:
         """Return the length of the longest similar job, whatever this job's time limit is."""
         return max(self._similar_lengths(job), default=_LONG_LENGTH)
@@ -55,7 +49,7 @@ class RunTimes:
 
     def time_left(self, holder: Job) -> float:
         """Return the time until the holder's cards can be had, whether it runs or starts now."""
-        if can_preempt(holder):
+        if holder.preemptible:
             return 0
         return self.length(holder) if holder.attempt is None else self.end(holder).at - self._now
 

@@ -9,7 +9,6 @@ from gpud.model.jobs.state import State
 from gpud.model.planning.action import Stop, Warn
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.reason import Reason
-from gpud.scheduling.preemption import can_preempt
 from gpud.scheduling.resources.idle_time import idle_time
 
 
@@ -79,6 +78,6 @@ def _idlers(snapshot: Snapshot, now: float) -> Iterator[tuple[float, Job, str]]:
         # Ending a reservation would end the batch jobs inside it.
         batch = any(member.kind is Kind.JOB for member in (job, *inside))
         rule = policy.batch if batch else policy.interactive
-        exempt = rule == "ignore" or can_preempt(job) or job.options.service
+        exempt = rule == "ignore" or job.preemptible or job.options.service
         if idle_for >= policy.after and not exempt:
             yield idle_for, job, rule

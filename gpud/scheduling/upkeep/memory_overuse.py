@@ -80,7 +80,7 @@ def _make_room(staying: list[DeviceHolder], room: int, snapshot: Snapshot) -> It
         leaver = culprit = max(over, key=lambda holder: used[holder.job.id] - holder.grant.memory)
         others = [holder for holder in staying if holder is not culprit]
         first = min(others, key=lambda holder: preemption.device_order(holder.job))
-        if preemption.can_preempt(first.job) and not culprit.job.preemptible:
+        if first.job.preemptible and not culprit.job.preemptible:
             leaver, ending = first, preemption.preempt(first.job, culprit.job).ending
         else:
             neighbours = format_jobs(to_ranges(holder.job.id for holder in others))
