@@ -5,6 +5,7 @@ import pytest
 from gpud.model.formats.quantities import DAY, HOUR
 from gpud.model.jobs.state import State
 from gpud.model.planning.estimates import Estimate
+from gpud.model.sweep import Sweep
 from gpud.scheduling.resources.run_times import RunTimes
 from tests.harness.build import card, job, past, running, snapshot
 from tests.harness.planning import stops
@@ -42,6 +43,22 @@ def test_a_length_comes_from_the_limit_or_the_closest_of_its_owners_jobs(fields,
 def test_a_guess_is_revised_as_the_job_outlives_it(age, end):
     started = running(job(1), card(0))
     assert guesses(past(100), past(1000), started, now=age).end(started) == Estimate(end, True)
+
+
+def test_a_brief_job_says_nothing_about_jobs_with_another_name():
+    brief = [past(0.2, name="true")] * 9
+    started = running(job(1, name="sleep"), card(0))
+    assert guesses(*brief, started, now=1).end(started) == Estimate(HOUR, uncertain=True)
+    assert guesses(past(DAY), *brief).length(job(2, name="new.py")) == DAY
+    for same in ({"name": "true", "gpus": 2}, {"name": "check", "command": ("true",)}):
+        assert guesses(past(DAY), *brief).length(job(2, **same)) == 0.2
+
+
+def test_a_brief_job_counts_for_the_rest_of_its_sweep():
+    sweep = Sweep(1, 2)
+    assert (
+        guesses(past(5, name="run-1", sweep=sweep)).length(job(2, name="run-2", sweep=sweep)) == 5
+    )
 
 
 def test_an_early_cancel_teaches_nothing():

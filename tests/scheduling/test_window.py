@@ -62,6 +62,7 @@ def changes(state, waiting):
         (job(1), [], False),
         (job(1, gpus=0), [], False),
         (job(1), [past(4 * HOUR)], True),
+        (job(1), [past(1, name="nvidia-smi")], False),
         (job(1), [past(HOUR), past(HOUR), past(5 * HOUR)], False),
         (job(1, time_limit=DAY), [past(HOUR)], True),
         (reservation(1, time_limit=NINE - 1), [], True),

@@ -3,13 +3,15 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from gpud.model.formats.quantities import HOUR
+from gpud.model.formats.quantities import HOUR, MINUTE
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.jobs.state import State
 
 _MAX_SAMPLES = 10
 _MAX_STARTS = 32
 _MAX_KEYS = 20_000
+# A job that ends sooner is often a check like nvidia-smi, and says nothing of other programs.
+_BRIEF = MINUTE
 
 
 class MultiCardStart(NamedTuple):
@@ -23,6 +25,18 @@ class MultiCardStart(NamedTuple):
         return MultiCardStart(self.job_id, self.queued_at + step, self.started_at + step)
 
 
+class _Run(NamedTuple):
+    """Records how long a job ran, with its name and the first id of its sweep."""
+
+    length: float
+    name: str
+    sweep: int | None
+
+    def counts_for(self, job: Job) -> bool:
+        in_its_sweep = job.sweep is not None and job.sweep.first == self.sweep
+        return self.length >= _BRIEF or self.name == job.name or in_its_sweep
+
+
 def similarity_keys(job: Job) -> tuple[Hashable, ...]:
     """Return the keys under which its owner's similar jobs are kept, the most similar first."""
     size = (job.user, job.request.gpus, job.request.mig, job.request.shared)
@@ -33,7 +47,7 @@ class History:
     """Holds the recent starts and run times from which the planner makes its estimates."""
 
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
-        self._lengths: dict[Hashable, tuple[float, ...]] = {}
+        self._lengths: dict[Hashable, tuple[_Run, ...]] = {}
         self._multi_card: dict[str, tuple[MultiCardStart, ...]] = {}
         self._served: dict[Hashable, float] = {}
         for job in sorted(jobs, key=lambda job: (job.finished_at is None, job.finished_at)):
@@ -53,8 +67,14 @@ class History:
             for user, own in self._multi_card.items()
         }
 
-    def lengths(self, key: Hashable) -> tuple[float, ...]:
-        return self._lengths.get(key, ())
+    def most_similar(self, job: Job) -> tuple[Hashable, tuple[float, ...]]:
+        """Return the key of the most similar jobs whose lengths are known, and those lengths."""
+        same_command, _, same_size, _ = keys = similarity_keys(job)
+        for key in keys:
+            runs = self._lengths.get(key, ())
+            if lengths := [r.length for r in runs if key is same_command or r.counts_for(job)]:
+                return key, tuple(lengths)
+        return same_size, ()
 
     def multi_card_starts(self, user: str) -> tuple[MultiCardStart, ...]:
         return self._multi_card.get(user, ())
@@ -88,7 +108,8 @@ class History:
         self.note_length(job, length)
 
     def note_length(self, job: Job, length: float) -> None:
+        run = _Run(length, job.name, job.sweep.first if job.sweep else None)
         for key in similarity_keys(job):
-            self._lengths[key] = (*self._lengths.pop(key, ()), length)[-_MAX_SAMPLES:]
+            self._lengths[key] = (*self._lengths.pop(key, ()), run)[-_MAX_SAMPLES:]
         while len(self._lengths) > _MAX_KEYS:
             del self._lengths[next(iter(self._lengths))]

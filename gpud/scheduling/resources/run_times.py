@@ -78,30 +78,24 @@ class RunTimes:
             resuming = runs_from - job.loan.until if job.loan else 0
             return Estimate(max(job.deadline + resuming, runs_from), uncertain=False)
         age = max(job.running_time(self._now), 0)
-        known = self._snapshot.history.lengths(self._closest(job)) or (USUAL_LENGTH,)
+        _, known = self._snapshot.history.most_similar(job)
         # Only jobs that lasted longer say anything. Past them all, this one is taken to be halfway.
-        length = fmean([sample for sample in known if sample > age] or [2 * age])
+        length = fmean([sample for sample in known or [USUAL_LENGTH] if sample > age] or [2 * age])
         return Estimate(job.attempt.started_at + paused + length, uncertain=True)
-
-    def _closest(self, job: Job) -> Hashable:
-        """Return the key of the most similar jobs of which any length is known."""
-        keys = similarity_keys(job)
-        return next(filter(self._snapshot.history.lengths, keys), keys[-2])
 
     def _similar_lengths(self, job: Job) -> list[float]:
         """Return the lengths of similar jobs.
 
         Short jobs end first, so those that are still running past the usual length are counted too.
         """
-        key = self._closest(job)
-        if key not in self._samples:
-            samples = list(self._snapshot.history.lengths(key))
-            usual = median_high(samples or [USUAL_LENGTH])
-            self._samples[key] = samples + [
+        key, ended = similar = self._snapshot.history.most_similar(job)
+        if similar not in self._samples:
+            usual = median_high(ended or [USUAL_LENGTH])
+            self._samples[similar] = list(ended) + [
                 self.end(other).at - other.attempt.started_at - other.paused_time(self._now)
                 for other in self._running[job.user]
                 if other.attempt is not None
                 and other.running_time(self._now) > usual
                 and key in similarity_keys(other)
             ]
-        return self._samples[key]
+        return self._samples[similar]
