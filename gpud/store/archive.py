@@ -59,9 +59,9 @@ class Archive:
         if wanted.ids is not None:
             newest = newest.where(_among(wanted.ids))
         elif wanted.since is not None:
-            # This ends the search early. The 0 makes the database use the index of the ends.
-            oldest = select(func.min(jobs.c.id + 0)).where(jobs.c.finished_at >= wanted.since)
-            newest = newest.where(jobs.c.id >= oldest.correlate(None).scalar_subquery())
+            # Without this, SQLite reads every job in the order of the ids.
+            recent = select(jobs.c.id).where(jobs.c.finished_at >= wanted.since)
+            newest = newest.where(jobs.c.id.in_(recent.correlate(None)))
         # LIKE only narrows the search, because the two engines differ in whether case matters.
         if wanted.name and wanted.name.isprintable():
             literal = max(re.split("[*?]", wanted.name), key=len)
