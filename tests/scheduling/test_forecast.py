@@ -1,4 +1,6 @@
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -44,6 +46,19 @@ def explained(waiting, box, *others, **fields):
 )
 def test_an_estimate_is_marked_when_it_rests_on_a_guess(others, now, estimate):
     assert start_of(job(9, "b"), [card(0)], *others, now=now) == estimate
+
+
+def test_a_forecast_and_its_copy_of_the_backlog_are_freed_without_the_collector():
+    waiting = [job(number) for number in range(1, 300)]
+    gc.disable()
+    try:
+        forecast = Forecast(snapshot([card(0)], *waiting), 0)
+        assert forecast.start_of(waiting[-1]).uncertain
+        alive = weakref.ref(forecast)
+        del forecast
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_displacement_takes_its_grace_period_however_short_the_job_seems():

@@ -1,7 +1,9 @@
 """A forecast runs the planner forward on the jobs' expected lengths, to see when each starts."""
 
+import weakref
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from gpud.model.formats.quantities import DAY
@@ -29,6 +31,8 @@ class Forecast:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._now, self._horizon = now, now + _HORIZON
         self._run_times = RunTimes(snapshot, now)
+        # A cycle would keep each copy of the backlog in memory until Python's next full collection.
+        self._end_of = partial(Forecast._expected_end, weakref.proxy(self))
         self._simulation = Simulation(snapshot, now, self._end_of)
         self._firm = firm_bookings(snapshot, now)
         self._outside_ends = now + USUAL_LENGTH if snapshot.outside_uses else inf
@@ -122,7 +126,7 @@ class Forecast:
             simulation.snapshot = replace(simulation.snapshot, window=None)
             self._reboot, self._guessed = inf, True
 
-    def _end_of(self, job: Job) -> float:
+    def _expected_end(self, job: Job) -> float:
         """Return when a job is expected to end. Only a real attempt has a token."""
         assert job.attempt is not None
         if job.state is State.STOPPING:
