@@ -1,6 +1,7 @@
 """Anyone who can reach the web page may read it, so notes and quoted errors are taken out here.
 
 A reason is shown only if its code is listed, so that a new one gives nothing away by default.
+The note of a maintenance window stays, as it is an announcement to everyone.
 """
 
 from gpud.model.formats.json import Json
@@ -41,10 +42,6 @@ def reason(code: str | None, text: str | None) -> str | None:
     return _REPLACED.get(code, "`gpud show` gives the reason")
 
 
-def window(found: Json | None) -> Json | None:
-    return found and found | {"note": None}
-
-
 def overview(box: Json) -> Json:
     """Return the overview of a box and its lab, without notes and errors."""
     queue = box["queue"] and [
@@ -56,7 +53,6 @@ def overview(box: Json) -> Json:
 def _box(box: Json) -> Json:
     return box | {
         "cards": list(map(_card, box["cards"])),
-        "window": window(box["window"]),
         "storage_error": box["storage_error"] and _REPLACED["storage"],
         "loan_warnings": [_without_cause(warning) for warning in box["loan_warnings"]],
     }

@@ -134,11 +134,11 @@ def test_no_page_shows_a_command_a_path_a_note_or_a_log_line(daemon):
         assert not any(str(daemon.folder) in text for text in pages.values())
         return pages
 
-    client.drain(at=time.time() + 60, note="secret")
-    page_with(daemon, "Maintenance of")
+    client.drain(at=time.time() + 60, note="new driver")
+    page_with(daemon, "Maintenance of .*new driver")
     assert words(check(12)[f"jobs/{edited}"]).endswith(f"edited by {daemon.show(1)['user']}")
     daemon.gpud("undrain", "--window")
-    daemon.gpud("drain", "--at", "in 1s", "--stop", "--note", "secret")
+    daemon.gpud("drain", "--at", "in 1s", "--stop")
     until(lambda: [daemon.state_of(each) for each in stopped] == ["cancelled", "pending"])
     page_with(daemon, "Restarts 1", path=f"/jobs/{stopped[1]}")
     page_with(daemon, "was cancelled: [^#]*maintenance", path=f"/jobs/{stopped[0]}")

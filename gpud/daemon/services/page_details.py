@@ -37,7 +37,7 @@ class PageDetails:
         order = await self._places.order_with(job)
         return await self._surroundings(job.user) | {
             "job": described,
-            "window": public.window(services.explanations.window(job)["window"]),
+            "window": services.explanations.window(job)["window"],
             "queued": len(order.starts),
             "ahead": order.ahead_of(job).most_common(_MAX_USERS_AHEAD),
             "sweep_states": await self._sweep_states(job),

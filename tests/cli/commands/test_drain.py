@@ -9,7 +9,7 @@ def said(box, *arguments, **options):
 
 
 def test_a_window_is_seen_everywhere_outlasts_a_restart_and_can_be_withdrawn(daemon):
-    daemon.finished(daemon.submit())
+    daemon.finished(int(daemon.gpud("submit", "true").stdout))  # gpud learns that it is brief.
     late = daemon.hold("late", gpus=0)
     answer = said(daemon, "drain", "--at", "in 2h", "--until-reboot", "--note", "<b>driver")
     assert f"To wait, run `gpud wait {late}`" in answer
@@ -23,7 +23,7 @@ def test_a_window_is_seen_everywhere_outlasts_a_restart_and_can_be_withdrawn(dae
     waiting = daemon.reserve(time_limit=DAY)
     for arguments in (["status"], ["why", str(waiting)]):
         assert "until the box has rebooted (" in said(daemon, *arguments)
-    assert "until the box has rebooted (by " in daemon.get("/")
+    assert "&lt;b&gt;driver" in daemon.get("/")
     assert daemon.show(waiting)["reason_code"] == "maintenance"
     assert "is withdrawn" in said(daemon, "undrain", "--window")
     assert [daemon.started(waiting)["state"], daemon.state_of(late)] == ["running"] * 2
