@@ -22,8 +22,8 @@ from gpud.store.tables import spans
 
 # A report reads the rows of the two periods that it covers in part, and a file for each other one.
 _LENGTH = 6 * HOUR
-_FORMAT = 2
-"""This must be raised whenever the fields of `Totals`, or their meaning, change."""
+_INSTALLED_AT = Path(totals.__file__).stat().st_ctime_ns
+"""Another install of gpud may add up differently, so its files are not used."""
 
 
 def totals_between(
@@ -59,7 +59,7 @@ def kept(db: Connection, folder: Path, period: Period) -> Totals:
 
     def heading(content: bytes) -> bytes:
         # The checksum rejects a file that was only partly written, whatever the cause.
-        return f"{_FORMAT} {fingerprint} {zlib.crc32(content)}".encode()
+        return f"{_INSTALLED_AT} {fingerprint} {zlib.crc32(content)}".encode()
 
     with contextlib.suppress(OSError, ValueError):
         first_line, _, content = path.read_bytes().partition(b"\n")
@@ -69,7 +69,7 @@ def kept(db: Connection, folder: Path, period: Period) -> Totals:
     content = msgspec.msgpack.encode(found, enc_hook=bytes)
     # A full disk makes a report slower, and must not make it fail.
     with contextlib.suppress(OSError):
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
         path.write_bytes(heading(content) + b"\n" + content)
     return found
 

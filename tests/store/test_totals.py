@@ -17,7 +17,7 @@ from gpud.model.planning.policy import Prices
 from gpud.model.usage.records import WriteSet
 from gpud.model.usage.span import HolderKind, Span, merge_spans
 from gpud.model.usage.totals import Totals
-from gpud.store import totals
+from gpud.store import kept_totals, totals
 from gpud.store.store import Store
 from gpud.store.tables import jobs, spans
 from tests.harness import build
@@ -296,3 +296,18 @@ def test_a_job_that_starts_at_the_first_or_last_moment_of_a_report_is_in_it(stor
     windows = (at - DAY, at - 0.5), (at - DAY, at), (at, at + DAY), (at + 0.5, at + DAY)
     found = [from_totals(store.archive, tmp_path, Window(*window)) for window in windows]
     assert [each["total"]["jobs"] for each in found] == [0, 1, 1, 0]
+
+
+def test_totals_that_an_earlier_install_added_up_are_not_used(store, tmp_path, monkeypatch):
+    Records(store, 0).fill(20)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(kept_totals, "_INSTALLED_AT", 1)
+        earlier.setattr(totals, "add_up", lambda *_: Totals())
+        assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] < 20
+    assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] == 20
+
+
+def test_the_totals_are_private_even_in_a_state_folder_that_is_not(store, tmp_path):
+    Records(store, 0).fill(3)
+    from_totals(store.archive, folder := tmp_path / "totals", ALL)
+    assert folder.stat().st_mode & 0o777 == 0o700
