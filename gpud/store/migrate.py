@@ -122,9 +122,12 @@ def _schema_of(path: Path) -> str | None:
 def _back_up(path: Path, backup: Path) -> None:
     partial = backup.with_suffix(".partial")
     os.close(os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_RDWR, 0o600))
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as target:
-        source.backup(target)
-    partial.replace(backup)
+    try:
+        with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as target:
+            source.backup(target)
+        partial.replace(backup)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _engine(path: Path) -> Engine:

@@ -84,6 +84,23 @@ def test_a_migration_that_fails_changes_nothing(database):
     assert dump(database) == before
 
 
+def test_a_backup_that_fills_the_disk_is_removed_so_that_the_older_gpud_has_room(
+    database, monkeypatch
+):
+    def connect_with_little_room(path):
+        connection = connect(path)
+        if path != database:
+            connection.execute("PRAGMA max_page_count = 5")
+        return connection
+
+    before, connect = dump(database), sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", connect_with_little_room)
+    with pytest.raises(StorageError, match="disk is full"):
+        upgrade_as_a_later_gpud(database)
+    assert list(database.parent.glob("gpud.db.*")) == []
+    assert dump(database) == before
+
+
 def test_a_database_from_a_newer_gpud_is_refused_untouched(database):
     upgrade_as_a_later_gpud(database)
     before = database.read_bytes()
