@@ -62,7 +62,7 @@ def _check_destination(file: Path, state: Path) -> None:
         stat.S_ISREG(file.lstat().st_mode) and archive.is_backup(file)
     ):
         raise Refused(f"{file} exists, and is not an earlier backup: choose another name")
-    sources = [path for name in archive.DATABASES for path in state.glob(f"{name}*")]
+    sources = [state / f"{name}{end}" for name in archive.DATABASES for end in ("", "-wal")]
     sources += [state / name for name in _listed(state, "spool")]
     # There must be room for a copy and for the archive, and a daemon on that disk must not run out.
     needed = HEADROOM

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import sqlite3
 import tarfile
 from dataclasses import replace
@@ -211,6 +212,16 @@ def test_a_backup_replaces_only_an_earlier_backup_and_only_with_a_whole_one(tmp_
     with pytest.raises(GpudError, match="cannot be used"):
         create.create(state, tmp_path / "no-config", "old", file)
     assert (file.read_bytes(), sorted(os.listdir(tmp_path))) == (good, ["file", "link", "state"])
+
+
+def test_a_backup_needs_room_for_the_database_and_not_for_its_copy_from_an_upgrade(tmp_path):
+    state, file = new_state(tmp_path / "state"), tmp_path / "file"
+    (large := state / "gpud.db.schema-0001.bak").touch()
+    os.truncate(large, shutil.disk_usage(tmp_path).total)
+    assert create.create(state, tmp_path / "no-config", "old", file) == 1
+    large.replace(state / "gpud.db-wal")
+    with pytest.raises(Refused, match="is free"):
+        create.create(state, tmp_path / "no-config", "old", file)
 
 
 def test_even_root_does_not_open_a_personal_daemons_folder(tmp_path):
