@@ -1,6 +1,7 @@
 """This module copies a project's source, and removes old copies.
 
-A copy is PROJECT/.gpud/KEY, with source/, files.json, and the site/ that redirects Python to it.
+A copy is PROJECT/.gpud/KEY. It has source/, files.json, the name of the box that made it in `box`,
+and the site/ that redirects Python to it.
 """
 
 import contextlib
@@ -48,6 +49,7 @@ def take(folder: Path) -> Path:
         (copy / "site").mkdir()
         shutil.copyfile(Path(__file__).with_name("redirect.py"), copy / "site/sitecustomize.py")
         stamps = {str(path): _stamp(copy / "source" / path) for path in files}
+        (copy / "box").write_bytes(os.fsencode(os.uname().nodename))
         (copy / "files.json").write_text(json.dumps(stamps))
     except OSError as error:
         shutil.rmtree(copy, ignore_errors=True)
@@ -75,10 +77,11 @@ def outputs(copy: Path) -> Iterator[Path]:
 
 
 def remove_unused(home: Path, in_use: Callable[[], set[str]]) -> list[Path]:
-    """Remove the copies that were not used for a week. Return those kept for their outputs."""
+    """Remove this box's copies that were not used for a week. Return those kept for outputs."""
     stats = {copy: copy.stat() for copy in home.iterdir() if os.path.exists(copy / "files.json")}
     cutoff, uid = time.time() - _KEEP_FOR, os.geteuid()
     old = [copy for copy, stat in stats.items() if stat.st_uid == uid and stat.st_mtime < cutoff]
+    old = list(filter(_was_made_here, old))
     needed, kept = in_use() if old else set(), []
     for copy in (copy for copy in old if str(copy) not in needed):
         if any(outputs(copy)):
@@ -86,6 +89,14 @@ def remove_unused(home: Path, in_use: Callable[[], set[str]]) -> list[Path]:
         else:
             shutil.rmtree(copy, ignore_errors=True)
     return kept
+
+
+def _was_made_here(copy: Path) -> bool:
+    """Boxes that are in no lab can share a home, and know nothing of each other's jobs."""
+    try:
+        return (copy / "box").read_bytes() == os.fsencode(os.uname().nodename)
+    except FileNotFoundError:
+        return True  # The first release did not record the box.
 
 
 def _make_home(project: Path) -> Path:

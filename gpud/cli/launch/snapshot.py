@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator
 
 from gpud.cli.output import console
-from gpud.model.errors import GpudError, Unreachable
+from gpud.model.errors import BadInput, GpudError, Refused, Unreachable
 from gpud.model.formats.documents import JobJson
 
 _VERB = "in-snapshot"
@@ -28,9 +28,8 @@ def take(command: list[str], *, keep: bool) -> Iterator[list[str]]:
     copy = copies.take(Path.cwd())
     try:
         yield [*invocation.own_command(), _VERB, str(copy), *command]
-    except Unreachable:
-        raise  # The job may have been queued.
-    except GpudError:
+    except (BadInput, Refused):
+        # After any other error, the job may have been queued.
         shutil.rmtree(copy)
         raise
     if not keep:
@@ -62,5 +61,8 @@ def stray_output(job: JobJson) -> str | None:
 
 def _snapshots_in_use() -> set[str]:
     """Return the first words of the user's unfinished commands, which include their snapshots."""
-    jobs = console.connect().queue(mine=True)
+    client = console.connect()
+    jobs = client.queue(mine=True)
+    if client.cut_off:
+        raise Unreachable("the jobs on the lab's other boxes are not known")
     return {word for job in jobs for word in (job["command"] or [])[:5]}

@@ -1,10 +1,13 @@
 import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from gpud.cli.launch import snapshot
+from gpud.cli.output import console
 from gpud.code_snapshots import copies
-from gpud.model.errors import Refused
+from gpud.model.errors import BadInput, GpudError, Refused, Unreachable
 
 TRAIN = """
 import pathlib, lib
@@ -92,6 +95,47 @@ def test_an_old_copy_is_removed_unless_a_job_needs_it_or_wrote_into_it(daemon, p
         "VERSION = 'old'",
         True,
     )
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in a project, on a box whose daemon lists no job."""
+    (tmp_path / "train.py").touch()
+    monkeypatch.chdir(tmp_path)
+    client = SimpleNamespace(queue=lambda mine: [], cut_off=False)
+    monkeypatch.setattr(console, "connect", lambda: client)
+    return client
+
+
+def take_and_drop():
+    with snapshot.take(["true"], keep=False):
+        pass
+
+
+def test_a_box_that_shares_the_home_leaves_the_copies_of_another_box(here, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "uname", lambda: SimpleNamespace(nodename="attic"))
+        theirs = copies.take(tmp_path)
+    for copy in (theirs, copies.take(tmp_path)):
+        os.utime(copy, (0, 0))
+    take_and_drop()
+    assert snapshots(tmp_path) == [theirs]
+
+
+def test_a_box_that_is_cut_off_from_its_lab_removes_no_copy(here, tmp_path):
+    os.utime(copy := copies.take(tmp_path), (0, 0))
+    here.cut_off = True
+    take_and_drop()
+    assert snapshots(tmp_path) == [copy]
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"), [(Refused, 0), (BadInput, 0), (Unreachable, 1), (GpudError, 1)]
+)
+def test_a_copy_stays_after_an_error_unless_the_job_was_refused(here, tmp_path, error, kept):
+    with pytest.raises(error), snapshot.take(["true"], keep=True):
+        raise error("the daemon's answer")
+    assert len(snapshots(tmp_path)) == kept
 
 
 def test_too_much_source_is_refused_with_the_largest_file(tmp_path):
