@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from gpud.cli.output import job_lists
 from gpud.client import Client, is_final
 from gpud.model.errors import BadInput, NotFound
 from gpud.model.formats.documents import JobJson
@@ -65,7 +66,7 @@ def _jobs_of(client: Client, word: str) -> list[JobJson]:
     if not _can_be_awaited(first := jobs[0]):
         raise BadInput(f"{first['id']} is a service or a reservation, which no job can wait for")
     if (sweep := first["sweep"]) and sweep["first"] == first["id"]:
-        jobs = client.queue(states="all", ids=range(sweep["first"], sweep["last"] + 1))
+        jobs = job_lists.among(client, range(sweep["first"], sweep["last"] + 1))
     if found[2] not in (None, "*"):
         jobs = [job for job in jobs if job["task"] and job["task"]["index"] == int(found[2])]
     if not jobs:

@@ -1,16 +1,20 @@
 """Commands that take ranges of ids fetch the jobs here. A range may have gaps."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from gpud.cli.output import console
 from gpud.client import Client
 from gpud.model.errors import NotFound
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import MAX_IDS, MAX_RANGES, format_ids, from_ranges, to_ranges
 
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
-def among(client: Client, ids: Sequence[int], **conditions: Any) -> list[JobJson]:
+
+def among(client: Client, ids: Iterable[int], **conditions: Any) -> list[JobJson]:
     """Return those of the jobs that are on record, and meet these conditions of `Client.queue`."""
     ranges, conditions = to_ranges(ids), {"states": "all", "limit": MAX_IDS, **conditions}
     parts = (ranges[at : at + MAX_RANGES] for at in range(0, len(ranges), MAX_RANGES))

@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+from gpud.cli.output import job_lists
 from gpud.cli.slurm import fields, messages
 from gpud.client import Client
 from gpud.model.errors import BadInput, Unreachable
-from gpud.model.formats.quantities import MAX_IDS, from_ranges, parse_array, to_ranges
+from gpud.model.formats.quantities import MAX_IDS, from_ranges, parse_array
 from gpud.model.formats.text import printable
 from gpud.model.jobs.naming import MAX_NAME
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 # Programs give up on a command after a minute, and then take it worse than an error.
 _PATIENCE = 20.0
-_RANGES_PER_CALL = 100
 _ID = r"([0-9]{1,15})(?:_([0-9]{1,10}|\*|\[[0-9,:-]+(?:%[0-9]+)?\]))?(\.\w+)?"
 
 
@@ -111,12 +111,7 @@ def _parse_id(word: str) -> tuple[int, Sequence[int] | None]:
 
 def _fetch(ids: Iterable[int]) -> dict[int, JobJson]:
     """Return those of the jobs that are on record."""
-    ranges = to_ranges(ids)
-    found: dict[int, JobJson] = {}
-    for at in range(0, len(ranges), _RANGES_PER_CALL):
-        some = from_ranges(ranges[at : at + _RANGES_PER_CALL])
-        found |= {job["id"]: job for job in client().queue(states="all", ids=some, limit=MAX_IDS)}
-    return found
+    return {job["id"]: job for job in job_lists.among(client(), ids)}
 
 
 def _only(values: Collection[str]) -> str | None:

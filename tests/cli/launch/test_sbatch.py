@@ -97,6 +97,14 @@ def test_dependencies_name_arrays_their_members_and_namesakes(daemon, sbatch):
         assert cause in sbatch("-d", dependency, "--wrap", "true", status=1).stderr
 
 
+def test_a_dependency_sees_all_of_an_array_that_is_longer_than_a_listing(daemon, sbatch):
+    sbatch("-H", "-a", "0-1001", "--wrap", "true")
+    daemon.client.cancel("1-1001")
+    sbatch("-d", "afterany:1", "--wrap", "true")
+    sbatch("-d", "afterany:1_0", "--wrap", "true")
+    assert [job["after_any"] for job in daemon.client.show_many("1003-1004")] == ["1-1002", "1"]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
