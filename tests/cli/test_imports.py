@@ -9,7 +9,8 @@ SLOW = {
     *("typer", "rich", "charset_normalizer", "msgspec", "asyncio", "logging", "pathlib"),
     *("shutil", "socket", "statistics", "tempfile", "urllib.parse", "gpud.model.jobs.job"),
 }
-# A submit builds the model's dataclasses, and no other of these commands needs one.
+# A submit builds the model's dataclasses and may run git. No other of these commands does.
+FOR_QUEUEING = {"dataclasses", "inspect", "subprocess"}
 QUEUEING = ["gpud submit --gpus 1 --time 1h true -x", "gpud submit job.sh", "sbatch job.sh"]
 OTHERS = [
     *("gpud", "gpud status --json", "gpud queue --mine --expand"),
@@ -36,5 +37,5 @@ def test_the_usual_commands_import_nothing_that_is_slow(daemon):
     daemon.client.wait(daemon.submit("echo ValueError: no; exit 1"))
     daemon.hold("first", gpus=2)
     slow = {line: imports(daemon, line) & SLOW for line in QUEUEING}
-    slow |= {line: imports(daemon, line) & {*SLOW, "dataclasses", "inspect"} for line in OTHERS}
+    slow |= {line: imports(daemon, line) & (SLOW | FOR_QUEUEING) for line in OTHERS}
     assert {line: found for line, found in slow.items() if found} == {}

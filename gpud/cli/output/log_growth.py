@@ -1,10 +1,14 @@
 """This says when a job's log last grew. The daemon never looks, and root looks as the owner."""
 
+import contextlib
+import json
 import os
 import pwd
+import select
+import signal
 import stat
 import time
-from typing import Any
+from collections.abc import Iterator
 
 from gpud.client.failures.log_tails import is_same_here
 from gpud.model.formats.documents import JobJson
@@ -19,12 +23,11 @@ def describe(job: JobJson) -> str | None:
     if not job["log"] or not (job["started_at"] or job["restarts"]) or not is_same_here(job):
         return None
     try:
-        paths = filter(None, (job["log"], job.get("error_log")))
-        found = [facts for path in paths if (facts := _look_at(path, job["user"]))]
-        files = [(int(size), int(at)) for mode, size, at in found if stat.S_ISREG(int(mode, 16))]
+        paths = list(filter(None, (job["log"], job.get("error_log"))))
+        files = _look_in_a_child(paths, job["user"])
     except TimeoutError:
         return f"unknown: the disk with the log did not answer in {_TIMEOUT:.0f} s"
-    except (OSError, KeyError, ValueError):
+    except (OSError, ValueError):
         return None
     if not files:
         return None
@@ -33,34 +36,33 @@ def describe(job: JobJson) -> str | None:
     return f"{format_duration(int(time.time()) - max(times))} ago"
 
 
-def _look_at(path: str, owner: str) -> list[bytes]:
-    """Return a file's mode, size and time of change, or nothing if it cannot be seen.
-
-    Another process looks, because a disk that does not answer can block one for ever.
-    """
-    import subprocess  # A job that has not started needs none.
-
-    process = subprocess.Popen(
-        ["stat", "-L", "-c", "%f %s %Y", "--", from_wire(path)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env={"PATH": os.defpath},
-        start_new_session=True,
-        **_identity(owner),
-    )
-    try:
-        return bytes(process.communicate(timeout=_TIMEOUT)[0]).split()
-    except subprocess.TimeoutExpired:
-        raise TimeoutError from None
-    finally:
-        process.kill()
+def _look_in_a_child(paths: list[str], owner: str) -> list[tuple[int, int]]:
+    """Return what `_look` does. A disk that does not answer can block a process for ever."""
+    answer, to_parent = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.closerange(0, 3)  # Whoever reads the command's output must not wait for the child.
+            os.write(to_parent, json.dumps(list(_look(paths, owner))).encode())
+        finally:
+            os._exit(0)
+    os.close(to_parent)
+    with open(answer, "rb") as pipe:
+        if not select.select([pipe], [], [], _TIMEOUT)[0]:
+            os.kill(child, signal.SIGKILL)
+            raise TimeoutError
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(child, 0)
+        return list(json.load(pipe))
 
 
-def _identity(owner: str) -> dict[str, Any]:
-    if os.geteuid() != 0:
-        return {}
-    account = pwd.getpwnam(owner)
-    groups = os.getgrouplist(owner, account.pw_gid)
-    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+def _look(paths: list[str], owner: str) -> Iterator[tuple[int, int]]:
+    """Yield the size and the time of change of each regular file. Root first becomes the owner."""
+    if os.geteuid() == 0:
+        account = pwd.getpwnam(owner)
+        os.initgroups(owner, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG((found := os.stat(from_wire(path))).st_mode):
+                yield found.st_size, int(found.st_mtime)
