@@ -16,7 +16,8 @@ from gpud.model.formats.quantities import format_ids
 from gpud.model.formats.text import printable
 from gpud.model.jobs.events import MAX_DETAIL
 from gpud.model.jobs.job import Job
-from gpud.model.submission import SecondRun, check_name
+from gpud.model.jobs.naming import check_name
+from gpud.model.submission import SecondRun
 from gpud.runner import processes
 
 

@@ -18,9 +18,9 @@ from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import END_OF_TIME, MAX_IDS, parse_ids, to_ranges
 from gpud.model.formats.text import printable
 from gpud.model.jobs.job import Job
+from gpud.model.jobs.naming import check_name
 from gpud.model.jobs.selection import Selection
 from gpud.model.jobs.state import State
-from gpud.model.submission import check_name
 from gpud.presentation import jobs as documents
 
 

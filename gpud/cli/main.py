@@ -48,7 +48,7 @@ def main() -> NoReturn:
     else:
         console.note_cut_off()
     if is_read:
-        if arguments[:1] not in (["status"], ["top"]):
+        if arguments[:1] not in ([], ["status"], ["top"]):
             daemon_notes.say_config_rejected()
         console.deliver_notices()
     if is_fast:

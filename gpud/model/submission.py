@@ -12,7 +12,7 @@ from gpud.model.formats.quantities import END_OF_TIME, LARGEST_ID, MAX_IDS, MIB,
 from gpud.model.formats.text import from_wire, printable
 from gpud.model.jobs.job import Kind
 from gpud.model.jobs.log_paths import MAX_PATH
-from gpud.model.jobs.naming import check_name as check_name
+from gpud.model.jobs.naming import check_name
 from gpud.model.options import Options
 from gpud.model.request import Request, RequestChanges
 from gpud.model.shell import Shell
