@@ -11,6 +11,7 @@ from gpud.cli.launch import invocation
 from gpud.cli.launch.foreground import run_in_foreground
 from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.second_command import run_in_job
+from gpud.cli.launch.slurm.directives import directives_of
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, GpudError
 from gpud.model.jobs.acquire import HOLDER
@@ -46,7 +47,7 @@ def run(
     job_id = holder if holder is not None and _is_job(holder) else None
     if job_id is not None:
         _refuse_flags(job_id, vars(resources) | {"name": name, "notify": notify})
-    if (script := invocation.script_in(command)) and script.directives.flags:
+    if (script := invocation.script_in(command)) and directives_of(script).flags:
         console.say(f"Only `gpud submit` reads the #SBATCH lines of {script.path}.")
     program = invocation.prepare(command, shell_line, terminal=os.isatty(0))
     if job_id is not None:

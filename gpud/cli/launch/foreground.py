@@ -37,7 +37,7 @@ def run_in_foreground(
     `hint` follows the first message about the wait for cards.
     """
     client, key = console.connect(), new_key()
-    with listen(key) as listener:
+    with listen(run_address(key)) as listener:
         job = client.submit(
             program.command,
             request,
@@ -61,18 +61,18 @@ def run_in_foreground(
     return status
 
 
-def listen(key: str) -> socket.socket:
-    """Return the socket at which a supervisor calls the `gpud run` that has this key."""
+def listen(address: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(run_address(key))
+    listener.bind(address)
     listener.listen()
     return listener
 
 
-def accept_supervisor(listener: socket.socket) -> socket.socket | None:
-    """Return the connection that is waiting, or None if another user made it."""
+def accept(listener: socket.socket, *, from_root: bool = True) -> socket.socket | None:
+    """Return the next connection, unless another user made it. A supervisor may be root's."""
     connection, _ = listener.accept()
-    if Peer.of(connection).uid in (0, os.geteuid()):
+    uid = Peer.of(connection).uid
+    if uid == os.geteuid() or (from_root and uid == 0):
         return connection
     connection.close()
     return None
@@ -89,7 +89,7 @@ def _await_supervisor(listener: socket.socket, job: JobJson, hint: str) -> socke
             console.say(job_text.progress(job) + ("" if shown_reason else hint))
             shown_reason = job["reason_code"]
         called = select.select([listener], [], [], _POLL_INTERVAL)[0]
-        if called and (connection := accept_supervisor(listener)):
+        if called and (connection := accept(listener)):
             if shown_reason:
                 console.say(f"{job_text.title(job)} is starting.")
             return connection

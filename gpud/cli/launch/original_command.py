@@ -3,11 +3,11 @@
 import shlex
 
 from gpud.cli.launch import containers, scripts, snapshot
-from gpud.cli.launch.notebook import standby
+from gpud.cli.launch.notebook import await_kernel
 
 
 def as_typed(command: list[str]) -> str:
-    command = standby.unwrap(snapshot.unwrap(command))
+    command = await_kernel.unwrap(snapshot.unwrap(command))
     if path := scripts.copied_by(command):
         return f"{shlex.join(command[command.index(path) :])} (as it was when submitted)"
     return shlex.join(containers.unwrap(command) or command)

@@ -1,19 +1,16 @@
-"""If a job's command is a script, the submit copies it and reads its #SBATCH lines."""
+"""If a job's command is a script, the submit reads it and runs a copy of it."""
 
 import os
 import re
 import shlex
 import zlib
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gpud.cli.launch.textfile import shell_text
 from gpud.cli.output import console
-from gpud.model.errors import BadInput, Refused
+from gpud.model.errors import Refused
 from gpud.model.formats.text import from_wire
-
-if TYPE_CHECKING:
-    from gpud.cli.launch.slurm.directives import Directives
 
 # The copy is passed in a variable, which keeps it out of `ps` and the database. Linux allows 128K.
 MAX_COPY_BYTES = 120_000
@@ -34,15 +31,6 @@ class Script(NamedTuple):
     """sbatch copies any script, as its callers delete theirs, and reads the lines strictly."""
     preamble: str = ""
     """These commands run first, in the script's own shell."""
-
-    @property
-    def directives(self) -> "Directives":
-        from gpud.cli.launch.slurm.directives import read_directives  # Few submits need it.
-
-        try:
-            return read_directives(self.text, forgiving=not self.by_sbatch)
-        except BadInput as error:
-            raise BadInput(f"{self.path}, {error}") from None
 
     @property
     def is_for_slurm(self) -> bool:

@@ -3,7 +3,7 @@
 import select
 import signal
 
-from gpud.cli.launch.foreground import accept_supervisor, listen
+from gpud.cli.launch.foreground import accept, listen
 from gpud.cli.launch.invocation import Invocation
 from gpud.cli.launch.pty_relay import pass_on_interrupt, relay
 from gpud.cli.output import console
@@ -11,6 +11,7 @@ from gpud.client import new_key
 from gpud.model.errors import GpudError
 from gpud.model.formats.json import Json
 from gpud.model.jobs.outcome import exit_status
+from gpud.system.locations import run_address
 
 _CALL_TIMEOUT = 30.0
 
@@ -18,14 +19,14 @@ _CALL_TIMEOUT = 30.0
 def run_in_job(program: Invocation, job_id: int) -> int:
     """Have the job's supervisor start the program, relay for it, and return its exit status."""
     client, key, supervisor = console.connect(), new_key(), None
-    with listen(key) as listener:
+    with listen(run_address(key)) as listener:
         client.start_in(
             job_id, program.command, key=key, env=program.env, variables=program.variables
         )
         while supervisor is None:
             if not select.select([listener], [], [], _CALL_TIMEOUT)[0]:
                 raise GpudError(f"the supervisor of job {job_id} did not start the command")
-            supervisor = accept_supervisor(listener)
+            supervisor = accept(listener)
     with supervisor:
         record, interrupt_typed = relay(supervisor)
     record = record or {"cause": "terminated"}

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpud.cli.launch import containers, invocation, scripts
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.mistakes import find_mistakes
 from gpud.cli.launch.request_flags import RequestFlags
-from gpud.cli.launch.slips import find_slips
 from gpud.cli.output import console, submit_result
 from gpud.client import is_final
 from gpud.model.errors import BadInput
@@ -19,7 +19,7 @@ from gpud.model.sweep import Spread, is_template, placeholders
 from gpud.presentation import job_text
 
 if TYPE_CHECKING:
-    from gpud.cli.launch.slurm_job import SlurmJob
+    from gpud.cli.launch.slurm.job import SlurmJob
 
 # With less, the script that asks the engine to stop it would be killed before it has asked.
 _TIME_TO_STOP_A_CONTAINER = 5.0
@@ -37,9 +37,9 @@ def submit_job(
     """
     slurm = None
     if (script := invocation.script_in(command)) and script.is_for_slurm:
-        from gpud.cli.launch import slurm_job  # This is imported late, since few submits need it.
+        from gpud.cli.launch.slurm.job import for_submit  # Few submits need it.
 
-        slurm = slurm_job.for_submit(script, resources, batch)
+        slurm = for_submit(script, resources, batch)
         script, resources, batch = slurm.script, slurm.resources, slurm.batch
     elif script:
         batch = replace(batch, name=batch.name or os.path.basename(script.path))
@@ -67,14 +67,14 @@ def queue(
         options = _for_container(options)
     name = batch.name or (None if batch.from_file else program.name)
     by_sbatch = slurm is not None and slurm.script.by_sbatch
-    slips = list(find_slips(program, sweep, batch, script, by_sbatch=by_sbatch))
+    warnings = list(find_mistakes(program, sweep, batch, script, by_sbatch=by_sbatch))
     if slurm:
-        slips += slurm.check_logs(program.command, sweep)
+        warnings += slurm.check_logs(program.command, sweep)
         options = slurm.with_terms(options, sweep)
     elif batch.output is not None:
         from gpud.cli.launch import log_check  # This is imported late, since few submits need it.
 
-        slips += log_check.check(batch.output, name, program.command, sweep, options.host)
+        warnings += log_check.check(batch.output, name, program.command, sweep, options.host)
     with ExitStack() as stack:
         words = program.command
         if batch.snapshot:
@@ -103,9 +103,9 @@ def queue(
         submit_result.warn_of_unused_reservation(client, answer)
     if resources.time is None:
         submit_result.warn_of_default_time(answer, None)
-    for slip in slips:
-        console.say(f"Warning: {slip}")
-    if slips and not batch.dry_run and not is_final(answer):
+    for warning in warnings:
+        console.say(f"Warning: {warning}")
+    if warnings and not batch.dry_run and not is_final(answer):
         console.say(f"If that is a mistake, run `gpud cancel {job_text.ids(answer)}`.")
     console.note_simulation(client)
     return answer

@@ -30,8 +30,7 @@ def run(path: str, arguments: list[str]) -> int:
         if arguments in (["-V"], ["--version"]):
             print(f"slurm {_SLURM_VERSION} (gpud {__version__})")
             return 0
-        module = "gpud.cli.launch.sbatch" if name == "sbatch" else f"gpud.cli.slurm.{name}"
-        return int(import_module(module).main(arguments))
+        return int(import_module(f"gpud.cli.slurm.{name}").main(arguments))
     except Unreachable as error:
         call = _FAILED_CALLS.get(name, f"{name}: error")
         messages.say(f"{call}: Unable to contact slurm controller (connect failure)\n{error}")

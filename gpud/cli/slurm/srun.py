@@ -5,7 +5,7 @@ import sys
 
 from gpud.cli.launch.slurm import getopt, known
 from gpud.cli.launch.slurm.getopt import Option
-from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.launch.slurm.options import SlurmOptions
 from gpud.cli.slurm import messages, step
 from gpud.model.errors import BadInput, Refused
 
@@ -42,21 +42,21 @@ _OF_TASKS = (
 
 def main(words: list[str]) -> int:
     options, command = getopt.read(words, _TABLE)
-    wishes = _read(options)
+    asked = _read(options)
     if not command:
         raise BadInput("No command given to execute.")
-    if wishes.chdir:
-        _enter(wishes.chdir)
+    if asked.chdir:
+        _enter(asked.chdir)
     own = os.environ.get("GPUD_JOB_ID") if "GPUD_ATTEMPT" in os.environ else None
-    if (job_id := wishes.given.get("jobid") or own) is None:
-        return _in_new_job(wishes, options, command)
+    if (job_id := asked.given.get("jobid") or own) is None:
+        return _in_new_job(asked, options, command)
     if job_id == own:
-        return step.run(wishes, command)
-    return _in_other_job(job_id, wishes, options, command)
+        return step.run(asked, command)
+    return _in_other_job(job_id, asked, options, command)
 
 
-def _read(options: list[Option]) -> Wishes:
-    wishes = Wishes()
+def _read(options: list[Option]) -> SlurmOptions:
+    asked = SlurmOptions()
     for name, value in options:
         if name in ("help", "usage"):
             messages.show_usage(_USAGE)
@@ -64,17 +64,17 @@ def _read(options: list[Option]) -> Wishes:
             if name in getopt.table(spec).values:
                 raise messages.unsupported(f"--{name} for srun", instead)
         if name == "input":
-            wishes.given[name] = value  # Only sbatch refuses this.
+            asked.given[name] = value  # Only sbatch refuses this.
         else:
-            wishes.take(name, value)
-    wishes.check_one_node()
-    if wishes.given.get("pty"):
+            asked.take(name, value)
+    asked.check_one_node()
+    if asked.given.get("pty"):
         raise messages.unsupported("a path after --pty", "leave the path out")
     # Inside a job, --exclusive keeps a step's cards for it.
-    wishes.ignored = [name for name in wishes.ignored if name != "--exclusive"]
-    if "quiet" not in wishes.given:
-        messages.name_ignored("srun", wishes.ignored)
-    return wishes
+    asked.ignored = [name for name in asked.ignored if name != "--exclusive"]
+    if "quiet" not in asked.given:
+        messages.name_ignored("srun", asked.ignored)
+    return asked
 
 
 def _enter(folder: str) -> None:
@@ -84,34 +84,35 @@ def _enter(folder: str) -> None:
         raise Refused(f"--chdir: cannot enter {folder}: {error.strerror}") from None
 
 
-def _in_new_job(wishes: Wishes, options: list[Option], command: list[str]) -> int:
+def _in_new_job(asked: SlurmOptions, options: list[Option], command: list[str]) -> int:
     # An srun inside a job needs none of these.
-    from gpud.cli.launch import containers, invocation, slurm_request
+    from gpud.cli.launch import containers, invocation
     from gpud.cli.launch.foreground import run_in_foreground
+    from gpud.cli.launch.slurm.request import with_card_type
 
-    step.check(wishes, wishes.tasks)
-    flags = wishes.resources()
+    step.check(asked, asked.tasks)
+    flags = asked.resources()
     flags.gpus = flags.gpus or 0
-    wishes.ignored = ["--exclusive"] if "exclusive" in wishes.given else []
-    flags = slurm_request.with_card_type(flags, wishes, in_lab=False)
-    messages.name_ignored("srun", wishes.ignored)
+    asked.ignored = ["--exclusive"] if "exclusive" in asked.given else []
+    flags = with_card_type(flags, asked, in_lab=False)
+    messages.name_ignored("srun", asked.ignored)
     program = invocation.prepare(command, None, terminal=os.isatty(0))
-    name = wishes.name or program.name
+    name = asked.name or program.name
     # The runner knows a container by the job's own command.
-    if not containers.unwrap(program.command) or wishes.tasks > 1:
-        program = program._replace(command=_inner_command(wishes, options, program.command))
+    if not containers.unwrap(program.command) or asked.tasks > 1:
+        program = program._replace(command=_inner_command(asked, options, program.command))
     variables = {
-        "GPUD_SLURM_TASKS": str(wishes.tasks),
-        "SLURM_JOB_NAME": wishes.name or os.path.basename(command[0]),
+        "GPUD_SLURM_TASKS": str(asked.tasks),
+        "SLURM_JOB_NAME": asked.name or os.path.basename(command[0]),
         "SLURM_SUBMIT_DIR": os.getcwd(),
     }
-    notify = bool(wishes.events)
+    notify = bool(asked.events)
     return run_in_foreground(
         program.with_variables(variables), flags.to_request(), name, notify=notify
     )
 
 
-def _in_other_job(word: str, wishes: Wishes, options: list[Option], command: list[str]) -> int:
+def _in_other_job(word: str, asked: SlurmOptions, options: list[Option], command: list[str]) -> int:
     from gpud.cli.launch import invocation
     from gpud.cli.launch.second_command import run_in_job
     from gpud.cli.slurm import jobs
@@ -119,16 +120,16 @@ def _in_other_job(word: str, wishes: Wishes, options: list[Option], command: lis
     if not (named := jobs.by_ids([word])[word]):
         raise Refused(f"Invalid job id specified: {word}")
     program = invocation.prepare(command, None, terminal=os.isatty(0))
-    inner = _inner_command(wishes, options, program.command, "gres", "gpus", "time")
+    inner = _inner_command(asked, options, program.command, "gres", "gpus", "time")
     return run_in_job(program._replace(command=inner), named[0]["id"])
 
 
 def _inner_command(
-    wishes: Wishes, options: list[Option], command: list[str], *more: str
+    asked: SlurmOptions, options: list[Option], command: list[str], *more: str
 ) -> list[str]:
     passed = [
         f"--{name}" if value is None else f"--{name}={value}"
         for name, value in options
         if name in (*_OF_TASKS, *more)
     ]
-    return [_OWN_PATH, f"--ntasks={wishes.tasks}", "--overlap", "--quiet", *passed, "--", *command]
+    return [_OWN_PATH, f"--ntasks={asked.tasks}", "--overlap", "--quiet", *passed, "--", *command]

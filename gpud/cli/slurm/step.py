@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 
 from gpud.cli.launch.slurm import values
-from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.launch.slurm.options import SlurmOptions
 from gpud.cli.slurm import messages, tasks
 from gpud.cli.slurm.arguments import user_name
 from gpud.cli.slurm.tasks import Task
@@ -27,61 +27,61 @@ _JOBS_OWN = (b"SLURM", b"GPUD_", b"CUDA_")
 _POLL_INTERVAL = 0.1
 
 
-def run(wishes: Wishes, command: list[str]) -> int:
+def run(asked: SlurmOptions, command: list[str]) -> int:
     """Run the tasks, and return the worst of their exit statuses."""
-    count = _count(wishes)
-    check(wishes, count)
-    limit = wishes.time and parse_duration(wishes.time)
-    wait = values.number(wishes.given.get("wait") or "0", least=0)
-    cards, number = _cards_of_tasks(wishes, count), _next_number()
-    env = _environment(wishes, count, number)
-    outputs = _logs(wishes.output, count, number)
-    errors = _logs(wishes.error, count, number) if wishes.error else outputs
-    _prepare_logs(wishes, {*filter(None, outputs), *filter(None, errors)})
+    count = _count(asked)
+    check(asked, count)
+    limit = asked.time and parse_duration(asked.time)
+    wait = values.number(asked.given.get("wait") or "0", least=0)
+    cards, number = _cards_of_tasks(asked, count), _next_number()
+    env = _environment(asked, count, number)
+    outputs = _logs(asked.output, count, number)
+    errors = _logs(asked.error, count, number) if asked.error else outputs
+    _prepare_logs(asked, {*filter(None, outputs), *filter(None, errors)})
     planned = [
         Task(rank, command, env | _own_variables(rank, cards[rank]), *streams)
         for rank, streams in enumerate(
-            zip(_inputs(wishes, count, number), outputs, errors, strict=True)
+            zip(_inputs(asked, count, number), outputs, errors, strict=True)
         )
     ]
     if "submitit.core._submit" in command:
         _warn_of_renumbering(cards[0])
-    kill = "kill-on-bad-exit" in wishes.given and wishes.given["kill-on-bad-exit"] != "0"
-    label, terminal = "label" in wishes.given, "pty" in wishes.given
+    kill = "kill-on-bad-exit" in asked.given and asked.given["kill-on-bad-exit"] != "0"
+    label, terminal = "label" in asked.given, "pty" in asked.given
     return tasks.run(planned, tasks.Terms(limit or None, wait or None, kill, label, terminal))
 
 
-def check(wishes: Wishes, count: int) -> None:
-    if count > 1 and wishes.given.get("mpi", "none") != "none":
+def check(asked: SlurmOptions, count: int) -> None:
+    if count > 1 and asked.given.get("mpi", "none") != "none":
         instead = "remove it if the program does not use MPI, and else start that with mpirun"
         raise messages.unsupported("--mpi for several tasks", instead)
 
 
-def _count(wishes: Wishes) -> int:
-    if wishes.ntasks or wishes.tasks_per_node or (wishes.tasks_per_gpu and wishes.cards):
-        return wishes.tasks
+def _count(asked: SlurmOptions) -> int:
+    if asked.ntasks or asked.tasks_per_node or (asked.tasks_per_gpu and asked.cards):
+        return asked.tasks
     count = _number("SLURM_NTASKS") or _number("GPUD_SLURM_TASKS") or 1
     if count > MAX_TASKS:
         raise BadInput(f"a job has at most {MAX_TASKS:,} tasks")
     return count
 
 
-def _cards_of_tasks(wishes: Wishes, count: int) -> list[list[str]]:
+def _cards_of_tasks(asked: SlurmOptions, count: int) -> list[list[str]]:
     """Return the cards that each task sees, as CUDA_VISIBLE_DEVICES names them."""
     visible = _listed("CUDA_VISIBLE_DEVICES")
-    each = wishes.gpus_per_task or (0 if wishes.cards else _number("GPUD_SLURM_GPUS_PER_TASK"))
-    wanted = max(wishes.cards.number if wishes.cards else 0, each * count)
-    if wanted > len(visible) and (wishes.cards or wishes.gpus_per_task):
+    each = asked.gpus_per_task or (0 if asked.cards else _number("GPUD_SLURM_GPUS_PER_TASK"))
+    wanted = max(asked.cards.number if asked.cards else 0, each * count)
+    if wanted > len(visible) and (asked.cards or asked.gpus_per_task):
         raise Refused(f"this step asks for gpu:{wanted}, and its job has only gpu:{len(visible)}")
-    is_alone = "exclusive" in wishes.given or "exact" in wishes.given
-    if (wishes.cards or each) and (wanted < len(visible) or is_alone):
+    is_alone = "exclusive" in asked.given or "exact" in asked.given
+    if (asked.cards or each) and (wanted < len(visible) or is_alone):
         wanted = min(wanted, len(visible))
-        visible = visible[:wanted] if "overlap" in wishes.given else _take(visible, wanted)
-    elif is_alone and "overlap" not in wishes.given:
-        _take_turn(wishes, count)
-    of_job = None if wishes.gpus_per_task else os.environ.get("SLURM_GPU_BIND")
+        visible = visible[:wanted] if "overlap" in asked.given else _take(visible, wanted)
+    elif is_alone and "overlap" not in asked.given:
+        _take_turn(asked, count)
+    of_job = None if asked.gpus_per_task else os.environ.get("SLURM_GPU_BIND")
     sharing = 0
-    if binding := re.fullmatch(values.BINDING, wishes.binding or of_job or ""):
+    if binding := re.fullmatch(values.BINDING, asked.binding or of_job or ""):
         kind, amount = binding[1], int(binding[2] or 0)
         each, sharing = (0, amount) if kind == "single" else (amount, 0)
     if not visible or not (each or sharing):
@@ -94,13 +94,13 @@ def _cards_of_tasks(wishes: Wishes, count: int) -> list[list[str]]:
     ]
 
 
-def _take_turn(wishes: Wishes, count: int) -> None:
+def _take_turn(asked: SlurmOptions, count: int) -> None:
     """Wait for some of the job's CPUs or tasks. A script may start a hundred such steps at once."""
-    unit = "SLURM_CPUS_ON_NODE" if wishes.cpus_per_task else "GPUD_SLURM_TASKS"
+    unit = "SLURM_CPUS_ON_NODE" if asked.cpus_per_task else "GPUD_SLURM_TASKS"
     total = min(_number(unit), MAX_TASKS)
     # A job with one may have had a whole node in Slurm, and a task must not wait for itself.
     if total > 1 and "SLURM_PROCID" not in os.environ:
-        wanted = min(count * (wishes.cpus_per_task or 1), total)
+        wanted = min(count * (asked.cpus_per_task or 1), total)
         _take([f"{unit}{number}" for number in range(total)], wanted)
 
 
@@ -159,13 +159,13 @@ def _folder() -> str | None:
     return None
 
 
-def _environment(wishes: Wishes, count: int, number: int) -> dict[bytes, bytes]:
+def _environment(asked: SlurmOptions, count: int, number: int) -> dict[bytes, bytes]:
     """Return the variables that all tasks share."""
     env, host = tasks.own_environment(), _host()
-    if wishes.export:
+    if asked.export:
         kept = {name: value for name, value in env.items() if name.startswith(_JOBS_OWN)}
         # Slurm looks the program up before it drops the PATH.
-        env = kept | values.environment(wishes.export, env) | {b"PATH": env.get(b"PATH", b"")}
+        env = kept | values.environment(asked.export, env) | {b"PATH": env.get(b"PATH", b"")}
     # These are missing if sbatch did not make the job, or if Snakemake has removed them.
     of_job = {
         **dict.fromkeys(("JOB_ID", "JOBID"), os.environ["GPUD_JOB_ID"]),
@@ -184,7 +184,7 @@ def _environment(wishes: Wishes, count: int, number: int) -> dict[bytes, bytes]:
         "GTIDS": ",".join(map(str, range(count))),
         "LAUNCH_NODE_IPADDR": "127.0.0.1",
     }
-    if cpus := wishes.cpus_per_task or _number("GPUD_SLURM_CPUS_PER_TASK"):
+    if cpus := asked.cpus_per_task or _number("GPUD_SLURM_CPUS_PER_TASK"):
         of_step["CPUS_PER_TASK"] = cpus
     usual = _encoded("SLURM_", of_job) | _encoded("SLURMD_", {"NODENAME": host})
     return usual | env | _encoded("SLURM_", of_step)
@@ -200,9 +200,9 @@ def _own_variables(rank: int, cards: list[str]) -> dict[bytes, bytes]:
     return _encoded("", own)
 
 
-def _inputs(wishes: Wishes, count: int, number: int) -> Sequence[str | None]:
+def _inputs(asked: SlurmOptions, count: int, number: int) -> Sequence[str | None]:
     """Return the file that each task reads. None stands for the input of srun."""
-    source = wishes.given.get("input") or ("0" if "pty" in wishes.given else "all")
+    source = asked.given.get("input") or ("0" if "pty" in asked.given else "all")
     if source.lower() == "none" or source.isdecimal():
         return [None if source == str(rank) else os.devnull for rank in range(count)]
     return _logs(source, count, number)
@@ -236,9 +236,9 @@ def _logs(pattern: str | None, count: int, number: int) -> Sequence[str | None]:
     return [path(rank) for rank in range(count)]
 
 
-def _prepare_logs(wishes: Wishes, paths: set[str]) -> None:
+def _prepare_logs(asked: SlurmOptions, paths: set[str]) -> None:
     """Make the logs and their folders. Several tasks may share one, so they only ever append."""
-    truncate = wishes.truncate
+    truncate = asked.truncate
     if truncate is None:
         truncate = os.environ.get("GPUD_SLURM_OPEN_MODE", "truncate") == "truncate"
     for path in paths:

@@ -1,6 +1,7 @@
 import pytest
 
 from gpud.cli.launch import scripts
+from gpud.cli.launch.slurm.directives import directives_of
 from gpud.model.errors import Refused
 from gpud.model.formats.text import from_wire
 
@@ -60,7 +61,7 @@ def test_a_script_with_no_suffix_is_known_by_its_directives_in_any_encoding(tmp_
 def test_a_scripts_bytes_that_are_not_text_pass_unchanged(tmp_path):
     (tmp_path / "job.sh").write_bytes(data := b"#SBATCH -G 2\necho caf\xe9\n")
     script = scripts.find(str(tmp_path / "job.sh"))
-    assert (from_wire(script.text), script.directives.flags[0].value) == (data, "2")
+    assert (from_wire(script.text), directives_of(script).flags[0].value) == (data, "2")
 
 
 def test_windows_line_ends_are_refused_only_in_a_shell_script_that_runs_in_place(tmp_path):

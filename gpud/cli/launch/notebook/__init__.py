@@ -2,5 +2,5 @@
 
 Jupyter ends a kernel's process at each restart, so another process, the keeper, has the job. Start
 at `start.py`, which Jupyter runs. `keeper.py` waits for the cards, and `cardless.py` is the kernel
-in the meantime. `standby.py` is the job's program until a kernel takes the cards.
+in the meantime. `await_kernel.py` is the job's program until a kernel takes the cards.
 """

@@ -12,6 +12,7 @@ import socket
 from time import monotonic
 from typing import NamedTuple
 
+from gpud.cli.launch.foreground import accept, listen
 from gpud.cli.launch.invocation import Invocation
 from gpud.cli.output import console
 from gpud.client import is_final, new_key
@@ -25,7 +26,6 @@ from gpud.model.request import Request
 from gpud.presentation import job_text
 from gpud.presentation.fields import stamp
 from gpud.system.locations import run_address
-from gpud.system.peer import Peer
 
 MAX_MESSAGE = 65536
 # A notebook that has had no kernel for this long was closed, and is not being restarted.
@@ -33,7 +33,7 @@ _RESTART_TIMEOUT = 15.0
 _POLL_INTERVAL = 1.0
 
 
-class Wish(NamedTuple):
+class KernelJob(NamedTuple):
     """This is the job that a keeper queues."""
 
     program: Invocation
@@ -59,7 +59,7 @@ class _Cards(NamedTuple):
     """The time on the monotonic clock at which they are given back."""
 
 
-def start(wish: Wish, addresses: Addresses) -> socket.socket:
+def start(kernel_job: KernelJob, addresses: Addresses) -> socket.socket:
     """Start a keeper for this process's notebook, and return a link to it."""
     link, keepers_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     if child := os.fork():
@@ -73,7 +73,7 @@ def start(wish: Wish, addresses: Addresses) -> socket.socket:
             link.close()
             for stream in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-            Keeper(keepers_end, addresses).keep(wish)
+            Keeper(keepers_end, addresses).keep(kernel_job)
     finally:
         os._exit(0)
 
@@ -90,17 +90,17 @@ class Keeper:
         self._told: str | None = None
         """What the kernel was last told. Until it is told something, it can still take cards."""
 
-    def keep(self, wish: Wish) -> None:
+    def keep(self, kernel_job: KernelJob) -> None:
         """Queue the job, and return when the notebook has no more use for it."""
         key = new_key()
         try:
-            with _listen(run_address(key)) as for_supervisor:
+            with listen(run_address(key)) as for_supervisor:
                 job = console.connect().submit(
-                    wish.program.command,
-                    wish.request,
-                    name=wish.name,
+                    kernel_job.program.command,
+                    kernel_job.request,
+                    name=kernel_job.name,
                     options=Options(no_grace=True),
-                    env=wish.program.env,
+                    env=kernel_job.program.env,
                     key=key,
                     kind="run",
                 )
@@ -117,7 +117,7 @@ class Keeper:
             if self._kernel in ready:
                 self._set_kernel(None)
                 continue  # The next kernel may look for the vacant address at any moment.
-            if for_supervisor in ready and (supervisor := _accept(for_supervisor, root=True)):
+            if for_supervisor in ready and (supervisor := accept(for_supervisor)):
                 self._cards = _hold(supervisor)
             with contextlib.suppress(Unreachable):
                 job = console.reconnect().show(job["id"])
@@ -125,7 +125,7 @@ class Keeper:
                 self._say_goodbye(job_text.progress(job))
                 return
             for listener in self._listeners.values():
-                if listener in ready and (kernel := _accept(listener, root=False)):
+                if listener in ready and (kernel := accept(listener, from_root=False)):
                     self._set_kernel(kernel)
                     break
             if self._cards and self._kernel and self._told is None:
@@ -142,7 +142,7 @@ class Keeper:
             self._listeners.pop(address).close()
         for address in set(wanted) - self._listeners.keys():
             with contextlib.suppress(OSError):  # Another keeper has the address for now.
-                self._listeners[address] = _listen(address)
+                self._listeners[address] = listen(address)
 
     def _set_kernel(self, kernel: socket.socket | None) -> None:
         if self._kernel:
@@ -177,23 +177,6 @@ class Keeper:
             with contextlib.suppress(OSError):  # The kernel has just ended, or is not reading.
                 self._kernel.send(json.dumps(message).encode(), socket.MSG_DONTWAIT)
                 self._told = text
-
-
-def _listen(address: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind(address)
-    listener.listen()
-    return listener
-
-
-def _accept(listener: socket.socket, *, root: bool) -> socket.socket | None:
-    """Return the next connection if it is from this user, or from root if `root` is true."""
-    connection, _ = listener.accept()
-    uid = Peer.of(connection).uid
-    if uid == os.geteuid() or (root and uid == 0):
-        return connection
-    connection.close()
-    return None
 
 
 def _hold(supervisor: socket.socket) -> _Cards:

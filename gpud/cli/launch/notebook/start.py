@@ -10,7 +10,7 @@ import time
 
 from gpud.cli.launch import invocation
 from gpud.cli.launch.foreground import report_end
-from gpud.cli.launch.notebook import cardless, keeper, standby
+from gpud.cli.launch.notebook import await_kernel, cardless, keeper
 from gpud.cli.launch.pty_relay import relay
 from gpud.model.formats.json import Json
 from gpud.model.request import Request
@@ -21,12 +21,12 @@ from gpud.system.peer import Peer
 def start_kernel(request: Request, name: str | None, python: str, connection_file: str) -> int:
     """Run the kernel on its cards and return its exit status, or become a kernel with no card."""
     jupyter, command = os.getppid(), [python, "-m", "ipykernel_launcher"]
-    program = invocation.prepare(standby.wrap(command), None)
+    program = invocation.prepare(await_kernel.wrap(command), None)
     # This variable names Jupyter, which is not the kernel's parent, so this process watches it.
     program.env.pop(b"JPY_PARENT_PID", None)
     kernel = os.geteuid(), find_socket(), os.getcwd(), request, name, python
     addresses = keeper.Addresses(_address(kernel, connection_file), _address(kernel, jupyter))
-    link, answer, passed = _ask(keeper.Wish(program, request, name or "kernel"), addresses)
+    link, answer, passed = _ask(keeper.KernelJob(program, request, name or "kernel"), addresses)
     if not passed:
         cardless.become([*command, "-f", connection_file], answer, link)
     threading.Thread(target=_exit_with_parent, args=(jupyter,), daemon=True).start()
@@ -41,7 +41,9 @@ def _address(*parts: object) -> str:
     return f"\0gpud-kernel-{hashlib.sha256(ascii(parts).encode()).hexdigest()}"
 
 
-def _ask(wish: keeper.Wish, addresses: keeper.Addresses) -> tuple[socket.socket, Json, list[int]]:
+def _ask(
+    kernel_job: keeper.KernelJob, addresses: keeper.Addresses
+) -> tuple[socket.socket, Json, list[int]]:
     """Return a link to the notebook's keeper, which may be new, its answer and what it passed."""
     for address in addresses:
         link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
@@ -51,7 +53,7 @@ def _ask(wish: keeper.Wish, addresses: keeper.Addresses) -> tuple[socket.socket,
             if answer:
                 return link, answer, passed
         link.close()
-    link = keeper.start(wish, addresses)
+    link = keeper.start(kernel_job, addresses)
     answer, passed = _receive(link)
     return link, answer or {"text": cardless.PLACE_LOST}, passed
 

@@ -1,5 +1,5 @@
-"""This package reads Slurm's options, from #SBATCH lines and from the commands of Slurm.
+"""This package turns Slurm's options, from #SBATCH lines or from its commands, into a job.
 
-Start at `wishes.py`. `getopt.py` and `directives.py` find the options, `known.py` lists them, and
-`values.py` reads their values. Nothing here calls the daemon.
+Start at `job.py`. `getopt.py` and `directives.py` find the options, `known.py` lists them,
+`values.py` reads their values, and `options.py` collects them.
 """

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from gpud.cli.launch.scripts import Script
 from gpud.cli.launch.slurm import getopt
 from gpud.cli.launch.slurm.known import BASIC, SBATCH
 from gpud.model.errors import BadInput
@@ -30,6 +31,13 @@ class Directives(NamedTuple):
 
     flags: list[Directive]
     ignored: list[str]
+
+
+def directives_of(script: Script) -> Directives:
+    try:
+        return read_directives(script.text, forgiving=not script.by_sbatch)
+    except BadInput as error:
+        raise BadInput(f"{script.path}, {error}") from None
 
 
 def read_directives(script: str, *, forgiving: bool) -> Directives:

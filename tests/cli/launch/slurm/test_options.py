@@ -1,13 +1,13 @@
 import pytest
 
 from gpud.cli.launch.request_flags import RequestFlags
-from gpud.cli.launch.slurm import getopt, known, wishes
+from gpud.cli.launch.slurm import getopt, known, options
 from gpud.model.errors import BadInput
 from gpud.model.request import Request
 
 
-def wished(*sources):
-    found = wishes.Wishes()
+def taken(*sources):
+    found = options.SlurmOptions()
     for source in sources:
         found.outrank()
         for option in getopt.read(source.split(), known.SBATCH)[0]:
@@ -37,22 +37,22 @@ def wished(*sources):
     ],
 )
 def test_the_request_is_for_all_tasks_together(line, tasks, asked):
-    found = wished(line)
+    found = taken(line)
     assert (found.tasks, found.resources(usual_gpus=1).to_request()) == (tasks, asked)
 
 
 def test_the_command_line_replaces_a_scripts_other_way_to_ask():
-    found = wished("-G2 --mem=9G -c 1", "--mem-per-cpu=1G --cpus-per-gpu=2")
+    found = taken("-G2 --mem=9G -c 1", "--mem-per-cpu=1G --cpus-per-gpu=2")
     assert found.resources().to_request() == Request(2, cpus=4, mem="4G")
 
 
 def test_typed_flags_win_and_are_what_is_multiplied():
-    flags = wished("-G4 --mem-per-gpu=1G --cpus-per-gpu=2").resources(RequestFlags(gpus=2))
+    flags = taken("-G4 --mem-per-gpu=1G --cpus-per-gpu=2").resources(RequestFlags(gpus=2))
     assert flags.to_request() == Request(2, cpus=4, mem="2G")
 
 
 def test_mail_types_add_up():
-    found = wished("--mail-type=begin --mail-type=FAIL,TIME_LIMIT_80")
+    found = taken("--mail-type=begin --mail-type=FAIL,TIME_LIMIT_80")
     assert (found.events, found.ignored) == (("started", "failed"), ["--mail-type=TIME_LIMIT_80"])
 
 
@@ -66,11 +66,11 @@ def test_mail_types_add_up():
 )
 def test_a_refusal_names_the_option(option):
     with pytest.raises(BadInput, match=f"^{option.partition('=')[0]}: "):
-        wished(option)
+        taken(option)
 
 
 def test_no_option_is_dropped_without_a_decision():
     read_by_name = {"help", "usage", "version", "parsable", "quiet", "wait", "wrap", "test-only"}
-    obeyed = {*wishes._FIELDS, *wishes._READERS, *read_by_name, "hold", "ignore-pbs"}
+    obeyed = {*options._FIELDS, *options._READERS, *read_by_name, "hold", "ignore-pbs"}
     groups = (obeyed, known.IGNORED, known.HARMLESS, known.REFUSED)
     assert sorted(name for group in groups for name in group) == sorted(known.SBATCH.values)

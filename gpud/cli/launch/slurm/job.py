@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpud.cli.launch import invocation, log_check, scripts, slurm_request, slurm_variables
+from gpud.cli.launch import invocation, log_check, scripts
 from gpud.cli.launch.batch import BatchFlags
 from gpud.cli.launch.request_flags import RequestFlags
-from gpud.cli.launch.slurm import values
-from gpud.cli.launch.slurm.directives import Directive
-from gpud.cli.launch.slurm.wishes import NotOffered, Wishes
+from gpud.cli.launch.slurm import request, values, variables
+from gpud.cli.launch.slurm.directives import Directive, directives_of
+from gpud.cli.launch.slurm.options import NotOffered, SlurmOptions
 from gpud.cli.options import parsed
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, Refused
@@ -36,18 +36,22 @@ class SlurmJob:
     """This is a job that Slurm's options describe, on its way to the daemon."""
 
     def __init__(
-        self, wishes: Wishes, script: scripts.Script, resources: RequestFlags, batch: BatchFlags
+        self,
+        asked: SlurmOptions,
+        script: scripts.Script,
+        resources: RequestFlags,
+        batch: BatchFlags,
     ) -> None:
-        """Turn the wishes into flags. The `resources` and `batch` that were typed win over them.
+        """Turn Slurm's options into flags. The `resources` and `batch` that were typed win.
 
         With --chdir this process moves to the job's folder, where Slurm looks for the logs too.
         """
         self.script, self.batch = script, replace(batch)
-        self._wishes, self._typed = wishes, resources
+        self._asked, self._typed = asked, resources
         self._submit_dir = os.getcwd()
         self._has_own_output = batch.output is not None
-        self._error = wishes.error
-        for step in (wishes.check_one_node, self._enter_folder):
+        self._error = asked.error
+        for step in (asked.check_one_node, self._enter_folder):
             self._try(step)
         self.resources = self._read_resources()
         self._read_batch_flags()
@@ -66,7 +70,7 @@ class SlurmJob:
             _warn_of_refusal(self.script, error)
 
     def _enter_folder(self) -> None:
-        if (folder := self._wishes.chdir) is None:
+        if (folder := self._asked.chdir) is None:
             return
         path, sys.argv[0] = os.path.abspath(self.script.path), os.path.abspath(sys.argv[0])
         try:
@@ -79,40 +83,40 @@ class SlurmJob:
 
     def _read_resources(self) -> RequestFlags:
         typed, by_sbatch = self._typed, self.script.by_sbatch
-        flags = self._wishes.resources(typed, usual_gpus=0 if by_sbatch else 1)
+        flags = self._asked.resources(typed, usual_gpus=0 if by_sbatch else 1)
         if by_sbatch and flags.gpus is None:
             flags.gpus = 0
         if typed.model or typed.card or typed.mig:
             return flags
-        return slurm_request.with_card_type(flags, self._wishes, in_lab=bool(self.batch.host))
+        return request.with_card_type(flags, self._asked, in_lab=bool(self.batch.host))
 
     def _read_batch_flags(self) -> None:
-        wishes, batch = self._wishes, self.batch
-        batch.name = batch.name or wishes.name or os.path.basename(self.script.path)
-        if batch.array is None and wishes.array is not None:
-            batch.array, batch.at_once = wishes.array, batch.at_once or wishes.at_once
-        batch.output = wishes.output if batch.output is None else batch.output
+        asked, batch = self._asked, self.batch
+        batch.name = batch.name or asked.name or os.path.basename(self.script.path)
+        if batch.array is None and asked.array is not None:
+            batch.array, batch.at_once = asked.array, batch.at_once or asked.at_once
+        batch.output = asked.output if batch.output is None else batch.output
         if batch.output is None and self.script.by_sbatch:
             batch.output = "slurm-%A_%a.out" if batch.array else "slurm-%j.out"
-        if batch.start is None and wishes.begin is not None:
-            batch.start = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(wishes.begin))
-        batch.priority = wishes.priority if batch.priority is None else batch.priority
-        batch.dry_run |= "test-only" in wishes.given
+        if batch.start is None and asked.begin is not None:
+            batch.start = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(asked.begin))
+        batch.priority = asked.priority if batch.priority is None else batch.priority
+        batch.dry_run |= "test-only" in asked.given
         if batch.notify:
-            wishes.events = ()
-        elif wishes.events and console.connect().target()["scheme"]:
+            asked.events = ()
+        elif asked.events and console.connect().target()["scheme"]:
             batch.notify = True
-        elif wishes.events:
-            wishes.ignored.append("--mail-type (first run `gpud notify set`)")
+        elif asked.events:
+            asked.ignored.append("--mail-type (first run `gpud notify set`)")
 
     def _read_dependency(self) -> None:
-        dependency, batch = self._wishes.dependency, self.batch
+        dependency, batch = self._asked.dependency, self.batch
         if not dependency or batch.after or batch.after_any:
             return
-        from gpud.cli.launch import slurm_dependency
+        from gpud.cli.launch.slurm.dependency import resolve  # Few jobs have a dependency.
 
         try:
-            awaited = slurm_dependency.resolve(console.connect(), dependency, batch.name or "")
+            awaited = resolve(console.connect(), dependency, batch.name or "")
         except BadInput as error:
             raise BadInput(f"--dependency: {error}") from None
         if awaited.inexact:
@@ -128,7 +132,7 @@ class SlurmJob:
         batch.after_any = [format_ids(awaited.must_end)] if awaited.must_end else None
 
     def _preamble(self) -> str:
-        commands = slurm_variables.for_shell(self.script.text, self._wishes.tasks)
+        commands = variables.for_shell(self.script.text, self._asked.tasks)
         # A login shell has just set the PATH anew.
         is_login = any(re.fullmatch("-[a-z]*l[a-z]*|--login", w) for w in self.script.interpreter)
         if is_login and self._has_commands:
@@ -136,7 +140,7 @@ class SlurmJob:
         return commands
 
     def environment(self) -> dict[bytes, bytes]:
-        env = values.environment(self._wishes.export, invocation.environment())
+        env = values.environment(self._asked.export, invocation.environment())
         return env if os.getcwd() == self._submit_dir else env | {b"PWD": os.getcwdb()}
 
     def check_logs(self, command: list[str], sweep: Spread | None) -> list[str]:
@@ -166,26 +170,24 @@ class SlurmJob:
         """Return whether the script is refused if the file that it names cannot be written."""
         if self.script.by_sbatch:
             return not self._has_own_output
-        logs = [option for option in self.script.directives.flags if option.name == "output"]
+        logs = [option for option in directives_of(self.script).flags if option.name == "output"]
         # Earlier releases did not read --chdir, so they looked for a relative path elsewhere.
         has_moved = os.getcwd() != self._submit_dir and not os.path.isabs(self.batch.output or "")
         return flag == "--output" and logs[-1].is_basic and not has_moved
 
     def with_terms(self, options: Options, sweep: Spread | None) -> Options:
         """Return the options with what no flag of gpud's says, and warn of what will not work."""
-        wishes, by_sbatch, signal = self._wishes, self.script.by_sbatch, self._wishes.signal
+        asked, by_sbatch, signal = self._asked, self.script.by_sbatch, self._asked.signal
         error = self._error and os.path.join(log_paths.escape(os.getcwd()), self._error)
-        variables = slurm_variables.at_submit(
-            wishes, self._submit_dir, sweep.array if sweep else ()
-        )
+        known = variables.at_submit(asked, self._submit_dir, sweep.array if sweep else ())
         terms = SlurmTerms(
-            wishes.tasks,
-            tuple(variables.items()),
+            asked.tasks,
+            tuple(known.items()),
             error and to_wire(error),
-            by_sbatch if wishes.truncate is None else wishes.truncate,
-            requeue=wishes.requeue,
-            hold="hold" in wishes.given,
-            events=wishes.events,
+            by_sbatch if asked.truncate is None else asked.truncate,
+            requeue=asked.requeue,
+            hold="hold" in asked.given,
+            events=asked.events,
             by_sbatch=by_sbatch,
             program=invocation.gpud_program() if self._has_commands else None,
         )
@@ -202,7 +204,7 @@ class SlurmJob:
     def _differences(self, terms: SlurmTerms) -> Iterator[str]:
         """Yield a message for each thing that will not work as it does under Slurm."""
         label, text = self.script.path, self.script.text
-        if ignored := ", ".join(dict.fromkeys(self._wishes.ignored)):
+        if ignored := ", ".join(dict.fromkeys(self._asked.ignored)):
             yield f"{'' if self.script.by_sbatch else f'In {label}, '}gpud ignores {ignored}."
         if self._has_commands and terms.program is None:
             yield "Warning: there is no `gpud` command beside this Python, so the job has no srun."
@@ -211,39 +213,39 @@ class SlurmJob:
                 f"Warning: --signal goes only to what srun starts, and {label} does not call srun. "
                 f"Put srun before the training, or write B:{terms.signal} to signal the script."
             )
-        if lacking := slurm_variables.lacking(text, dict(terms.variables), self.resources):
+        if lacking := variables.lacking(text, dict(terms.variables), self.resources):
             yield f"{label} reads ${', $'.join(lacking)}, which will not be set."
 
     def send(self, send: Callable[[RequestFlags], Any]) -> Any:
         if self.script.by_sbatch:
             return send(self.resources)
-        return slurm_request.send_what_fits(send, self.script, self.resources, self._typed)
+        return request.send_what_fits(send, self.script, self.resources, self._typed)
 
 
 def for_submit(script: scripts.Script, resources: RequestFlags, batch: BatchFlags) -> SlurmJob:
-    wishes = wishes_of(script, has_mem=resources.mem is not None)
-    wishes.ignored += (f"--{name}" for name in ("wait", "wrap") if name in wishes.given)
-    return SlurmJob(wishes, script, resources, batch)
+    asked = options_of(script, has_mem=resources.mem is not None)
+    asked.ignored += (f"--{name}" for name in ("wait", "wrap") if name in asked.given)
+    return SlurmJob(asked, script, resources, batch)
 
 
-def wishes_of(script: scripts.Script, *, has_mem: bool = False) -> Wishes:
+def options_of(script: scripts.Script, *, has_mem: bool = False) -> SlurmOptions:
     """Return the script's options. `gpud submit` checks no --mem that another one replaces."""
-    directives, wishes = script.directives, Wishes()
+    directives, asked = directives_of(script), SlurmOptions()
     sizes = [] if script.by_sbatch else [each for each in directives.flags if each.name == "mem"]
     replaced = {id(size) for size in (sizes if has_mem else sizes[:-1])}
     for directive in directives.flags:
         if id(directive) not in replaced:
-            _take(wishes, directive, script)
-    wishes.ignored += directives.ignored
-    return wishes
+            _take(asked, directive, script)
+    asked.ignored += directives.ignored
+    return asked
 
 
-def _take(wishes: Wishes, option: Directive, script: scripts.Script) -> None:
+def _take(asked: SlurmOptions, option: Directive, script: scripts.Script) -> None:
     try:
         if option.value and not (script.by_sbatch or option.is_basic):
             _check_now(option.name, option.value)
         # A path in a script must be like one that was typed, whatever the locale's encoding is.
-        wishes.take(option.name, option.value and os.fsdecode(from_wire(option.value)))
+        asked.take(option.name, option.value and os.fsdecode(from_wire(option.value)))
     except BadInput as error:
         is_mistake = option.is_basic and not isinstance(error, NotOffered)
         if script.by_sbatch or is_mistake:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpud.cli.launch import scripts, slurm_job
+from gpud.cli.launch import scripts
+from gpud.cli.launch.slurm.job import options_of
 from gpud.model.jobs import lifecycle
 from gpud.model.jobs.outcome import Outcome
 from gpud.model.options import Options, SlurmTerms
@@ -68,8 +69,8 @@ def test_what_sbatch_would_refuse_is_accepted_with_a_warning_for_each(daemon):
 )
 def test_a_line_that_earlier_releases_accepted_is_accepted(line):
     script = scripts.Script("job.sh", f"{line}\n#SBATCH -t 5\ntrue")
-    wishes = slurm_job.wishes_of(script)
-    assert (wishes.time, wishes.array, len(wishes.name or "") < 9) == ("0d5m0s", None, True)
+    asked = options_of(script)
+    assert (asked.time, asked.array, len(asked.name or "") < 9) == ("0d5m0s", None, True)
 
 
 def test_what_earlier_releases_did_not_read_cannot_get_a_script_refused(daemon):

@@ -10,8 +10,8 @@ import pytest
 from gpud.cli import flags
 from gpud.cli.launch import invocation
 from gpud.cli.launch.batch import BatchFlags
+from gpud.cli.launch.mistakes import find_mistakes
 from gpud.cli.launch.request_flags import RequestFlags
-from gpud.cli.launch.slips import find_slips
 from gpud.cli.options import Command
 
 
@@ -37,7 +37,7 @@ def warnings(line):
     def verb(resources: RequestFlags, batch: BatchFlags, command: Command = None):
         sweep, script = batch.to_sweep(), invocation.script_in(command)
         program = invocation.prepare(command, batch.shell_line, sweep, script)
-        return list(find_slips(program, sweep, batch, script))
+        return list(find_mistakes(program, sweep, batch, script))
 
     return flags.call(verb, flags.read(verb, shlex.split(line)))
 
@@ -80,7 +80,7 @@ def warnings(line):
         ("python train.py --gpu-mem=8G", "--gpu-mem comes after the command"),
     ],
 )
-def test_a_slip_gets_one_warning(line, said):
+def test_a_mistake_gets_one_warning(line, said):
     (warning,) = warnings(line)
     assert said in warning
 
@@ -186,6 +186,6 @@ def test_warnings_follow_the_id_and_a_dry_run_shows_the_first_commands(daemon):
 def test_a_plain_submit_imports_none_of_the_checks(box):
     command = [sys.executable, "-X", "importtime", "-m", "gpud", "submit", "python", "train.py"]
     done = subprocess.run(command, env=box.env, cwd=os.getcwd(), capture_output=True, text=True)
-    assert "gpud.cli.launch.slips" in done.stderr
-    assert "gpud.cli.launch.slips." not in done.stderr
+    assert "gpud.cli.launch.mistakes" in done.stderr
+    assert "gpud.cli.launch.mistakes." not in done.stderr
     assert "log_check" not in done.stderr

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from gpud.cli.launch.request_flags import RequestFlags
-from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.launch.slurm.options import SlurmOptions
 from gpud.model.formats.quantities import MIB
 from gpud.model.formats.text import to_wire
 
@@ -19,18 +19,18 @@ _COUNTS, _RANKS = ("NTASKS", "NPROCS", "NTASKS_PER_NODE"), ("PROCID", "LOCALID",
 _MAX_LABEL = 200
 
 
-def at_submit(wishes: Wishes, submit_dir: str, array: Collection[int]) -> dict[str, str]:
+def at_submit(asked: SlurmOptions, submit_dir: str, array: Collection[int]) -> dict[str, str]:
     """Return the variables that are the same in all attempts and reruns of a submit's jobs."""
-    labels = {"partition": "gpud"} | {name: value for name, value in wishes.given.items() if value}
+    labels = {"partition": "gpud"} | {name: value for name, value in asked.given.items() if value}
     found = {
         "SUBMIT_DIR": submit_dir,
         "SUBMIT_HOST": os.uname().nodename,
         "CLUSTER_NAME": "gpud",
-        "GPUS_PER_TASK": wishes.gpus_per_task,
-        "GPU_BIND": wishes.binding,
-        "CPUS_PER_GPU": wishes.cpus_per_gpu,
-        "MEM_PER_CPU": wishes.mem_per_cpu and wishes.mem_per_cpu // MIB,
-        "MEM_PER_GPU": wishes.mem_per_gpu and wishes.mem_per_gpu // MIB,
+        "GPUS_PER_TASK": asked.gpus_per_task,
+        "GPU_BIND": asked.binding,
+        "CPUS_PER_GPU": asked.cpus_per_gpu,
+        "MEM_PER_CPU": asked.mem_per_cpu and asked.mem_per_cpu // MIB,
+        "MEM_PER_GPU": asked.mem_per_gpu and asked.mem_per_gpu // MIB,
     }
     for name in labels.keys() & {"partition", "account", "qos"}:
         found[f"JOB_{name.upper()}"] = labels[name][:_MAX_LABEL]
@@ -40,7 +40,7 @@ def at_submit(wishes: Wishes, submit_dir: str, array: Collection[int]) -> dict[s
         found["ARRAY_TASK_MIN"], found["ARRAY_TASK_MAX"] = indices[0], indices[-1]
         found["ARRAY_TASK_STEP"] = steps.pop() if len(steps) == 1 else 1
     named = {f"SLURM_{name}": value for name, value in found.items()}
-    named["GPUD_SLURM_GPUS_PER_TASK"] = wishes.gpus_per_task
+    named["GPUD_SLURM_GPUS_PER_TASK"] = asked.gpus_per_task
     return {name: to_wire(str(value)) for name, value in named.items() if value is not None}
 
 

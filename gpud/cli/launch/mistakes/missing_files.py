@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile, pairwise
 
-from gpud.cli.launch.slips.steps import SHELL, Step, steps_of
+from gpud.cli.launch.mistakes.steps import SHELL, Step, steps_of
 from gpud.model.sweep import Spread, variants
 
 _PYTHON = r"(python|pypy)[0-9.]*"
@@ -26,7 +26,7 @@ _SETUP = (
 )
 
 
-def slips(commands: Iterable[list[str]], sweep: Spread | None) -> Iterator[str]:
+def warnings(commands: Iterable[list[str]], sweep: Spread | None) -> Iterator[str]:
     """Yield a warning for each script that a job would run first, and that does not exist."""
     found = (_first_script(steps_of(command)) for command in commands)
     for template in dict.fromkeys(filter(None, found)):

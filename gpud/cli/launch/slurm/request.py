@@ -8,7 +8,8 @@ from typing import Any
 
 from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.scripts import Script
-from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.launch.slurm.directives import directives_of
+from gpud.cli.launch.slurm.options import SlurmOptions
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, Refused
 from gpud.model.formats.quantities import format_size, parse_size
@@ -16,12 +17,12 @@ from gpud.model.formats.quantities import format_size, parse_size
 _AMOUNTS = ("model", "gpu_mem", "mem", "cpus", "mig", "gpus", "time")
 
 
-def with_card_type(flags: RequestFlags, wishes: Wishes, *, in_lab: bool) -> RequestFlags:
+def with_card_type(flags: RequestFlags, asked: SlurmOptions, *, in_lab: bool) -> RequestFlags:
     """Return the flags with the type of card that was asked for, if there are such cards.
 
     Each cluster has its own names for them, so any other type is added to the ignored options.
     """
-    if not wishes.card_type or flags.gpus == 0:
+    if not asked.card_type or flags.gpus == 0:
         return flags
     from gpud.model.cards.card import matches_model  # Most submits name no type.
 
@@ -31,9 +32,9 @@ def with_card_type(flags: RequestFlags, wishes: Wishes, *, in_lab: bool) -> Requ
     slices = {part["profile"] for card in cards for part in card["slices"]}
     if flags.mig and flags.mig in slices.union(*(card["profiles"] for card in cards)):
         return flags
-    if any(matches_model(wishes.card_type, card["name"]) for card in cards):
-        return replace(flags, mig=None, model=wishes.card_type)
-    wishes.ignored.append(f"the card type {wishes.card_type[:80]}")
+    if any(matches_model(asked.card_type, card["name"]) for card in cards):
+        return replace(flags, mig=None, model=asked.card_type)
+    asked.ignored.append(f"the card type {asked.card_type[:80]}")
     return replace(flags, mig=None)
 
 
@@ -59,13 +60,13 @@ def send_what_fits(
 
 def _least(script: Script, typed: RequestFlags) -> RequestFlags:
     """Return the request for one task, with no card memory and nothing for each CPU or card."""
-    wishes = Wishes()
-    for option in script.directives.flags:
+    asked = SlurmOptions()
+    for option in directives_of(script).flags:
         if option.is_basic:
             with contextlib.suppress(BadInput):
-                wishes.take(option.name.replace("gpus-per-task", "gpus"), option.value)
-    wishes.gpu_mem = None
-    return wishes.resources(typed)
+                asked.take(option.name.replace("gpus-per-task", "gpus"), option.value)
+    asked.gpu_mem = None
+    return asked.resources(typed)
 
 
 def _smaller(asked: RequestFlags, least: RequestFlags) -> Iterator[RequestFlags]:

@@ -1,4 +1,4 @@
-"""These slips make a sweep with other jobs than its owner meant."""
+"""These mistakes make a sweep with other jobs than its owner meant."""
 
 import re
 import shlex
@@ -12,12 +12,12 @@ _NUMBER = r"-?[0-9.]+(e-?[0-9]+)?"
 _MAX_SHOWN = 60
 
 
-def slips(sweep: Spread, command: list[str], typed: Mapping[str, str]) -> Iterator[str]:
+def warnings(sweep: Spread, command: list[str], typed: Mapping[str, str]) -> Iterator[str]:
     """Yield the warnings for a sweep. `typed` holds the variables set before the command."""
     used = {name for text in (*command, *typed.values()) for name in placeholders(text)}
     for name, values in sweep.grid.items():
-        if slip := _split_value(name, values) or _range(name, values) or _list(name, values):
-            yield slip
+        if warning := _split_value(name, values) or _range(name, values) or _list(name, values):
+            yield warning
         if name not in used:
             yield f"The command has no {{{name}}}, so it is the same for every {name}."
     for name, value in typed.items():

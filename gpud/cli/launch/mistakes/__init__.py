@@ -1,7 +1,7 @@
-"""A slip is a likely mistake in a submit. It gets a warning, because the user may mean it.
+"""This package finds likely mistakes in a submit. They get only a warning, as they may be meant.
 
 A warning about a right command teaches people to ignore warnings, so each check is silent when in
-doubt. A check is imported only if the submit could have its slip. Start at `find_slips`.
+doubt. A check is imported only if the submit could fail it. Start at `find_mistakes`.
 """
 
 import os
@@ -21,7 +21,7 @@ _OWN_FLAGS = ("--gpu-mem", "--array", "--at-once", "--after-any", "--requeue")
 _QUEUES = ("gpud", "sbatch", "srun")
 
 
-def find_slips(
+def find_mistakes(
     program: Invocation,
     sweep: Spread | None,
     batch: BatchFlags,
@@ -29,7 +29,7 @@ def find_slips(
     *,
     by_sbatch: bool = False,
 ) -> Iterator[str]:
-    """Yield a warning for each slip in a submit. sbatch has no placeholders or gpud flags."""
+    """Yield a warning for each mistake in a submit. sbatch has no placeholders or gpud flags."""
     command = containers.unwrap(program.command) or program.command
     typed = {name: text for name, text in program.typed_values().items() if is_template(name)}
     lines = sweep.lines[:_MAX_LINES] if sweep else ()
@@ -39,23 +39,23 @@ def find_slips(
     else:
         yield from _late_flags(command)
     if sweep:
-        from gpud.cli.launch.slips import grids
+        from gpud.cli.launch.mistakes import grids
 
-        yield from grids.slips(sweep, command, typed)
+        yield from grids.warnings(sweep, command, typed)
     texts = (*command, *lines, *typed.values(), batch.name or "", batch.output or "")
     if not by_sbatch and any("{" in text for text in texts):
-        from gpud.cli.launch.slips import braces
+        from gpud.cli.launch.mistakes import braces
 
-        unfilled = braces.slips(commands, typed, batch.name, batch.output, sweep)
+        unfilled = braces.warnings(commands, typed, batch.name, batch.output, sweep)
         yield from islice(unfilled, _MAX_OF_A_KIND)
     if script and script.is_shell:
         # A sweep fills in nothing inside a script.
         commands, sweep = [["sh", "-c", script.text]], None
     # An earlier job may make the file, and another box has files of its own.
     if not (batch.after or batch.after_any or batch.host or _is_plainly_there(commands[0])):
-        from gpud.cli.launch.slips import missing_files
+        from gpud.cli.launch.mistakes import missing_files
 
-        yield from islice(missing_files.slips(commands, sweep), _MAX_OF_A_KIND)
+        yield from islice(missing_files.warnings(commands, sweep), _MAX_OF_A_KIND)
 
 
 def _late_flags(command: list[str]) -> Iterator[str]:

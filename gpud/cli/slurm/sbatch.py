@@ -4,11 +4,12 @@ import os
 import re
 from typing import Any
 
-from gpud.cli.launch import scripts, slurm_job, submit_job
+from gpud.cli.launch import scripts, submit_job
 from gpud.cli.launch.batch import BatchFlags
 from gpud.cli.launch.request_flags import RequestFlags
 from gpud.cli.launch.slurm import getopt, known
-from gpud.cli.launch.slurm.wishes import Wishes
+from gpud.cli.launch.slurm.job import SlurmJob, options_of
+from gpud.cli.launch.slurm.options import SlurmOptions
 from gpud.cli.output import console, submit_result
 from gpud.model.errors import BadInput
 from gpud.presentation import job_text
@@ -50,23 +51,23 @@ def main(arguments: list[str]) -> int:
         print(_HELP)
         return 0
     script = _script(given.get("wrap"), words)
-    wishes = Wishes() if "wrap" in given else slurm_job.wishes_of(script)
+    asked = SlurmOptions() if "wrap" in given else options_of(script)
     for options in (_from_variables(), typed):
-        wishes.outrank()
+        asked.outrank()
         for option in options:
-            wishes.take(*option)
-    if "ignore-pbs" not in wishes.given and re.search(r"(?m)^#(PBS|BSUB)\s+-", script.text):
+            asked.take(*option)
+    if "ignore-pbs" not in asked.given and re.search(r"(?m)^#(PBS|BSUB)\s+-", script.text):
         raise BadInput("gpud does not read #PBS or #BSUB lines: to skip them, add --ignore-pbs")
-    if "quiet" in wishes.given:
-        wishes.ignored.clear()
+    if "quiet" in asked.given:
+        asked.ignored.clear()
     # A typed --output is the way around a script's own paths, and so also around its --error.
-    flags = BatchFlags(output=wishes.output if "output" in given and "error" not in given else None)
-    job = slurm_job.SlurmJob(wishes, script, RequestFlags(), flags)
+    flags = BatchFlags(output=asked.output if "output" in given and "error" not in given else None)
+    job = SlurmJob(asked, script, RequestFlags(), flags)
 
     def print_queued(first: Any) -> None:
-        if "parsable" in wishes.given:
+        if "parsable" in asked.given:
             print(first["id"], flush=True)
-        elif "quiet" not in wishes.given:
+        elif "quiet" not in asked.given:
             print(f"Submitted batch job {first['id']}", flush=True)
         submit_result.warn_of_changed_request(first)
         if first["reason_code"] == "after_failed":
@@ -78,7 +79,7 @@ def main(arguments: list[str]) -> int:
     else:
         command, to_copy = ["sbatch", *words[1:]], job.script
     first = submit_job.queue(command, to_copy, job.resources, job.batch, job, print_queued)
-    return _wait(first) if "wait" in wishes.given and not job.batch.dry_run else 0
+    return _wait(first) if "wait" in asked.given and not job.batch.dry_run else 0
 
 
 def _script(wrap: str | None, words: list[str]) -> scripts.Script:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpud.cli.launch.slurm_variables import SET_AT_START
+from gpud.cli.launch.slurm.variables import SET_AT_START
 from tests.harness.box import gated
 from tests.harness.waiting import TIMEOUT, until
 

@@ -1,10 +1,10 @@
-"""A `{name}` that no sweep fills in is a slip, unless the braces are meant for the program."""
+"""A `{name}` that no sweep fills in is a mistake, unless the braces are meant for the program."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from gpud.cli.launch.slips.steps import Step, steps_of
+from gpud.cli.launch.mistakes.steps import Step, steps_of
 from gpud.model.sweep import PLACEHOLDER, Spread, placeholders
 
 # These programs have a language of their own, in which braces mean something.
@@ -26,7 +26,7 @@ _PLAIN = r"[\w@%+=:,./~\[\]-]*"
 _MAX_WORD = 1000
 
 
-def slips(
+def warnings(
     commands: Iterable[list[str]],
     typed: Mapping[str, str],
     name: str | None,

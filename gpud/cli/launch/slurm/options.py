@@ -23,7 +23,7 @@ class NotOffered(BadInput):
     """The option is right for Slurm, but asks for something that gpud does not have."""
 
 
-class Wishes:
+class SlurmOptions:
     """These are Slurm's options for one job. Of two values for one option, the later one wins."""
 
     cards: Cards | None = None
@@ -270,11 +270,11 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "nice": ("priority", _priority),
 }
 """These options each set one field, to what a function reads from their value."""
-_READERS: dict[str, Callable[[Wishes, str], None]] = {
-    "gres": Wishes._read_gres,
-    "tres-per-task": Wishes._read_tres_per_task,
-    "nodes": Wishes._read_nodes,
-    "array": Wishes._read_array,
-    "mail-type": Wishes._read_mail_type,
-    "kill-on-invalid-dep": Wishes._read_kill_on_invalid,
+_READERS: dict[str, Callable[[SlurmOptions, str], None]] = {
+    "gres": SlurmOptions._read_gres,
+    "tres-per-task": SlurmOptions._read_tres_per_task,
+    "nodes": SlurmOptions._read_nodes,
+    "array": SlurmOptions._read_array,
+    "mail-type": SlurmOptions._read_mail_type,
+    "kill-on-invalid-dep": SlurmOptions._read_kill_on_invalid,
 }
