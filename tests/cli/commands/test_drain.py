@@ -9,7 +9,7 @@ def said(box, *arguments, **options):
 
 
 def test_a_window_is_seen_everywhere_outlasts_a_restart_and_can_be_withdrawn(daemon):
-    daemon.finished(int(daemon.gpud("submit", "true").stdout))  # gpud learns that it is brief.
+    daemon.finished(int(daemon.gpud("submit", "--gpus", "2", "true").stdout))  # It proves brief.
     late = daemon.hold("late", gpus=0)
     answer = said(daemon, "drain", "--at", "in 2h", "--until-reboot", "--note", "<b>driver")
     assert f"To wait, run `gpud wait {late}`" in answer
