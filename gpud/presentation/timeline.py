@@ -1,8 +1,10 @@
 """The timeline says who was on each card, in periods that are long enough to draw."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from heapq import nlargest
+from operator import itemgetter
 
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import MINUTE
@@ -12,6 +14,11 @@ from gpud.model.usage.span import HolderKind, Span
 _RESOLUTION = 1 / 500
 # Most jobs are idle for a moment as they start, so the page marks nothing shorter than this.
 MIN_IDLE = MINUTE
+# Idle times are joined only across a few polls, or a busy sweep would look idle throughout.
+_IDLE_GAP = 10.0
+# The cards share this many periods, which keeps the page small however many jobs have run.
+_MAX_STAYS, _MIN_STAYS_OF_A_CARD = 600, 20
+_WHO_AND_WHERE = itemgetter("host", "uuid", "user", "outside")
 
 
 def timeline(spans: Sequence[Span], since: float, until: float) -> Json:
@@ -23,15 +30,24 @@ def timeline(spans: Sequence[Span], since: float, until: float) -> Json:
         "until": until,
         "stays": _stays(in_order, since, until),
         "pauses": _stays(list(_pauses(in_order)), since, until),
-        "idle": _stays(_idle_parts(in_order, since), since, until),
+        "idle": _idle_times(in_order, since, until),
     }
 
 
-def _idle_parts(spans: Sequence[Span], since: float) -> list[Span]:
-    """Return the idle time of each span, at its end. A span does not say when in it that was."""
+def _idle_times(spans: Sequence[Span], since: float, until: float) -> list[Json]:
+    """Return the longest idle times, if they are long enough to see.
+
+    A span does not say when in it the idle time was, so that is put at its end.
+    """
     idle = (span for span in spans if span.idle >= MIN_IDLE and span.end > since)
     parts = (replace(span, start=max(span.end - span.idle, span.start)) for span in idle)
-    return sorted(parts, key=lambda span: span.start)
+    periods = _joined(_periods(sorted(parts, key=lambda it: it.start), since, until), _IDLE_GAP)
+    longest = nlargest(_MAX_STAYS, periods, key=_length)
+    return [period for period in longest if _length(period) >= _RESOLUTION * (until - since)]
+
+
+def _length(period: Json) -> float:
+    return float(period["end"] - period["start"])
 
 
 def _pauses(spans: Sequence[Span]) -> Iterator[Span]:
@@ -53,19 +69,47 @@ def _pauses(spans: Sequence[Span]) -> Iterator[Span]:
 
 
 def _stays(spans: Sequence[Span], since: float, until: float) -> list[Json]:
-    """Join each user's spans on each card. They are given in the order of their starts."""
-    stays: defaultdict[tuple[str, str, str, bool], list[list[float]]] = defaultdict(list)
+    """Join each user's spans on each card, across wider gaps if the card has too many to draw."""
+    by_card: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+    gap = _RESOLUTION * (until - since)
+    for stay in _joined(_periods(spans, since, until), gap):
+        by_card[stay["host"], stay["uuid"]].append(stay)
+    found = []
+    for stays in by_card.values():
+        most, wider = max(_MAX_STAYS // len(by_card), _MIN_STAYS_OF_A_CARD), gap
+        while len(stays) > most and wider < until - since:
+            wider *= 2
+            stays = _joined(stays, wider, on_and_off=True)
+        found += stays
+    return found
+
+
+def _periods(spans: Iterable[Span], since: float, until: float) -> Iterator[Json]:
     for span in spans:
         if span.tenure in (HolderKind.GRANTED, HolderKind.OUTSIDE) and span.user:
-            own = stays[span.host, span.card_uuid, span.user, span.tenure is HolderKind.OUTSIDE]
-            if own and span.start - own[-1][1] <= _RESOLUTION * (until - since):
-                own[-1][1] = max(own[-1][1], span.end)
-            else:
-                own.append([max(span.start, since), span.end])
-    found = [
-        {"host": host, "uuid": uuid, "user": user, "outside": outside}
-        | {"start": start, "end": min(end, until)}
-        for (host, uuid, user, outside), own in stays.items()
-        for start, end in own
-    ]
-    return sorted(found, key=lambda row: row["start"])
+            yield {
+                "host": span.host,
+                "uuid": span.card_uuid,
+                "user": span.user,
+                "outside": span.tenure is HolderKind.OUTSIDE,
+                "start": max(span.start, since),
+                "end": min(span.end, until),
+                "on_and_off": False,
+            }
+
+
+def _joined(periods: Iterable[Json], gap: float, *, on_and_off: bool = False) -> list[Json]:
+    """Join one user's periods on one card across such gaps. They are in the order of their starts.
+
+    `on_and_off` says that the gaps are long enough for a reader to be told of them.
+    """
+    found: list[Json] = []
+    latest: dict[object, Json] = {}
+    for period in periods:
+        last = latest.get(key := _WHO_AND_WHERE(period))
+        if last and period["start"] - last["end"] <= gap:
+            last["end"], last["on_and_off"] = max(last["end"], period["end"]), on_and_off
+        else:
+            latest[key] = period
+            found.append(period)
+    return found

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from gpud.model.formats.json import Json
@@ -15,6 +15,8 @@ from gpud.web.periods import Kind, Period
 
 # These are drawn over the others, and take none of a band's height from them.
 _ON_TOP = (Kind.IDLE, Kind.PAUSE, Kind.MAINTENANCE)
+# A row that would be cut into more parts than this, beyond three for each period, gets lanes.
+_SPARE_PARTS = 50
 
 
 class Piece(NamedTuple):
@@ -75,7 +77,11 @@ _Part = tuple[Period, float, float, float, float]
 
 
 def _pieces(row: Sequence[Period], axis: Axis) -> list[Piece]:
-    parts = list(_side_by_side([period for period in row if period.kind not in _ON_TOP]))
+    stays = [period for period in row if period.kind not in _ON_TOP]
+    most = 3 * len(stays) + _SPARE_PARTS
+    parts = list(islice(_side_by_side(stays), most + 1))
+    if len(parts) > most:
+        parts = _in_lanes(stays)
     parts += _over_their_users([period for period in row if period.kind is Kind.IDLE], parts)
     parts += [(p, p.start, p.end, 75, 25) for p in row if p.kind is Kind.PAUSE]
     parts += [(p, p.start, p.end, 0, 100) for p in row if p.kind is Kind.MAINTENANCE]
@@ -100,6 +106,13 @@ def _side_by_side(stays: Sequence[Period]) -> Iterator[_Part]:
         for place, stay in enumerate(present):
             height = round(100 / len(present), 2)
             yield stay, start, end, place * height, height
+
+
+def _in_lanes(stays: Sequence[Period]) -> list[_Part]:
+    """Give each user the same part of the band's height throughout, so that no period is cut."""
+    users = sorted({stay.user or "" for stay in stays})
+    height = round(100 / len(users), 2)
+    return [(it, it.start, it.end, users.index(it.user or "") * height, height) for it in stays]
 
 
 def _over_their_users(idle: Sequence[Period], parts: Sequence[_Part]) -> list[_Part]:

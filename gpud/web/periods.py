@@ -70,10 +70,11 @@ def _past(box: Json, card: Json, timeline: Json) -> Iterator[Period]:
         for stay in timeline[key]:
             if (stay["host"], stay["uuid"]) != (box["host"], card["uuid"]):
                 continue
-            if stay["outside"] and kind is Kind.HELD:
-                yield Period(Kind.OUTSIDE, stay["user"], stay["start"], stay["end"], "outside gpud")
-            else:
-                yield Period(kind, stay["user"], stay["start"], stay["end"], remark)
+            is_outside = stay["outside"] and kind is Kind.HELD
+            words = ["outside gpud" if is_outside else remark, stay["on_and_off"] and "on and off"]
+            said = " ".join(filter(None, words)) or None
+            drawn_as = Kind.OUTSIDE if is_outside else kind
+            yield Period(drawn_as, stay["user"], stay["start"], stay["end"], said)
 
 
 def _ahead(job: Json, end: Estimate | None, now: float) -> Iterator[Period]:

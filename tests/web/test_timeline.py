@@ -1,6 +1,7 @@
 """The timeline's bars, in the past and ahead."""
 
 import asyncio
+import random
 import re
 import time
 from dataclasses import replace
@@ -11,7 +12,7 @@ import pytest
 
 from gpud.daemon.services.timelines import Timelines
 from gpud.model.formats.quantities import DAY, HOUR, MINUTE
-from gpud.web import bands
+from gpud.web import bands, page
 from gpud.web.axis import Axis
 from tests.harness.waiting import until
 from tests.presentation.loans import overview
@@ -66,6 +67,28 @@ def test_a_long_hold_is_thin_only_beside_a_brief_share_and_its_idle_time_is_mark
     ]
 
 
+def test_a_week_of_short_jobs_makes_a_small_page_that_has_every_user():
+    content, rng, now = scene.content(7), random.Random(1), time.time()
+    starts = range(int(now - 7 * DAY), int(now - HOUR), 120)
+    spans = [span(f"{rng.choice('mnopqrstuv')}{at}", at, at + 119) for at in starts]
+    spans += [span("w", now - ago, now - ago + HOUR, card="GPU-3") for ago in (DAY, 2 * DAY)]
+    content["timeline"] = day(spans, now - 7 * DAY, now) | {"days": 7}
+    busy, _, _, quiet, _ = bands.chart([content], content["timeline"], {}).bands
+    past = [piece.period for piece in busy.pieces if piece.period.kind == "held"]
+    assert {period.user for period in past} == set("mnopqrstuv")
+    assert {period.remark for period in past if period.end > period.start + DAY} == {"on and off"}
+    assert [period.remark for period in quiet.periods if period.user == "w"] == [None, None]
+    assert len(page.render(content)) < 250_000
+
+
+def test_brief_idle_times_are_not_joined_into_a_long_one():
+    sweep = [replace(span(f"a{at}", at, at + 599), idle=70) for at in range(0, int(DAY), 600)]
+    hours = range(int(6 * DAY), int(7 * DAY), int(HOUR))
+    unused = [replace(span("b", at, at + HOUR), idle=HOUR - 2) for at in hours]
+    idle = day(sweep + unused, 0, 7 * DAY)["idle"]
+    assert [(it["user"], it["start"], it["end"]) for it in idle] == [("b", 6 * DAY + 2, 7 * DAY)]
+
+
 def test_a_real_box_lists_what_is_ahead_on_the_day_and_in_the_week(daemon):
     job = daemon.hold("a", time_limit=2 * HOUR)
     booking = daemon.reserve(start=time.time() + 3 * DAY)
@@ -97,5 +120,6 @@ def test_the_past_is_read_again_only_when_that_would_show():
 
     timelines = Timelines(SimpleNamespace(timeline=timeline))
     for days, now in (7, 0), (7, MINUTE), (1, MINUTE), (1, 2 * MINUTE), (7, HOUR), (7, 10):
-        assert asyncio.run(timelines.read(days, now))["days"] == days
+        found = asyncio.run(timelines.read(days, now))
+        assert found == {"days": days, "since": now - days * DAY, "until": now}
     assert read == [0, MINUTE, 2 * MINUTE, HOUR, 10]

@@ -20,4 +20,5 @@ class Timelines:
         kept = self._kept.get(days)
         if not kept or not 0 <= now - kept["until"] < _PIXEL * (kept["until"] - kept["since"]):
             kept = self._kept[days] = await self._reports.timeline(Window(now - days * DAY, now))
-        return kept | {"days": days}
+        # The future has a scale of its own, on which a pixel of the past could be very long.
+        return kept | {"days": days, "since": max(kept["since"], now - days * DAY), "until": now}
