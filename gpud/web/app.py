@@ -1,5 +1,6 @@
 """These are the routes of the TCP listener. All of them are read-only."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
@@ -55,12 +56,14 @@ class _Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._writer = Writer()
+        self._scraping = asyncio.Lock()
         # The overview has a cache to itself, so that requests for other pages cannot hold it up.
         self._overviews, self._details = PageCache(), PageCache()
 
     async def overview(self, days: int, _: web.Request) -> web.Response:
         async def render() -> Page:
-            return Page(page.render(await self._source.page(days)))
+            # A large lab's week takes too long to draw on the event loop.
+            return Page(await asyncio.to_thread(page.render, await self._source.page(days)))
 
         return await self._answer(self._overviews, days, render)
 
@@ -83,9 +86,11 @@ class _Routes:
 
     async def metrics(self, _: web.Request) -> web.Response:
         self._require_ready()
-        source, wanted = self._source, self._source.settings.current.metrics
-        scrape = Scrape(source.view(), source.events, wanted.dcgm_names, wanted.per_job)
-        text = self._writer.text(scrape.collect())
+        async with self._scraping:
+            await asyncio.sleep(0)  # However many scrapes wait, other tasks run between them.
+            source, wanted = self._source, self._source.settings.current.metrics
+            scrape = Scrape(source.view(), source.events, wanted.dcgm_names, wanted.per_job)
+            text = self._writer.text(scrape.collect())
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthy(self, _: web.Request) -> web.Response:

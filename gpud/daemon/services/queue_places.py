@@ -56,7 +56,7 @@ class QueuePlaces:
             return _NO_ORDER
         async with self._turn:
             now, kept = self._boxes.local.now(), self._kept.get(box.host, _NO_ORDER)
-            is_new = job.id not in kept.starts and job.id in box.snapshot(now).backlog.jobs
+            is_new = job.id not in kept.starts and _is_still_queued(job, box, now)
             if is_new or time.monotonic() >= kept.kept_until:
                 kept = self._kept[box.host] = await _order_of(box, now)
             return kept
@@ -64,6 +64,11 @@ class QueuePlaces:
 
 def _is_queued(job: Job) -> bool:
     return job.state is State.PENDING and job.booking is None
+
+
+def _is_still_queued(job: Job, box: AnyBox, now: float) -> bool:
+    latest = box.snapshot(now).backlog.jobs.get(job.id)
+    return latest is not None and _is_queued(latest)
 
 
 async def _order_of(box: AnyBox, now: float) -> Order:
