@@ -74,9 +74,12 @@ class Attempts:
         elif change.after.state.final:
             self._retry.reset_delay(change.after.id)
 
-    def stop(self, ids: Collection[int]) -> None:
-        for job_id in self._stops.keys() & ids:
-            self._stops[job_id].set()
+    def stop(self, ids: Collection[int]) -> list[Job]:
+        """Stop those of the jobs that have an attempt, with no record of that, and return them."""
+        found = [self._latest[job_id] for job_id in sorted(self._stops.keys() & ids)]
+        for job in found:
+            self._stops[job.id].set()
+        return found
 
     async def log_closed(self, job_id: int) -> None:
         """Wait until the job's log has its closing line, if it gets one and its disk answers."""

@@ -27,6 +27,7 @@ from gpud.model.jobs.naming import matches_name, ssh_line
 from gpud.model.jobs.state import HELD_BY_RESTORE, State
 from gpud.model.reason import Reason
 from gpud.model.sweep import FAIL_FAST
+from gpud.notices.job_events import describe_ids
 from gpud.scheduling.upkeep import dependencies
 
 log = logging.getLogger(__name__)
@@ -195,7 +196,7 @@ class JobControl:
         if job.state is State.PENDING:
             raise Refused(f"reservation {job_id} has no cards yet: add --wait to wait for them")
         if job.state is not State.RUNNING:
-            raise _has_ended(job_id)
+            raise Refused(f"reservation {job_id} has ended: make another with `gpud reserve`")
         return self.dispatch.logins.variables(job, user.uid, pid)
 
     async def drain(
@@ -224,14 +225,18 @@ class JobControl:
             return await change_in_batches(
                 self.dispatch, event, jobs, lambda job: lifecycle.cancel(job, event, self.box.now())
             )
-        except StorageError:
+        except StorageError as error:
             # The job that filled the disk must be stoppable. Its exit record will say why it ended.
             ids = [job.id for job in jobs]
-            self.attempts.stop(ids)
+            stopping = self.attempts.stop(ids)
             log.warning("a cancel by %s was not recorded: %.500s", event.by, format_ids(ids))
-            if any(_cancel_needs_the_database(job) for job in jobs):
-                raise
-            return {}
+            if not any(_cancel_needs_the_database(job) for job in jobs):
+                return {}
+            if stopping:
+                raise StorageError(
+                    f"{error}\nEven so, gpud is stopping {describe_ids(stopping)}"
+                ) from None
+            raise
 
     async def _cancel_remote(self, event: JobEvent, jobs: Sequence[Job]) -> None:
         if not jobs:
@@ -239,7 +244,8 @@ class JobControl:
         try:
             await self.remote.cancel(event, jobs)
         except StorageError as error:
-            advice = "" if jobs[0].offered else f"\nUse: {_ssh_command(jobs[0], 'cancel')}"
+            host = jobs[0].away and jobs[0].away.host
+            advice = f"\nUse: {ssh_line(host, 'cancel', jobs[0].id)}" if host else ""
             raise StorageError(
                 f"the jobs on this box are cancelled, but the others may not be: {error}{advice}"
             ) from None
@@ -302,11 +308,3 @@ def _cancel_needs_the_database(job: Job) -> bool:
     )
     waits = job.state.waiting or job.requeue_asked
     return waits or may_be_queued_again or job.kind is Kind.RESERVATION
-
-
-def _has_ended(reservation_id: int) -> Refused:
-    return Refused(f"reservation {reservation_id} has ended: make another with `gpud reserve`")
-
-
-def _ssh_command(job: Job, verb: str) -> str:
-    return ssh_line((job.away and job.away.host) or "", verb, job.id)

@@ -11,6 +11,7 @@ from gpud.daemon.services import batches
 from gpud.model.edits import Edit
 from gpud.model.errors import Forbidden, StorageError
 from gpud.model.jobs.job import Kind
+from gpud.model.jobs.outcome import Outcome
 from gpud.model.jobs.state import State
 from gpud.model.options import Options
 from gpud.model.request import Request
@@ -116,6 +117,25 @@ async def test_a_disk_that_fills_half_way_is_reported_with_the_part_that_was_don
     assert inside.daemon.box.last_plan.waits, "the planner considers the rest again"
     commits.room = 1
     assert [job.id for job in await inside.control.cancel(inside.ann, None)] == ids[:4]
+
+
+async def test_a_cancel_that_meets_a_full_disk_says_that_it_stopped_a_running_job(
+    inside, commits, monkeypatch
+):
+    async def run_until_stopped(job, terms):
+        await terms.stop.wait()
+        return Outcome(inside.database.now(), cause="stop")
+
+    monkeypatch.setattr(inside.daemon.runner, "run_attempt", run_until_stopped)
+    running = await inside.submit(inside.ann)
+    ids = await sweep(inside, 8)
+    commits.room = 1
+    said = "done: job 9.*\nEven so, gpud is stopping job 1"
+    with pytest.raises(StorageError, match=said):
+        await inside.control.cancel(inside.ann, [running.id, *ids])
+    commits.room = 1000
+    await inside.services.queries.wait(running.id, lambda state: state.final, 60)
+    assert await states_on_disk(inside, [running.id]) == [State.CANCELLED]
 
 
 async def test_the_owner_gets_one_note_and_the_log_has_no_line_for_each_job(inside, caplog):
