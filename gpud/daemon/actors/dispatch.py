@@ -102,16 +102,17 @@ class Dispatch:
                 self.local_notices.warn_of_memory(action)
             case actions.Cut():
                 pass  # All the cuts of a card were begun together.
-            case actions.Start() | actions.Rebind() | actions.Stop():
-                pass  # The actors were given the changed job at the commit.
             case (
-                actions.Unblock()
+                actions.Start()
+                | actions.Rebind()
+                | actions.Stop()
+                | actions.Unblock()
                 | actions.Close()
                 | actions.Lend()
                 | actions.Resume()
                 | actions.SetRate()
             ):
-                pass  # The same holds for these.
+                pass  # The actors were given the changed job at the commit.
             case _:
                 assert_never(action)
 

@@ -159,8 +159,7 @@ def finish(job: Job, outcome: Outcome, *, in_window: bool = False) -> Job:
     if outcome.cause == "pause_failed" and job.ending is None and job.may_run_again:
         # The fault is the box's, so it uses up neither a retry nor a requeue.
         return _requeue(job, ending, outcome)
-    is_wanted = job.ending is None or job.being_preempted
-    if outcome.cause == "reboot" and in_window and is_wanted and job.survives_window:
+    if outcome.cause == "reboot" and in_window and _is_wanted(job) and job.survives_window:
         return _requeue(job, ending, outcome)
     if _requeues_after_reboot(job, ending):
         return _requeue(replace(job, requeues=job.requeues + 1), ending, outcome)
@@ -183,7 +182,7 @@ def reached_limit(job: Job, outcome: Outcome) -> bool:
     """
     after_warning = outcome.warned and outcome.cause in (None, "supervisor_died")
     stopped = outcome.cause == "time_limit" or after_warning
-    return job.options.requeue and stopped and (job.ending is None or job.being_preempted)
+    return job.options.requeue and stopped and _is_wanted(job)
 
 
 def shift_clock(job: Job, step: float) -> Job:
@@ -209,21 +208,19 @@ def shift_clock(job: Job, step: float) -> Job:
 
 def _requeues_after_reboot(job: Job, ending: Ending) -> bool:
     """Return whether Slurm's --requeue applies, which is for a box that went down."""
-    is_wanted = job.ending is None or job.being_preempted
-    is_allowed = _has_slurms_requeue(job) and job.requeues < MAX_REQUEUES
-    return is_allowed and is_wanted and _code(ending) == "reboot"
+    slurm = job.options.slurm
+    is_allowed = slurm is not None and bool(slurm.requeue) and job.requeues < MAX_REQUEUES
+    return is_allowed and _is_wanted(job) and _code(ending) == "reboot"
 
 
-def _has_slurms_requeue(job: Job) -> bool:
-    return job.options.slurm is not None and bool(job.options.slurm.requeue)
+def _is_wanted(job: Job) -> bool:
+    """Return whether nobody has asked for the job to end for good."""
+    return job.ending is None or job.being_preempted
 
 
 def _should_retry(job: Job, ending: Ending) -> bool:
-    return (
-        job.retries_used < job.options.retries
-        and (job.ending is None or job.being_preempted)
-        and _code(ending) in _RETRY_CODES
-    )
+    has_retries = job.retries_used < job.options.retries
+    return has_retries and _is_wanted(job) and _code(ending) in _RETRY_CODES
 
 
 def _code(ending: Ending) -> str | None:
