@@ -45,6 +45,7 @@ def test_the_page_has_the_loan_the_kept_card_and_both_past_and_present_pauses():
     assert "It is kept for quick jobs" in html
     assert "No job is moved out of its card" in html
     assert "IT FAILED" not in html
-    assert re.findall(r"<li>a, (paused|#\d+ is lent to b),", html) == ["paused", "#3 is lent to b"]
+    listed = re.findall(r"<li>a, (paused|#\d+ is lent to b),", re.sub("</?a.*?>", "", html))
+    assert listed == ["paused", "#3 is lent to b"]
     assert html.count('class="pause"') == 2
     assert not re.search("paus|kept|lent", page.render(overview() | {"timeline": None}))
