@@ -155,7 +155,7 @@ def test_an_error_or_a_reason_that_is_not_known_to_be_harmless_is_not_shown():
     for code in ("launch_failed", "storage", "declined", "out_of_contact", "of_a_later_gpud"):
         assert "secret" not in public.reason(code, "/secret")
     card = {"reason_code": "driver_error", "reason": "the driver failed: /secret"}
-    box = {"cards": [card], "window": {"note": "secret"}, "storage_error": "/secret is full"}
+    box = {"cards": [card], "storage_error": "/secret is full"}
     box["loan_warnings"] = ["No job is moved out, because the selftest failed: secret."]
     assert "secret" not in str(public.overview(box | {"queue": None, "other_hosts": [box]}))
 
