@@ -108,11 +108,11 @@ class Meter:
             job, after = change.before, change.after
             if job.loan and after.state.final and running_since(after) < (after.finished_at or 0):
                 job = after  # It resumed and ended while no daemon was running.
-            elif not job.state.holds_cards or job.loan:
+            elif not job.state.in_progress or job.loan:
                 continue
             if after.loan:
                 end = after.loan.since
-            elif after.state.holds_cards:
+            elif after.state.in_progress:
                 continue
             else:
                 end = after.finished_at or (

@@ -81,7 +81,7 @@ class Mirror:
             self.command_bytes[job.user] += job.text_size
         elif job.away.host == self._host:
             self.here[job.id] = job
-        elif job.state.holds_cards:
+        elif job.state.in_progress:
             self.boxes[job.away.host].active[job.id] = job
         else:
             self.boxes[job.away.host].backlog.add(job)

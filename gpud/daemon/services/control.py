@@ -180,7 +180,7 @@ class JobControl:
 
     async def release(self, user: User, job_id: int) -> Job:
         job = await self._reservation(user, job_id, "to end it, use `gpud cancel`")
-        state = State.SUCCEEDED if job.state.holds_cards else State.CANCELLED
+        state = State.SUCCEEDED if job.state.in_progress else State.CANCELLED
         ending = Ending(state, Reason("released", f"released by {user.name}"))
         release = events.recording(
             self._event("release", user), lambda job: lifecycle.stop(job, ending, self.box.now())

@@ -55,7 +55,7 @@ class Ledger:
 
     def committed_active(self) -> dict[int, Job]:
         on_disk = self.active | self._before_changes()
-        return {job_id: job for job_id, job in on_disk.items() if job.state.holds_cards}
+        return {job_id: job for job_id, job in on_disk.items() if job.state.in_progress}
 
     def add(self, job: Job) -> None:
         """Take in a job that is already on disk."""
@@ -66,7 +66,7 @@ class Ledger:
         self.spools[job.spool] += 1
         if job.options.pausable:
             self.pausable.add(job.id)
-        if job.state.holds_cards:
+        if job.state.in_progress:
             self.active[job.id] = job
         else:
             self.backlog.add(job)

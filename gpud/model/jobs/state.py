@@ -25,12 +25,7 @@ class State(StrEnum):
 
     @property
     def in_progress(self) -> bool:
-        """Whether an attempt has begun and not ended, so that the job may have processes."""
-        return self in _ACTIVE
-
-    @property
-    def holds_cards(self) -> bool:
-        """Whether a job in this state holds its grants, even if it has lent them."""
+        """Whether an attempt has begun and not ended, so the job holds its grants, even if lent."""
         return self in _ACTIVE
 
     @property

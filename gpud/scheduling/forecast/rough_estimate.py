@@ -192,7 +192,7 @@ class RoughEstimates:
         return self._chain_ends.get(job.options.dependencies)
 
     def _expected_end(self, job: Job) -> float | None:
-        if job.state.holds_cards:
+        if job.state.in_progress:
             return self._end(job)
         start = (
             self._chain_ends.get(job.options.dependencies) if job.blocked else self.start_of(job.id)

@@ -21,7 +21,7 @@ def elsewhere(jobs: Iterable[Job], *, known: bool) -> RemoteUsage:
     preemptible: defaultdict[str, float] = defaultdict(float)
     sweeps: Counter[int] = Counter()
     for job in jobs:
-        claimed = job.away.claim or 0 if job.away and not job.state.holds_cards else 0
+        claimed = job.away.claim or 0 if job.away and not job.state.in_progress else 0
         charge[job.user] += job.charge + claimed
         if counts_for_caps(job):
             held = preemptible if job.preemptible else cards

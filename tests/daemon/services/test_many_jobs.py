@@ -83,7 +83,7 @@ async def test_freed_cards_go_to_another_user_and_to_no_job_of_a_half_done_chang
     rival = await inside.reserve(inside.bob)
     change = await begin(inside, getattr(inside.control, verb)(inside.ann, None))
     await inside.control.release(inside.bob, blocker.id)
-    await inside.services.queries.wait(rival.id, lambda state: state.holds_cards, 60)
+    await inside.services.queries.wait(rival.id, lambda state: state.in_progress, 60)
     assert (await states_on_disk(inside, ids))[0] is State.PENDING, "the change is still going on"
     state = State.CANCELLED if verb == "cancel" else State.HELD
     assert [(job.id, job.state, job.attempt) for job in await change] == [
@@ -99,7 +99,7 @@ async def test_the_owners_other_jobs_in_the_same_queue_keep_their_turn(inside):
     ids = await sweep(inside, 400)
     cancel = await begin(inside, inside.control.cancel(inside.ann, named + ids))
     await inside.control.release(inside.bob, blocker.id)
-    await inside.services.queries.wait(other, lambda state: state.holds_cards, 60)
+    await inside.services.queries.wait(other, lambda state: state.in_progress, 60)
     assert set(await states_on_disk(inside, named)) == {State.PENDING}
     await cancel
 

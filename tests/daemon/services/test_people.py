@@ -131,5 +131,5 @@ async def test_a_bar_stops_what_waits_until_it_is_lifted(inside):
     rows = await inside.services.status.fairshare()
     assert {row["user"]: row["max_gpus"] for row in rows} == {"ann": 0, "bob": None}
     settings.replace(config)
-    await inside.services.queries.wait(waiting.id, lambda state: state.holds_cards, timeout=60)
+    await inside.services.queries.wait(waiting.id, lambda state: state.in_progress, timeout=60)
     assert (await stored(inside, waiting)).state is State.RUNNING
