@@ -85,7 +85,7 @@ _TRAINING = (
 )
 
 _WELCOME = """\
-A simulated lab is up: five RTX 3090s, an A100 in four slices, and seven users.
+A simulated box is up: five RTX 3090s, an A100 in four slices, and seven users.
 The cards and the users are simulated. The daemon, queue and processes are real.
 Watch card 0: its long job is paused whenever a quick job borrows the card.
 

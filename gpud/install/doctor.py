@@ -175,7 +175,7 @@ def cgroups(layout: Layout) -> Finding:
     controllers = layout.at("/sys/fs/cgroup/cgroup.controllers")
     if not layout.at("/run/systemd/system").is_dir():
         detail = f"systemd is not running, {_NOT_FENCED}"
-        fix = "Run gpud on the host, under systemd"
+        fix = "To fence jobs, install gpud under systemd, on the machine and not in a container"
     elif not controllers.exists():
         detail = f"this box uses cgroup v1, {_NOT_FENCED}"
         fix = "Boot with systemd.unified_cgroup_hierarchy=1"

@@ -114,7 +114,7 @@ class Request:
         if self.gpu_mem and not self.shared:
             words += f" with {format_size(self.gpu_mem)}"
         if self.cards:
-            words += f" at index {','.join(map(str, self.cards))}"
+            words += f" (--card {','.join(map(str, self.cards))})"
         return f"{words} with the UUID {self.uuid}" if self.uuid else words
 
 

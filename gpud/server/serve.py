@@ -119,7 +119,8 @@ async def _run(
     kind = "simulated card" if any(card.simulated for card in cards) else "card"
     host = host_name(at_start)
     log.info("gpud %s on %s: %s, %s", __version__, host, count(len(cards), kind), summary)
-    log.info("metrics at %s://%s/metrics", "https" if settings.secrets.tls else "http", address)
+    url = f"{'https' if settings.secrets.tls else 'http'}://{address}"
+    log.info("web page at %s/, metrics at %s/metrics", url, url)
     journal.notify("READY=1")
     service.tasks.spawn(journal.feed_watchdog())
     service.tasks.spawn(memory.return_freed_memory())

@@ -100,7 +100,9 @@ def _events(job: "JobJson") -> list[tuple[str, str]]:
             (loan["since"], f"paused for {loan['borrower_user']}'s job {loan['borrower']}")
         )
     if job["finished_at"]:
-        found.append((job["finished_at"], job_text.ending(job)))
+        # A cancel or a release is in the list already, at the time when it was asked for.
+        is_listed = any(words == job["reason"] for _, words in found)
+        found.append((job["finished_at"], "ended" if is_listed else job_text.ending(job)))
     return sorted(found, key=lambda event: event[0])
 
 

@@ -122,7 +122,7 @@ def test_drain_can_release_the_driver_for_a_change_of_mig_mode(daemon):
         return [p for p in daemon.processes() if "gpud.gpus.nvml_worker" in p.info["cmdline"]]
 
     assert holding_nvml()
-    daemon.gpud("drain", "1", "--release-driver")
+    assert "no job starts on any card" in daemon.gpud("drain", "1", "--release-driver").stderr
     assert holding_nvml() == []
     assert "until `gpud undrain 1`" in daemon.gpud("undrain", "0", status=1).stderr
     daemon.driver.set_card(1, **stub.sliced_a100())

@@ -30,7 +30,7 @@ def admit(box, user, request, parent, **fields):
         ({"gpu_mem": 49 * GIB}, "with 49G can never"),
         ({"model": "H100"}, "of model H100 can never"),
         ({"cards": (7,)}, "no card 7: the box has 0, 1, 2, 3"),
-        ({"cards": (3,)}, "at index 3 cannot be granted while card 3 is in MIG mode"),
+        ({"cards": (3,)}, r"1 card \(--card 3\) cannot be granted while card 3 is in MIG mode"),
         ({"cpus": 17}, "the box has 16"),
         ({"mem": 65 * GIB}, "the box has 64G"),
     ],

@@ -47,7 +47,7 @@ def test_a_row_never_mixes_users_requests_or_held_jobs():
 
 
 def test_it_says_when_a_card_can_be_had_and_whose_turn_it_is(box):
-    shown = page_with(box.start(), "A card: now")
+    shown = page_with(box.start(), "When a new job would start A card: now")
     assert ("2 cards: now" in shown, "4 cards" in shown, "slice" in shown) == (True, False, False)
     ends = [box.started(box.hold(f"j{n}", time_limit=n * HOUR))["deadline"] for n in (2, 5)]
     first, last = (rf"in [\dhm]+ \({job_text.clock(end)}\)" for end in ends)
@@ -109,3 +109,9 @@ def test_a_user_keeps_one_colour_whoever_else_comes():
     before, after = colours("bcdefghijkl"), colours("abcdefghijkl")
     assert before.items() < after.items()
     assert len(set(after.values())) == 12
+
+
+def test_the_events_of_a_cancelled_job_name_the_cancel_once(daemon):
+    user = daemon.started(job := daemon.hold("a"))["user"]
+    daemon.client.cancel([job])
+    page_with(daemon, f"Events .* cancelled by {user} .* ended$", path=f"/jobs/{job}")

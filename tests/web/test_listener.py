@@ -94,7 +94,9 @@ def test_an_exporter_needs_no_root_and_leaves_nothing_behind(box, people):
     arguments = "serve", "--exporter-only", "--simulate", "2xA100", "--listen", "127.0.0.1:0"
     before = set(box.folder.rglob("*"))
     exporter = box.spawn(*box.command, *arguments, user=people.a, stderr=-1, text=True)
-    box.address = next(line for line in exporter.stderr if "metrics at" in line).split("/")[2]
+    announcement = next(line for line in exporter.stderr if "metrics at" in line)
+    box.address = announcement.split("/")[2]
+    assert f"web page at http://{box.address}/," in announcement
     assert len(box.series("gpud_gpu_temperature_celsius")) == 2
     assert box.series("gpud_storage_up") == []
     assert "2 of 2 simulated cards free" in box.get("/")

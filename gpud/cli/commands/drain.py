@@ -77,6 +77,8 @@ def drain(
     console.say(
         f"Drained: {format_ids(drained)}. To put cards back in service, run `gpud undrain`."
     )
+    if release_driver:
+        console.say("gpud has closed the driver. Until the undrain, no job starts on any card.")
     running = client.queue(states=("running", "stopping", "paused")) if box["running"] else []
     there = [job for job in running if not job["remote"] and _is_on(job, indices)]
     if there:

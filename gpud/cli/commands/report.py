@@ -142,6 +142,8 @@ def _print_rows(found: Json) -> None:
 
 def _notes(found: Json) -> Iterator[str]:
     total, free, currency = found["total"], found["free"], found["currency"]
+    if found["rows"]:
+        yield "HELD and IDLE are in card-hours. `gpud report --help` explains the columns."
     if hours := total["held_hours"] + free["hours"]:
         yield (
             f"The cards were held for {total['held_hours'] / hours:.0%} of their time, and busy "
@@ -152,7 +154,7 @@ def _notes(found: Json) -> Iterator[str]:
     full = format_duration(round(found["full_hours"] * HOUR))
     if len(found["hosts"]) > 1 and (by_host := found["full_hours_by_host"]):
         full = ", ".join(f"{format_duration(round(n * HOUR))} on {h}" for h, n in by_host.items())
-    yield f"For {full}, a job waited and no card was wholly free."
+    yield f"Time in which a job waited and no card was wholly free: {full}."
     if round(total["p95_wait"] or 0) and total["jobs"] > 1:
         wait = format_duration(round(total["p95_wait"]))
         yield f"Of {count(total['jobs'], 'job')}, 95% started within {wait}."

@@ -9,7 +9,9 @@ from gpud.model.errors import BadInput, Refused
 from gpud.system import locations
 
 _Socket = Annotated[Path | None, option("--socket", "PATH", "Listen for commands on this socket.")]
-_Listen = Annotated[str | None, option("--listen", "HOST:PORT", "Serve /metrics on this address.")]
+_Listen = Annotated[
+    str | None, option("--listen", "HOST:PORT", "Serve the web page and /metrics here.")
+]
 
 
 def serve(
@@ -61,7 +63,7 @@ def check_reload() -> None:
 
 
 def demo(socket: _Socket = None, listen: _Listen = None) -> None:
-    """Try gpud in a simulated lab. It needs no GPU and no root access.
+    """Try gpud on simulated cards. It needs no GPU and no root access.
 
     \b
     Example:

@@ -63,6 +63,8 @@ def test_a_report_by_user_group_or_model_at_the_configs_prices(box):
     table = box.gpud("report", "--by", "model").stdout
     assert "█" in table
     assert "€ to rent" in table
+    assert "HELD and IDLE are in card-hours." in table
+    assert "no card was wholly free: " in table
     assert max(map(len, table.splitlines())) <= 80
     assert report(box, "--until", "2020-02-01")["rows"] == []
     assert "? to rent" in box.gpud("report", env={"PYTHONIOENCODING": "ascii"}).stdout
