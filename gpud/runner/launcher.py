@@ -38,14 +38,20 @@ class Launcher(Protocol):
     """This says whether each supervisor has a cgroup of its own to divide."""
     enforces: Collection[str]
     """These are the limits, of `cpus` and `mem`, that it can enforce."""
+    handover_time: float
+    """Work that no job waits for is put off for this many seconds, so that a launch goes first."""
 
     async def launch(
-        self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
+        self, folder: Path, job: Job, cards: Sequence[Card], grace: float, lenders: Sequence[Path]
     ) -> None:
         """Have a supervisor try to claim the folder. This may be repeated.
 
-        `lenders` are the folders of the attempts that a shutdown must stop after this one.
+        A shutdown must give the job `grace` seconds, and stop it before the attempts whose folders
+        are `lenders`.
         """
+
+    def note_running(self, folder: Path, job: Job) -> None:
+        """Take note of an attempt that has a supervisor, even if an earlier daemon launched it."""
 
     async def clean_up(self, folder: Path) -> None:
         """Undo what `launch` left, once the attempt is over."""

@@ -34,8 +34,6 @@ from gpud.system.run_as import run_as
 log = logging.getLogger(__name__)
 
 HEARTBEAT = 60.0
-# An ended job's files stay this long, so that the job which gets its cards starts first.
-_AFTER_HANDOVER = 0.05
 _CLAIM_TIMEOUT = 30.0
 _REMOVAL_TIMEOUT = 10.0
 # The daemon has this long after a borrower's latest end to give the card to the next one.
@@ -132,6 +130,7 @@ class Runner:
             return _not_launched(settings, None)
         if supervisor := folder.supervisor():
             self._topmost[job.id] = [supervisor]
+            self.launcher.note_running(folder.path, job)
             await self._follow(job, supervisor, settings.stop)
             self._require_state_folder()
         found = folder.outcome(processes.current_boot())
@@ -148,7 +147,7 @@ class Runner:
         self._orphaned.pop(job.id, None)
 
         async def clean_up() -> None:
-            await asyncio.sleep(_AFTER_HANDOVER)
+            await asyncio.sleep(self.launcher.handover_time)
             folder = self._folder(job)
             if supervisor := folder.supervisor():
                 await processes.ended(supervisor)
@@ -218,7 +217,8 @@ class Runner:
                 folder.prepare(self._order(job, settings))
                 await self._borrow(job, folder, settings)
                 lenders = [self._folder(lender).path for lender in settings.lenders]
-                await self.launcher.launch(folder.path, job, settings.cards, lenders)
+                grace = max(settings.kill_grace, job.options.grace or 0)
+                await self.launcher.launch(folder.path, job, settings.cards, grace, lenders)
                 await _wait_for_claim(folder)
         except DamagedSpool as error:
             detail = f"its saved environment cannot be used ({error}). Submit the job again"

@@ -19,6 +19,7 @@ from gpud.model.formats.quantities import MIB
 from gpud.model.formats.text import printable
 from gpud.model.jobs.job import Job
 from gpud.model.submission import MAX_STORED_BYTES, Context, check_stored
+from gpud.system import durable
 
 FORMAT = 1
 # Submits and starts stop this early, so that the ends of running jobs can still be recorded.
@@ -78,11 +79,7 @@ class Spool:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            durable.sync(self._folder)
         except OSError as error:
             self.remove(name)
             raise self._storage_error(str(error.strerror)) from None

@@ -35,8 +35,6 @@ _UNLIMITED = 2**64 - 1
 _MICROSECONDS = 1_000_000
 _CALL_TIMEOUT = 25
 _MAX_CALLS = 16  # dbus-daemon refuses a connection's 129th unanswered call.
-# Work that no job waits for is put off for this long, until the handover is over.
-_AFTER_HANDOVER = 0.25
 _PREPARED = "gpud job, prepared in advance"
 
 
@@ -56,46 +54,47 @@ class SystemdLauncher:
     """This launcher asks systemd over D-Bus for a unit for each supervisor."""
 
     fenced = has_cgroups = True
+    handover_time = 0.25
 
-    def __init__(self, kill_grace: float) -> None:
+    def __init__(self) -> None:
         controllers = CONTROLLERS.read_text().split()
         self.enforces: Collection[str] = [
             name for name, needs in (("cpus", "cpu"), ("mem", "memory")) if needs in controllers
         ]
-        self._kill_grace = kill_grace
         self._bus: MessageBus | None = None
         self._connecting = asyncio.Lock()
         self._calls = asyncio.Semaphore(_MAX_CALLS)
         self._running: dict[Path, _Terms] = {}
         self._standbys: dict[_Terms, Standby] = {}
-        self._descriptions: dict[str, str] = {}
-        """This holds the units of standbys that were given a job, until systemd is told of it."""
+        self._descriptions: dict[Path, str] = {}
+        """This holds the descriptions that systemd may not have yet, by the attempt's folder."""
         self._changed = asyncio.Event()
         self._changed.set()
         self._upkeep = asyncio.create_task(self._keep_up())
 
     async def launch(
-        self, folder: Path, job: Job, cards: Sequence[Card], lenders: Sequence[Path]
+        self, folder: Path, job: Job, cards: Sequence[Card], grace: float, lenders: Sequence[Path]
     ) -> None:
         devices = [grant.device for grant in job.grants]
         terms = self._running[folder] = _Terms(
-            max(self._kill_grace, job.options.grace or 0),
+            grace,
             job.request.cpus,
             tuple(fence.allowed_devices(devices, cards)) if can_be_fenced(cards) else None,
             tuple(map(_find_unit, lenders)),
         )
         self._changed.set()
-        description = f"gpud job {job.id} of {job.user}"
         standby = self._standbys.pop(terms, None)
-        if standby is not None and standby.give(folder):
-            self._descriptions[standby.unit] = description
-        else:
-            await self._start(_unit_named_for(folder), description, terms, str(folder))
+        if standby is None or not standby.give(folder):
+            await self._start(_unit_named_for(folder), _describe(job), terms, str(folder))
+
+    def note_running(self, folder: Path, job: Job) -> None:
+        # An earlier daemon may have stopped between giving a standby its job and describing it.
+        self._descriptions[folder] = _describe(job)
+        self._changed.set()
 
     async def clean_up(self, folder: Path) -> None:
         self._running.pop(folder, None)
         self._changed.set()
-        await asyncio.sleep(_AFTER_HANDOVER)
         await self._stop(_find_unit(folder))
 
     async def shutting_down(self) -> bool:
@@ -115,7 +114,7 @@ class SystemdLauncher:
     async def _keep_up(self) -> None:
         """Do what is due after each launch and each end. Jobs start without it, but more slowly."""
         while await self._changed.wait():
-            await asyncio.sleep(_AFTER_HANDOVER)
+            await asyncio.sleep(self.handover_time)
             self._changed.clear()
             for chore in (self._renew_standbys, self._describe_units, self._stop_dead_standbys):
                 try:
@@ -133,10 +132,12 @@ class SystemdLauncher:
             await self._start(standby.unit, _PREPARED, terms, "--standby", standby.unit)
 
     async def _describe_units(self) -> None:
+        """Name the job in the description of each unit that was a standby's."""
         while self._descriptions:
-            unit, text = self._descriptions.popitem()
-            body = [unit, True, [("Description", Variant("s", text))]]
-            await self._call("SetUnitProperties", "sba(sv)", body)
+            folder, text = self._descriptions.popitem()
+            if (unit := _find_unit(folder)) != _unit_named_for(folder):
+                body = [unit, True, [("Description", Variant("s", text))]]
+                await self._call("SetUnitProperties", "sba(sv)", body)
 
     async def _stop_dead_standbys(self) -> None:
         """Stop the units of standbys that were killed, even if an earlier daemon started them."""
@@ -185,6 +186,10 @@ class SystemdLauncher:
             if self._bus is None or not self._bus.connected:
                 self._bus = await MessageBus(bus_type=BusType.SYSTEM).connect()
             return self._bus
+
+
+def _describe(job: Job) -> str:
+    return f"gpud job {job.id} of {job.user}"
 
 
 def _unit_named_for(folder: Path) -> str:

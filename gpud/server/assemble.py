@@ -110,7 +110,7 @@ def _launcher(config: Config) -> Launcher:
     # A box with the plain launcher does without D-Bus, which takes nearly 3 MiB.
     from gpud.runner.systemd import SystemdLauncher
 
-    return SystemdLauncher(config.jobs.kill_grace)
+    return SystemdLauncher()
 
 
 def _raise_file_limit() -> None:

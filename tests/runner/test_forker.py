@@ -6,6 +6,8 @@ import sys
 import psutil
 
 from gpud.runner.folder import AttemptFolder
+from gpud.runner.launcher import SUPERVISOR
+from tests.harness.box import gated
 from tests.harness.waiting import TIMEOUT, until
 
 
@@ -37,6 +39,40 @@ def test_nothing_goes_on_waiting_when_the_daemon_dies(daemon):
     waiting_supervisor(daemon)
     daemon.kill()
     until(lambda: not daemon.processes())
+
+
+def supervisors(processes):
+    return [one for one in processes if SUPERVISOR[-1] in one.cmdline()]
+
+
+def test_a_daemon_starts_no_forker_unless_a_job_runs(daemon):
+    assert not supervisors(psutil.Process(daemon.process.pid).children())
+    daemon.hold("a")
+    daemon.stop()
+    daemon.start()
+    until(lambda: supervisors(psutil.Process(daemon.process.pid).children()))
+
+
+def test_the_forker_ends_after_the_last_job_and_the_next_job_gets_another(loans, monkeypatch):
+    monkeypatch.setattr("gpud.runner.plain._IDLE_TIMEOUT", 0)
+
+    def run(name):
+        attempt = loans.submit(gated(name))
+        return attempt, psutil.Process(loans.pid_of(name)).parent().parent()
+
+    def end(attempt, name):
+        (loans.box.work / f"{name}.go").touch()
+        assert attempt.outcome().exit_code == 0
+        loans.call(loans.runner.discard(attempt.job))
+
+    (first, forker), (second, _) = run("a"), run("b")
+    end(first, "a")
+    third, same = run("c")
+    assert same == forker
+    end(second, "b")
+    end(third, "c")
+    until(lambda: not forker.is_running())
+    end(run("d")[0], "d")
 
 
 def test_every_attempt_is_withdrawn_while_the_box_cannot_fork(tmp_path):

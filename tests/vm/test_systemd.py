@@ -162,7 +162,12 @@ def test_the_next_job_starts_in_a_unit_that_was_prepared_behind_the_whole_fence(
     assert opens(output) == [FENCED, ALLOWED, ALLOWED, ALLOWED]
     assert output.endswith(f"{64 << 20} 100000 100000 65536")
     assert vm.sh(f"{show_terms} {prepared}") == cold
-    vm.until(f"systemctl show -P Description {prepared} | grep -qx 'gpud job {job} of bob'")
+    described = f"systemctl show -P Description {prepared} | grep -qx 'gpud job {job} of bob'"
+    vm.until(described)
+    # This is what a daemon leaves if it stops just after the launch.
+    vm.sh(f"systemctl set-property --runtime {prepared} Description=prepared")
+    vm.sh("systemctl restart gpud")
+    vm.until(described)
 
     vm.sh(f"kill -9 $(systemctl show -P MainPID {prepared})")
     vm.until(f"journalctl -u gpud | grep -q 'job {job}: its supervisor died'")
@@ -253,6 +258,18 @@ def test_cpus_are_limited(vm):
     assert "enforced" not in said
     job = next(word for word in said.split() if word.isdigit())
     assert vm.sh(f"gpud logs -f {job}", user="alice") == "100000 100000\n1\nunlimited"
+
+
+def test_a_shutdown_would_wait_for_a_grace_period_that_was_reloaded(vm):
+    edit = 's/^#kill_grace = .*/kill_grace = "10m"/'
+    vm.sh(f"cp -p {CONFIG} /root; sed -i '{edit}' {CONFIG}; systemctl reload gpud")
+    try:
+        hold(vm, "alice", "p")
+        timeout = vm.sh(f"systemctl show -P TimeoutStopUSec {unit_of(vm, 'alice', 'p')}")
+    finally:
+        vm.sh(f"touch ~alice/p.go; cp -p /root/config.toml {CONFIG}; systemctl reload gpud")
+    assert timeout == "10min 15s"
+    vm.until(NO_UNITS)
 
 
 def test_needrestart_leaves_jobs_alone_after_a_library_update(vm):

@@ -1,6 +1,6 @@
 """Under the plain launcher, one process forks a supervisor for each folder named on its stdin.
 
-After its first job, it forks each supervisor in advance, and that one reads its folder itself.
+It forks each supervisor in advance, and that one reads its folder itself.
 """
 
 import os
@@ -15,9 +15,10 @@ _AFTER_LAUNCH = 50
 
 
 def fork_for_next_folder() -> str | None:
-    """Return a folder in each child. The parent returns None once the daemon has gone."""
+    """Return a folder in each child. The parent returns None once stdin is closed."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    stdin, delay = select.poll(), None
+    stdin = select.poll()
+    delay: int | None = _AFTER_LAUNCH
     stdin.register(0, select.POLLIN)
     while stdin.poll(delay) != [(0, select.POLLHUP)]:
         # The child closes this pipe once it has its folder, so only one reads at a time.
@@ -54,7 +55,7 @@ def _await_folder() -> str | None:
 
 
 def _read_folder() -> str | None:
-    """Return the next folder, or None if the daemon has gone. Later ones are left in the pipe."""
+    """Return the next folder, or None if stdin is closed. Later ones are left in the pipe."""
     with open(0, "rb", buffering=0, closefd=False) as stdin:
         return os.fsdecode(stdin.readline()[:-1]) or None
 
