@@ -61,6 +61,7 @@ class Box:
         self.address = "127.0.0.1:0"
         self._daemons = []
         self._children = []
+        self._demos = []
         self.configure()
 
     def configure(self, **sections):
@@ -122,6 +123,7 @@ class Box:
         self.env.setdefault("XDG_RUNTIME_DIR", str(self.folder))  # The demo puts its socket there.
         arguments = "demo", "--listen", "127.0.0.1:0"
         demo = self.spawn(*self.command, *arguments, stdout=subprocess.PIPE, text=True)
+        self._demos.append(demo)
         welcome = ""
         while "Ctrl-C" not in welcome:
             line = demo.stdout.readline()
@@ -257,6 +259,10 @@ class Box:
                     process.kill()
             return not found
 
+        # A demo's jobs lack the mark, and a paused one would never end. The demo ends them.
+        for demo in self._demos:
+            demo.terminate()
+            demo.wait(TIMEOUT)
         until(kill_all)
         for child in (*self._daemons, *self._children):
             child.kill()
