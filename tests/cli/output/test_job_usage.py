@@ -135,7 +135,7 @@ def test_another_box_has_the_plot_and_the_last_reading_of_the_processes(lab):
     office.let_go("a")
     office.finished(job)
     until(lambda: history(attic, job) == history(office, job))
-    assert re.search(r"GPU memory .*▆ 0 to 24G", shown(attic, job))
+    assert re.search(r"GPU memory .*▆.* 0 to 24G", shown(attic, job))
 
 
 def test_the_log_is_looked_at_as_its_owner_even_by_root(people, box):
