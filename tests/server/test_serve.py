@@ -112,7 +112,7 @@ def test_lines_for_the_journal_carry_a_priority_and_no_time(box):
     box.configure(server={"admin_group": '"sudoo"'})
     box.log.touch()
     box.start(env={"JOURNAL_STREAM": f"{box.log.stat().st_dev}:{box.log.stat().st_ino}"})
-    assert [line[:8] for line in box.logged().splitlines()] == ["<4>serve", "<6>gpud ", "<6>metri"]
+    assert [line[:8] for line in box.logged().splitlines()] == ["<4>serve", "<6>gpud ", "<6>web p"]
 
 
 def test_it_tells_systemd_that_it_is_ready_and_alive(box):
