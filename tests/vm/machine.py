@@ -13,6 +13,9 @@ from tests.harness.waiting import until
 TIMEOUT = 900
 # Emulated vector instructions are slower than plain ones, so this model lacks AVX.
 _CPU = "Nehalem"
+# The kernel rewrites its scheduler's code whenever the first CPU quota is set or the last is
+# removed. With a thread for each CPU, qemu 7.2 then hangs for good about once in 500 times.
+_ACCELERATOR = "tcg,thread=single"
 _KERNEL_OPTIONS = (
     *("console=ttyS0", "quiet", "mitigations=off", "init_on_alloc=0", "cryptomgr.notests"),
     # With libraries at fixed addresses, qemu can use the code that it has already translated.
@@ -37,9 +40,9 @@ class Machine:
         self.console = folder / "console"
         self._qemu = subprocess.Popen(
             [
-                *(need_program("qemu-system-x86_64"), "-accel", "tcg", "-cpu", _CPU, "-smp", "2"),
-                *("-m", "2G", "-nic", "none", "-nodefaults", "-display", "none", "-snapshot"),
-                *("-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
+                *(need_program("qemu-system-x86_64"), "-accel", _ACCELERATOR, "-cpu", _CPU),
+                *("-smp", "2", "-m", "2G", "-nic", "none", "-nodefaults", "-display", "none"),
+                *("-snapshot", "-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
                 *("-append", " ".join(_KERNEL_OPTIONS)),
                 *("-drive", f"file={image}/disk.img,format=raw,if=virtio"),
                 *("-drive", f"file={folder}/payload,format=raw,if=virtio"),
