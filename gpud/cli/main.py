@@ -4,14 +4,18 @@ import contextlib
 import gc
 import io
 import os
-import signal
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from gpud.cli import flags, slurm, verbs
 from gpud.cli.output import console, daemon_notes
 from gpud.client.transport import Transport
 from gpud.model.errors import BadInput, GpudError
+
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # `signal` only adds enums to it, which are slow to define.
 
 # These verbs are used most often, so all their flags are `flags.Flag`s, which need no typer.
 _FAST_VERBS = ("submit", "status", "queue", "show")

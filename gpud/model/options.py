@@ -1,7 +1,6 @@
 """Options say how a job is to be queued, apart from the resources that it asks for."""
 
 import re
-import signal
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +55,8 @@ class Preemption:
 
     @property
     def number(self) -> int:
+        import signal  # Only the daemon asks for this, and the import would slow every submit down.
+
         return signal.Signals[f"SIG{self.signal}"].value
 
 

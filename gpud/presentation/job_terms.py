@@ -1,12 +1,16 @@
 """These lines of `gpud show` and of a job's web page say what a job asked for."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from __future__ import annotations
 
-from gpud.model.formats.documents import JobJson
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import count, format_duration, format_size
 from gpud.presentation import job_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 
 def facts(job: JobJson) -> Iterator[tuple[str, str | None]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpud.model.formats.json import Json
@@ -21,6 +20,8 @@ from gpud.model.jobs.state import HELD_BY_RESTORE
 
 # Importing these types would slow down every submit.
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from gpud.model.formats.documents import (
         EstimateJson,
         JobJson,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
         OutlookJson,
         WaitJson,
     )
+else:
+    from _datetime import datetime  # Python 3.11 defines a second set of classes in `datetime`.
 
 _SHORT_REASONS = {
     "cards_busy": "cards busy",

@@ -8,7 +8,18 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, Text, case, cast, false, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    bindparam,
+    case,
+    cast,
+    false,
+    func,
+    or_,
+    select,
+)
 
 from gpud.model.errors import OverLimit
 from gpud.model.formats.quantities import Ranges, format_size
@@ -29,6 +40,15 @@ from gpud.store.jobs import batches, each_job
 from gpud.store.rows import LENDING, parse
 from gpud.store.spans import STREAMED, read_memory_given, read_spans
 from gpud.store.tables import attempts, jobs, spans
+
+_RERUNS = [
+    select(jobs.c.id, jobs.c.rerun_of, jobs.c.state).where(
+        jobs.c.rerun_of.is_not(None),
+        jobs.c.state.in_(list(State)),
+        column.in_(bindparam("ids", expanding=True)),
+    )
+    for column in (jobs.c.id, jobs.c.rerun_of)
+]
 
 
 class Archive:
@@ -99,15 +119,12 @@ class Archive:
 
     def reruns(self, ids: Sequence[int]) -> list[Repeat]:
         """Return the jobs that repeat any of these, and those of these that repeat another."""
-        wanted = select(jobs.c.id, jobs.c.rerun_of, jobs.c.state).where(
-            jobs.c.rerun_of.is_not(None), jobs.c.state.in_(list(State))
-        )
         with self._transaction() as db:
             return [
                 Repeat(job_id, original, State(state))
                 for batch in batches(ids)
-                for column in (jobs.c.id, jobs.c.rerun_of)
-                for job_id, original, state in db.execute(wanted.where(column.in_(batch)))
+                for wanted in _RERUNS
+                for job_id, original, state in db.execute(wanted, {"ids": batch})
             ]
 
     def predecessors(self, after: Dependencies) -> Predecessors:

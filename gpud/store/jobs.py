@@ -5,7 +5,7 @@ from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 
 from gpud.model.formats.quantities import KIB, MIB
 from gpud.model.jobs.job import Job
@@ -20,6 +20,12 @@ BATCH = 500
 _WITH_ATTEMPT = select(*rows.JOB_COLUMNS, *rows.ATTEMPT_COLUMNS).outerjoin(
     attempts, attempts.c.token == jobs.c.attempt_token
 )
+# Most commands run these, and SQLAlchemy takes longer to build a statement than to run it.
+_AMONG = jobs.c.id.in_(bindparam("ids", expanding=True))
+_BY_IDS = _WITH_ATTEMPT.where(_AMONG)
+_LONGEST_COMMAND = select(func.max(func.length(jobs.c.command))).where(_AMONG)
+_OF_ATTEMPTS = grants.c.attempt_token.in_(bindparam("tokens", expanding=True))
+_GRANTS = grants.select().where(_OF_ATTEMPTS).order_by(grants.c.card_index)
 # A Row takes ten times as long to give a field by its name.
 _PlainRow = namedtuple("_Plain", _WITH_ATTEMPT.selected_columns.keys())  # type: ignore[misc]
 
@@ -43,10 +49,9 @@ def recently_finished(db: Connection, limit: int, *conditions: ColumnElement[boo
 def each_job(db: Connection, ids: Sequence[int]) -> Iterator[Job]:
     """Yield the jobs in the order of `ids`, a few megabytes at a time, so the caller can stop."""
     for batch in batches(ids):
-        lengths = select(jobs.c.id, func.length(jobs.c.command)).where(jobs.c.id.in_(batch))
-        step = max(MIB // max([1, *(length for _, length in db.execute(lengths))]), 1)
-        for some in batches(batch, step):
-            found = {job.id: job for job in read_jobs(db, jobs.c.id.in_(some))}
+        longest = db.scalar(_LONGEST_COMMAND, {"ids": batch}) or 1
+        for some in batches(batch, max(MIB // longest, 1)):
+            found = {job.id: job for job in _jobs_of(db, db.execute(_BY_IDS, {"ids": some}).all())}
             yield from (found[job_id] for job_id in some if job_id in found)
 
 
@@ -54,8 +59,7 @@ def _jobs_of(db: Connection, batch: Sequence[Sequence[Any]]) -> list[Job]:
     found: list[Any] = list(map(_PlainRow._make, batch))
     held: defaultdict[str, list[Row[Any]]] = defaultdict(list)
     if tokens := [row.attempt_token for row in found if row.attempt_token]:
-        wanted = grants.select().where(grants.c.attempt_token.in_(tokens))
-        for grant in db.execute(wanted.order_by(grants.c.card_index)):
+        for grant in db.execute(_GRANTS, {"tokens": tokens}):
             held[grant.attempt_token].append(grant)
     shared, read = db.dialect.name != "sqlite", []
     for row in found:

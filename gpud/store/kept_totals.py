@@ -5,6 +5,7 @@ that writes, prunes or restores a database needs to know of the files, and they 
 """
 
 import contextlib
+import inspect
 import math
 import operator
 import zlib
@@ -15,6 +16,7 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from gpud.model.formats.quantities import HOUR
+from gpud.model.usage import totals as model_totals
 from gpud.model.usage.totals import Period, Totals
 from gpud.store import totals
 from gpud.store.jobs import batches
@@ -22,8 +24,8 @@ from gpud.store.tables import spans
 
 # A report reads the rows of the two periods that it covers in part, and a file for each other one.
 _LENGTH = 6 * HOUR
-_INSTALLED_AT = Path(totals.__file__).stat().st_ctime_ns
-"""Another install of gpud may add up differently, so its files are not used."""
+_METHOD = zlib.crc32((inspect.getsource(totals) + inspect.getsource(model_totals)).encode())
+"""A gpud in which this code differs may add up differently, so its files are not used."""
 
 
 def totals_between(
@@ -59,7 +61,7 @@ def kept(db: Connection, folder: Path, period: Period) -> Totals:
 
     def heading(content: bytes) -> bytes:
         # The checksum rejects a file that was only partly written, whatever the cause.
-        return f"{_INSTALLED_AT} {fingerprint} {zlib.crc32(content)}".encode()
+        return f"{_METHOD} {fingerprint} {zlib.crc32(content)}".encode()
 
     with contextlib.suppress(OSError, ValueError):
         first_line, _, content = path.read_bytes().partition(b"\n")

@@ -24,7 +24,7 @@ from gpud.store import counting, rows
 from gpud.store.archive import Archive
 from gpud.store.database_file import DatabaseFile
 from gpud.store.histories import delete_with_histories, read_histories, write_histories
-from gpud.store.jobs import BATCH, batches, read_jobs, recently_finished
+from gpud.store.jobs import BATCH, batches, each_job, read_jobs, recently_finished
 from gpud.store.migrate import open_database
 from gpud.store.spans import read_spans, shift_spans, write_spans
 from gpud.store.tables import accounts, attempts, cards, grants, hosts, jobs, notices, spans, usage
@@ -34,10 +34,14 @@ T = TypeVar("T")
 _RECENT_JOBS = 200
 # A paused job whose loan cannot be read was loaded as one that is not paused.
 _AS_IT_WAS = (jobs.c.state == bindparam("was")) | (jobs.c.state == State.PAUSED)
-# Every handover runs these, and SQLAlchemy takes longer to build a statement than to run it.
+# Every handover or submit runs these, and SQLAlchemy is slow to build a statement.
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("job"), _AS_IT_WAS)
 _UPDATE_ACCOUNT = accounts.update().where(accounts.c.user_name == bindparam("user"))
 _ADD_ATTEMPT, _ADD_GRANT, _ADD_USAGE = attempts.insert(), grants.insert(), usage.insert()
+_ADD_JOB = jobs.insert()
+_WITH_KEY = select(jobs.c.id).filter_by(
+    user_name=bindparam("user"), submit_key=bindparam("key"), origin=bindparam("origin")
+)
 
 
 class Store:
@@ -173,9 +177,9 @@ class Store:
 
     def by_key(self, user: str, key: str) -> Job | None:
         """Return the job that an earlier submit with this key made, if there was one."""
-        same = jobs.c.user_name == user, jobs.c.submit_key == key, jobs.c.origin == self._host
         with self.transaction() as db:
-            return next(iter(read_jobs(db, *same)), None)
+            ids = db.scalars(_WITH_KEY, {"user": user, "key": key, "origin": self._host}).all()
+            return next(each_job(db, sorted(ids)), None)
 
     @contextmanager
     def _write_transaction(self) -> Iterator[Connection]:
@@ -204,7 +208,7 @@ class Store:
                 rows.job_row(job) | own | {"origin": job.away.origin if job.away else self._host}
                 for job in batch
             ]
-            db.execute(jobs.insert(), values)
+            db.execute(_ADD_JOB, values)
 
     def _repair(self, db: Connection, stamp: rows.Values, repair: Repair) -> None:
         counting.raise_to(db, counting.JOB_ID, repair.last_id)

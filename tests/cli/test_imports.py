@@ -11,6 +11,8 @@ SLOW = {
 }
 # A submit builds the model's dataclasses and may run git. No other of these commands does.
 FOR_QUEUEING = {"dataclasses", "inspect", "subprocess"}
+# Launchers and scripts call some commands again and again, so those do without these too.
+SLOW_FOR_POLLING = {"datetime", "signal", "threading", "gpud.model.formats.documents"}
 QUEUEING = ["gpud submit --gpus 1 --time 1h true -x", "gpud submit job.sh", "sbatch job.sh"]
 OTHERS = [
     *("gpud", "gpud status --json", "gpud queue --mine --expand"),
@@ -38,4 +40,6 @@ def test_the_usual_commands_import_nothing_that_is_slow(daemon):
     daemon.hold("first", gpus=2)
     slow = {line: imports(daemon, line) & SLOW for line in QUEUEING}
     slow |= {line: imports(daemon, line) & (SLOW | FOR_QUEUEING) for line in OTHERS}
+    polled = [line for line in OTHERS if line.startswith(("gpud status", "squeue", "sacct"))]
+    slow |= {f"{line} (polled)": imports(daemon, line) & SLOW_FOR_POLLING for line in polled}
     assert {line: found for line, found in slow.items() if found} == {}

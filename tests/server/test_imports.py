@@ -17,6 +17,7 @@ main()
 UNUSED = {
     *("alembic", "apprise", "charset_normalizer", "jinja2", "psycopg", "pynvml", "rich", "tomlkit"),
     *("sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "gpud.store.lab", "typer", "dbus_fast"),
+    "psutil",
 }
 
 

@@ -298,10 +298,10 @@ def test_a_job_that_starts_at_the_first_or_last_moment_of_a_report_is_in_it(stor
     assert [each["total"]["jobs"] for each in found] == [0, 1, 1, 0]
 
 
-def test_totals_that_an_earlier_install_added_up_are_not_used(store, tmp_path, monkeypatch):
+def test_totals_that_other_code_added_up_are_not_used(store, tmp_path, monkeypatch):
     Records(store, 0).fill(20)
     with monkeypatch.context() as earlier:
-        earlier.setattr(kept_totals, "_INSTALLED_AT", 1)
+        earlier.setattr(kept_totals, "_METHOD", 1)
         earlier.setattr(totals, "add_up", lambda *_: Totals())
         assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] < 20
     assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] == 20

@@ -1,8 +1,9 @@
 """This is `gpud show`."""
 
 import sys
+import time
 from collections.abc import Iterator
-from datetime import datetime
+from typing import TYPE_CHECKING
 
 from gpud.cli import options
 from gpud.cli.launch import original_command, snapshot
@@ -10,12 +11,14 @@ from gpud.cli.output import console, failure_text, job_lists, job_loans, job_usa
 from gpud.cli.output.table import wrap
 from gpud.client import failures
 from gpud.model.errors import BadInput
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_ids
 from gpud.model.formats.text import printable
 from gpud.model.jobs.event_kinds import MAX_EVENTS, past_tense
 from gpud.presentation import job_terms, job_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 _INDENT = 13
 # Other lines are not broken, because people copy commands and paths from them.
@@ -61,7 +64,7 @@ def show(
     console.note_simulation(client)
 
 
-def _print_details(job: JobJson) -> None:
+def _print_details(job: "JobJson") -> None:
     print(console.paint(printable(f"{job_text.title(job)}: {job['name']}"), "bold"))
     for label, value in _facts(job):
         if value:
@@ -71,7 +74,7 @@ def _print_details(job: JobJson) -> None:
             print(f"  {label:<10}", f"\n{'':{_INDENT}}".join(lines))
 
 
-def _facts(job: JobJson) -> Iterator[tuple[str, str | None]]:
+def _facts(job: "JobJson") -> Iterator[tuple[str, str | None]]:
     """Yield the label and value of each line. A line with no value is left out."""
     yield "state", job["state"]
     yield "reason", job_text.reason(job)
@@ -126,7 +129,7 @@ def _code(code: Json) -> str:
     return f"commit {code['commit'][:12]}{edits}{warning}"
 
 
-def _sweep(job: JobJson) -> str | None:
+def _sweep(job: "JobJson") -> str | None:
     facts = [job_text.ids(job)] if job["sweep"] else []
     if job["task"]:
         values = {"task": job["task"]["index"]} | (job["task"]["values"] or {})
@@ -135,4 +138,4 @@ def _sweep(job: JobJson) -> str | None:
 
 
 def _time(stamp: str | None) -> str | None:
-    return stamp and datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return stamp and time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job_text.moment(stamp)))

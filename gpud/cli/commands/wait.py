@@ -1,7 +1,10 @@
 """This is `gpud wait`."""
 
+import contextlib
 import os
 import sys
+import time
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -12,12 +15,16 @@ from gpud.cli.launch import snapshot
 from gpud.cli.output import console, failure_text, job_lists
 from gpud.cli.output.job_exit import status_of
 from gpud.client import Client, failures
+from gpud.model.errors import GpudError
 from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import format_jobs, to_ranges
 from gpud.model.jobs.state import State
 from gpud.presentation import job_text
 
 _FINAL = [state for state in State if state.final]
+_BATCH = 200
+# For this long after a job's end, the daemon may still be writing the last line of its log.
+_CLOSING_LINE = 5.0
 
 
 def wait(
@@ -45,7 +52,7 @@ def wait(
     else:
         # Ids only grow, so this refuses a range that runs past the last job before any waiting.
         client.show(max(wanted))
-    jobs = failures.explain(client, [_wait_for(client, job_id) for job_id in wanted])
+    jobs = failures.explain(client, [_reported(job) for job in _as_they_end(client, wanted)])
     for job in {job_text.ids(job): job for job in jobs}.values():
         if stray := snapshot.stray_output(job):
             console.say(stray)
@@ -83,8 +90,27 @@ def _own_jobs(client: Client) -> list[int]:
     return sorted({job["id"] for job in (*jobs, *ended)})
 
 
-def _wait_for(client: Client, job_id: int) -> JobJson:
-    job = client.wait(job_id)
+def _as_they_end(client: Client, ids: list[int]) -> Iterator[JobJson]:
+    """Yield each job in turn once it has ended. Those that have already are fetched together."""
+    for at in range(0, len(ids), _BATCH):
+        batch, ended = ids[at : at + _BATCH], {}
+        # Only `Client.wait` outlasts a long restart of the daemon, and it reports any other error.
+        with contextlib.suppress(GpudError):
+            ended = _settled(client, batch) if len(ids) > 1 else {}
+        yield from (ended.get(job_id) or client.wait(job_id) for job_id in batch)
+
+
+def _settled(client: Client, ids: list[int]) -> dict[int, JobJson]:
+    """Return those of the jobs that have ended, and to whose logs gpud will add nothing."""
+    found, before = {}, time.time() - _CLOSING_LINE
+    for job in job_lists.among(client, ids, states=_FINAL):
+        job.pop("reruns", None)  # The answer to a wait has no such field.
+        if job["started_at"] is None or job_text.moment(job["finished_at"] or "") < before:
+            found[job["id"]] = job
+    return found
+
+
+def _reported(job: JobJson) -> JobJson:
     if job["state"] != "succeeded":
         console.say(job_text.progress(job))
     if warning := job_text.unused_cards(job):

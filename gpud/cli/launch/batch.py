@@ -110,12 +110,11 @@ class BatchFlags:
         """Return the job's options. `variables` names those that were set before its command."""
         signal = signal_name("--signal", self.signal)
         grace = parsed("--grace", parse_duration, self.grace)
-        preemption = Preemption("TERM" if signal is None else signal, grace)
         return Options(
             self.priority or 0,
             self.retries,
             awaited_jobs("--after", self.after),
-            preemption if self.preemptible else None,
+            Preemption("TERM" if signal is None else signal, grace) if self.preemptible else None,
             self.service,
             variables,
             git_state.state(),

@@ -3,12 +3,17 @@
 Every `gpud show` imports this module, so all that only a snapshot needs is imported late.
 """
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpud.cli.output import console
 from gpud.model.errors import BadInput, GpudError, Refused, Unreachable
-from gpud.model.formats.documents import JobJson
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 _VERB = "in-snapshot"
 

@@ -1,19 +1,24 @@
 """`gpud show`, `why` and `wait` all say in the same way why jobs did not succeed."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from gpud.cli.output.job_lists import ids_in
 from gpud.cli.output.table import wrap
 from gpud.client import is_final
 from gpud.client.failures import causes
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import format_ids, format_jobs, to_ranges
 from gpud.model.formats.text import printable
 from gpud.model.jobs.naming import ssh_line
 from gpud.presentation import job_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 _MAX_ROWS = 100
 _MAX_ERROR = 220

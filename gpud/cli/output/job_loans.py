@@ -1,11 +1,16 @@
 """These lines of `gpud show` say whether a job lends its card, or whose card it has borrowed."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import count, format_duration
 from gpud.presentation import job_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 
 def facts(job: JobJson) -> Iterator[tuple[str, str | None]]:

@@ -1,16 +1,21 @@
 """These lines of `gpud show` say what a job has used."""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpud.cli.output import job_plot, log_growth
 from gpud.cli.output.sparkline import locale_lacks_blocks
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.json import Json
 from gpud.model.formats.quantities import format_duration, format_size
 from gpud.model.jobs.naming import ssh_line
 from gpud.presentation import job_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 # A reading that is older than this is not passed off as the present.
 _FRESH = 10.0

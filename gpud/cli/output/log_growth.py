@@ -1,19 +1,23 @@
 """This says when a job's log last grew. The daemon never looks, and root looks as the owner."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import pwd
 import select
-import signal
 import stat
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpud.client.failures.log_tails import is_same_here
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import format_duration
 from gpud.model.formats.text import from_wire
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 _TIMEOUT = 3.0
 
@@ -48,6 +52,8 @@ def _look_in_a_child(paths: list[str], owner: str) -> list[tuple[int, int]]:
     os.close(to_parent)
     with open(answer, "rb") as pipe:
         if not select.select([pipe], [], [], _TIMEOUT)[0]:
+            import signal
+
             os.kill(child, signal.SIGKILL)
             raise TimeoutError
         with contextlib.suppress(ChildProcessError):

@@ -1,7 +1,5 @@
 """This module describes each box as one of Slurm's nodes, whose state is that of its cards."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,7 +42,7 @@ def of_lab() -> list[Node]:
     return sorted([here, *map(_node, status.get("other_hosts", ()))])
 
 
-def _node(box: StatusJson) -> Node:
+def _node(box: "StatusJson") -> Node:
     devices: list[DeviceJson] = []
     for card in box["cards"]:
         devices += card["slices"] or [card]

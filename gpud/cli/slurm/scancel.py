@@ -13,6 +13,8 @@ _OPTIONS = (
     "me user,u= name,n= jobname= state,t= nodelist,w= partition,p= signal,s= batch,b full,f "
     "quiet,Q hurry,H ctld sibling="
 )
+# The daemon cancels this many jobs well before a command gives up on its answer.
+_BATCH = 10_000
 # If a filter were ignored, more jobs would be cancelled than were meant.
 _REFUSED = {
     "account,A= qos,q= reservation,R= wckey=": "choose the jobs by their ids, --name or --state",
@@ -35,9 +37,10 @@ def main(words: list[str]) -> int:
     )
     unfinished = [job for job in found if job["finished_at"] is None]
     if signal in (None, "KILL"):
-        if unfinished:
-            only_waiting = fields.read_states(given.listed("state")) == {"PENDING"}
-            jobs.client().cancel(unfinished, waiting=only_waiting)
+        only_waiting = fields.read_states(given.listed("state")) == {"PENDING"}
+        # The newest go first, so that none starts only because those ahead of it have left.
+        for at in reversed(range(0, len(unfinished), _BATCH)):
+            jobs.client().cancel(unfinished[at : at + _BATCH], waiting=only_waiting)
     elif running := [job for job in unfinished if fields.state(job) == "RUNNING"]:
         jobs.client().signal(running, signal or "")
     elif ids and not given.has("quiet"):

@@ -4,12 +4,16 @@ Start at `explain`. `log_tails.py` reads the ends of logs, `error_lines.py` find
 `causes.py` names its cause, and `advice.py` says what to try.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gpud.client.failures import log_tails
-from gpud.model.formats.documents import FailureJson, JobJson, StatusJson
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import FailureJson, JobJson, StatusJson
 
 BAD_STATES = ("failed", "timeout", "lost")
 MAX_LOGS = 1000

@@ -3,13 +3,13 @@
 import os
 import re
 import stat
-import threading
-from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gpud.model.formats.documents import JobJson
 from gpud.model.formats.quantities import KIB
 from gpud.model.formats.text import from_wire, to_text
+
+if TYPE_CHECKING:
+    from gpud.model.formats.documents import JobJson
 
 MAX_BYTES = 256 * KIB
 _TIMEOUT = 10.0
@@ -24,17 +24,17 @@ class Tail(NamedTuple):
     unread: str | None = None
 
 
-def is_named_by_gpud(job: JobJson) -> bool:
+def is_named_by_gpud(job: "JobJson") -> bool:
     """Return whether the log is in gpud's own folder, where no other job writes to it."""
     return bool(re.search(rf"/gpud/logs/[^/]+/{job['id']}\.log$", job["log"] or ""))
 
 
-def is_same_here(job: JobJson) -> bool:
+def is_same_here(job: "JobJson") -> bool:
     """Return whether the log's path means the same file here as on the job's box."""
     return not job["remote"] or bool(job["requested_host"]) or is_named_by_gpud(job)
 
 
-def error_file(job: JobJson) -> JobJson | None:
+def error_file(job: "JobJson") -> "JobJson | None":
     """Return the job with its --error file in the place of its log, if it has such a file."""
     path = job.get("error_log")
     if path in (None, job["log"], os.devnull):
@@ -52,7 +52,7 @@ class Reader:
         self._count = 0
         self._stalled = False
 
-    def read(self, job: JobJson, *, shared: bool) -> Tail:
+    def read(self, job: "JobJson", *, shared: bool) -> Tail:
         """Return the end of a finished job's log. `shared` says that other jobs write there too."""
         if job["kind"] != "job" or not job["started_at"]:
             return Tail()
@@ -69,7 +69,9 @@ class Reader:
             return Tail(unread=f"one command reads at most {self._limit:,} logs")
         return self._read_in_time(job)
 
-    def _read_in_time(self, job: JobJson) -> Tail:
+    def _read_in_time(self, job: "JobJson") -> Tail:
+        import threading  # Every `gpud show` imports this module, and few read a log.
+
         if not self._stalled:
             # Python does not wait for a daemon thread when it exits, as it would for a pool's.
             tails: list[Tail] = []
@@ -82,7 +84,7 @@ class Reader:
         return Tail(unread=f"a disk with the logs did not answer in {_TIMEOUT:.0f} s")
 
 
-def _read(job: JobJson) -> Tail:
+def _read(job: "JobJson") -> Tail:
     path = from_wire(job["log"] or "")
     try:
         # Merely opening a FIFO or a device can block, or disturb whoever else uses it.
@@ -98,11 +100,11 @@ def _read(job: JobJson) -> Tail:
     return _own_part(job, to_text(data), found.st_mtime)
 
 
-def _elsewhere(job: JobJson) -> Tail:
+def _elsewhere(job: "JobJson") -> Tail:
     return Tail(unread=f"it is on {job['host']}")
 
 
-def _own_part(job: JobJson, text: str, modified: float) -> Tail:
+def _own_part(job: "JobJson", text: str, modified: float) -> Tail:
     """Leave out gpud's own lines, and whatever earlier attempts and other jobs wrote."""
     # gpud writes a line before each later attempt, and one after an attempt that it ended.
     parts = re.split(r"(?m)^(gpud: job [0-9]+[, ]).*\n?", text)
@@ -119,4 +121,6 @@ def _own_part(job: JobJson, text: str, modified: float) -> Tail:
 
 
 def _seconds(stamp: str | None) -> float:
+    from datetime import datetime
+
     return datetime.fromisoformat(stamp).timestamp() if stamp else 0

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-import psutil
-
 from gpud import __version__
 from gpud.daemon.state.actor_state import ActorState
 from gpud.daemon.state.any_box import no_room_reason, with_planner_figures
@@ -23,6 +21,7 @@ from gpud.model.planning.view import View
 from gpud.model.planning.window import Window
 from gpud.model.reason import Reason
 from gpud.runner.runner import Runner
+from gpud.runner.supervision.memory import total_memory
 from gpud.scheduling.resources import outside_use
 
 _ORPHANED = Reason(
@@ -73,7 +72,7 @@ class LocalBox:
         self.now = database.now
         self.state_folder = database.folder
         self.settings = settings
-        self.capacity = Box(os.cpu_count() or 1, psutil.virtual_memory().total)
+        self.capacity = Box(os.cpu_count() or 1, total_memory())
         self.forecasts = Forecasts(self.snapshot, self.now)
         self.moves = pausability.moves
         self.window_file = WindowFile(database.folder)

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 
-import psutil
-
 from gpud.daemon.state.actor_state import ActorState
 from gpud.daemon.state.ledger import Ledger
 from gpud.daemon.state.move_checks import MoveChecks
@@ -20,6 +18,7 @@ from gpud.model.jobs.state import State
 from gpud.model.planning.pausing import Pausing
 from gpud.runner.pausing import Obstacles
 from gpud.runner.runner import Runner
+from gpud.runner.supervision.memory import available_memory
 
 _NOTHING = Pausing()
 _UNCHECKED = Obstacles("gpud has not checked its processes yet", None)
@@ -86,7 +85,7 @@ class Pausability:
         if not self._is_wanted():
             return
         async with self._in_turn:
-            self._available_memory = psutil.virtual_memory().available
+            self._available_memory = available_memory()
             found = {_key(job): await self._check(job) for job in self._started()}
             if found != self._obstacles:
                 self._obstacles = found

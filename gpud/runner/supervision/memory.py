@@ -62,8 +62,16 @@ def lower_limit(cgroup: str, memory: int) -> bool:
     return True
 
 
+def total_memory() -> int:
+    return _meminfo(b"MemTotal:")
+
+
 def available_memory() -> int:
-    return 1024 * int(read("/proc/meminfo").partition(b"MemAvailable:")[2].split()[0])
+    return _meminfo(b"MemAvailable:")
+
+
+def _meminfo(label: bytes) -> int:
+    return 1024 * int(read("/proc/meminfo").partition(label)[2].split()[0])
 
 
 def memory_events(cgroup: str | None) -> dict[bytes, int]:

@@ -2,6 +2,7 @@ from subprocess import PIPE, STDOUT
 
 import pytest
 
+from gpud.cli.slurm import scancel
 from gpud.model.errors import Refused
 from gpud.model.sweep import Spread
 from tests.harness.box import gated
@@ -24,6 +25,22 @@ def test_scancel_takes_members_arrays_and_filters(slurm, daemon):
     assert states(daemon) == ["running", *["cancelled"] * 3, "pending"]
     slurm.run("scancel -u $(id -un)")
     assert states(daemon) == ["running", *["cancelled"] * 4]
+
+
+def test_scancel_sends_many_jobs_in_parts_with_the_newest_first(daemon, monkeypatch):
+    daemon.reserve(gpus=2)
+    daemon.submit(sweep=Spread("1-5"))
+    parts, cancel = [], daemon.client.cancel
+
+    def noting(jobs, **terms):
+        parts.append([job["id"] for job in cancel(jobs, **terms)])
+
+    monkeypatch.setattr(daemon.client, "cancel", noting)
+    monkeypatch.setattr(scancel.jobs, "client", lambda: daemon.client)
+    monkeypatch.setattr(scancel, "_BATCH", 2)
+    scancel.main(["2"])
+    assert parts == [[6], [4, 5], [2, 3]]
+    assert states(daemon) == ["running", *["cancelled"] * 5]
 
 
 def test_other_users_see_a_job_but_cannot_change_it_or_read_its_command(people, slurm, daemon):
