@@ -3,7 +3,6 @@
 import json
 import os
 import select
-import signal
 import socket
 import struct
 
@@ -22,8 +21,11 @@ from gpud.runner.supervision.tree import SYS_PIDFD_OPEN, Process, descendants
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Callable
     from typing import Any
+else:
+    import _signal as signal  # `signal` turns each result into enums, which would slow a launch.
 
 
 ATTACH_TIMEOUT = 30.0

@@ -7,7 +7,6 @@ import json
 import os
 import pwd
 import resource
-import signal
 import termios
 
 from gpud.runner.supervision.memory import set_kill_order
@@ -25,7 +24,10 @@ from gpud.runner.supervision.tree import identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from typing import Any, NoReturn
+else:
+    import _signal as signal  # `signal` turns each result into enums, which would slow a launch.
 
 
 CHECK_TIMEOUT, CODE_CHANGED = 8, 3
@@ -71,12 +73,6 @@ def note_leader(folder: str, supervisor: int) -> None:
         complain(f"cannot record the job's pid: {error}")
     if os.getppid() != supervisor:
         os._exit(125)  # The daemon may have looked already, and have given the cards to another.
-
-
-def load_user_database() -> None:
-    """Have libc load the modules that look up a user's groups, before a job waits for that."""
-    if os.geteuid() == 0:
-        os.getgrouplist("root", 0)
 
 
 def become_owner(order: "dict[str, Any]", cgroup: str | None, group: int | None) -> None:

@@ -7,8 +7,8 @@ import os
 import select
 import signal
 
-from gpud.runner.supervision.first_process import load_user_database
 from gpud.runner.supervision.system import is_readable
+from gpud.runner.supervision.warm_up import warm_up
 
 # A job that has just been launched has the processor to itself for this many milliseconds.
 _AFTER_LAUNCH = 50
@@ -48,7 +48,7 @@ def _try_fork() -> int | None:
 def _await_folder() -> str | None:
     os.setsid()
     if not is_readable(0):
-        load_user_database()
+        warm_up()
     folder = _read_folder()
     os.dup2(1, 0)
     return folder

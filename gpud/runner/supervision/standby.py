@@ -5,6 +5,7 @@ import socket
 
 from gpud.runner.supervision.memory import make_cgroup
 from gpud.runner.supervision.system import complain, peer_uid
+from gpud.runner.supervision.warm_up import warm_up
 
 UNIT_LINK = "unit"
 _MAX_PATH = 4096
@@ -15,6 +16,7 @@ def await_folder(unit: str) -> str | None:
     try:
         # Moving a process to another cgroup can take the kernel tens of milliseconds.
         make_cgroup(None)
+        warm_up()
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
             daemon.connect(address(unit))
             # Anyone can listen on an abstract address that the daemon has left.
