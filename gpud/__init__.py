@@ -3,7 +3,7 @@
 Python programs use `gpud.acquire` and `gpud.client`. The command starts in `gpud.cli.main`.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from gpud.model.errors import GpudError as GpudError
 

@@ -60,13 +60,7 @@ class Archive:
     def get(self, ids: Sequence[int]) -> list[Job]:
         """Return those of the jobs that are on record, in the order of `ids`."""
         with self._transaction() as db:
-            found, complete = _as_many_as_fit(each_job(db, list(dict.fromkeys(ids))))
-        if not complete:
-            raise OverLimit(
-                f"the commands of those jobs take more than {format_size(MAX_COMMAND_BYTES)}, "
-                "which is the limit: name fewer jobs at a time"
-            )
-        return found
+            return _as_many_as_fit(each_job(db, list(dict.fromkeys(ids))), named=True)
 
     def finished(self, wanted: Selection, limit: int) -> list[Job]:
         """Return the newest `limit` finished jobs, or fewer if their commands are long."""
@@ -90,7 +84,7 @@ class Archive:
         with self._transaction() as db:
             with db.execute(newest, execution_options=STREAMED) as rows:
                 ids = list(islice((row.id for row in rows if wanted.has_name(row.name)), limit))
-            return _as_many_as_fit(each_job(db, ids))[0][::-1]
+            return _as_many_as_fit(each_job(db, ids), named=wanted.ids is not None)[::-1]
 
     def latest_of(self, user: str) -> int | None:
         """Return the id of the user's newest job or reservation. A `gpud run` does not count."""
@@ -219,16 +213,25 @@ class Archive:
                     continue  # A damaged row is left out of a trace.
 
 
-def _as_many_as_fit(each: Iterator[Job]) -> tuple[list[Job], bool]:
-    """Return the first jobs whose commands fit in memory, and whether that is all of them."""
+def _as_many_as_fit(each: Iterator[Job], *, named: bool) -> list[Job]:
+    """Return the first jobs whose commands fit in memory.
+
+    A job that was `named` would seem not to exist if it were left out, so that is an error.
+    """
     found: list[Job] = []
     size = 0
     for job in each:
         size += job.text_size
-        if size > MAX_COMMAND_BYTES:
-            return found, False
-        found.append(job)
-    return found, True
+        if size <= MAX_COMMAND_BYTES:
+            found.append(job)
+        elif named:
+            raise OverLimit(
+                f"the commands of those jobs take more than {format_size(MAX_COMMAND_BYTES)}, "
+                "which is the limit: name fewer jobs at a time"
+            )
+        else:
+            break
+    return found
 
 
 def _among(ranges: Ranges) -> ColumnElement[bool]:

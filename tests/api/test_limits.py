@@ -188,6 +188,8 @@ def test_nor_do_answers_that_cannot_be_compressed_or_jobs_that_have_ended(daemon
         unread(daemon, stack, request("GET", f"/v1/jobs/{job}/wait"), 30)
         assert daemon.client.queue(states=["all"])[-1]["id"] == job
     with pytest.raises(OverLimit, match="name fewer jobs"):
+        daemon.client.queue(states="all", ids=range(1, job + 1))
+    with pytest.raises(OverLimit, match="name fewer jobs"):
         daemon.client.cancel(range(1, job + 1))
     assert peak_memory(daemon) < 400 * MIB
 

@@ -37,11 +37,13 @@ def by_ids(words: Sequence[str], *, to_change: bool = False) -> dict[str, list[J
     """
     parsed = {word: _parse_id(word) for word in words}
     named = _fetch(job_id for job_id, _ in parsed.values())
-    firsts = {job_id for job_id, job in named.items() if fields.array_id(job) == job_id}
-    sweeps = [(first, (named[first]["sweep"] or {})["last"]) for first in firsts]
-    arrays: defaultdict[int | None, dict[int | None, JobJson]] = defaultdict(dict)
-    for member in _fetch(from_ranges(tuple(sweeps))).values():
-        arrays[fields.array_id(member)][fields.array_index(member)] = member
+    arrays = _members(
+        [
+            (named[job_id], indices)
+            for job_id, indices in parsed.values()
+            if job_id in named and fields.array_id(named[job_id]) == job_id
+        ]
+    )
     found: dict[str, list[JobJson]] = {}
     for word, (job_id, indices) in parsed.items():
         members = arrays[job_id]
@@ -50,7 +52,7 @@ def by_ids(words: Sequence[str], *, to_change: bool = False) -> dict[str, list[J
         elif to_change and word == os.environ.get("GPUD_JOB_ID"):
             found[word] = [named[job_id]]
         elif indices is None:
-            found[word] = list(members.values()) or [named[job_id]]
+            found[word] = distinct([members.values()]) or [named[job_id]]
         else:
             found[word] = [members[index] for index in indices if index in members]
     if client().cut_off and not all(found.values()):
@@ -107,6 +109,35 @@ def _parse_id(word: str) -> tuple[int, Sequence[int] | None]:
     if found[2] in (None, "*"):
         return int(found[1]), None
     return int(found[1]), parse_array(found[2].strip("[]").partition("%")[0])
+
+
+def _members(
+    wanted: Sequence[tuple[JobJson, Sequence[int] | None]],
+) -> defaultdict[int | None, dict[int | None, JobJson]]:
+    """Return members by array and index, given each array's first job and any wanted indices.
+
+    Launchers name single members of large arrays. Most arrays have no gaps, so a member is first
+    looked for at the id that follows from its index.
+    """
+    arrays: defaultdict[int | None, dict[int | None, JobJson]] = defaultdict(dict)
+
+    def add(ids: Iterable[int]) -> None:
+        for member in _fetch(ids).values():
+            arrays[fields.array_id(member)][fields.array_index(member)] = member
+
+    add(job_id for first, indices in wanted for job_id in _likely_ids(first, indices or ()))
+    incomplete = {
+        (first["id"], (first["sweep"] or {})["last"])
+        for first, indices in wanted
+        if indices is None or not arrays[first["id"]].keys() >= set(indices)
+    }
+    add(from_ranges(tuple(incomplete)))
+    return arrays
+
+
+def _likely_ids(first: JobJson, indices: Iterable[int]) -> list[int]:
+    ids = (first["id"] + index - (fields.array_index(first) or 0) for index in indices)
+    return [job_id for job_id in ids if first["id"] <= job_id <= (first["sweep"] or {})["last"]]
 
 
 def _fetch(ids: Iterable[int]) -> dict[int, JobJson]:

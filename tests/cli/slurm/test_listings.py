@@ -160,3 +160,33 @@ def test_a_bad_id_is_refused_before_the_daemon_is_asked(word):
 )
 def test_sacct_reads_slurms_times(text, expected):
     assert time.localtime(sacct.read_time(text))[:5] == expected
+
+
+@pytest.mark.parametrize(
+    ("array", "word", "ids", "fetched"),
+    [
+        ("1-50", "2_7", [8], 2),
+        ("1-50", "2_[3,9]", [4, 10], 3),
+        ("0,5,6,20", "2_5", [3], 5),
+        ("0,5,6,20", "2_[1,6]", [4], 6),
+        ("5-7", "2_0", [], 4),
+        ("5-7", "2_8", [], 4),
+        ("5-7", "2", [2, 3, 4], 4),
+    ],
+)
+def test_a_member_is_found_without_fetching_an_array_that_has_no_gaps(
+    daemon, monkeypatch, array, word, ids, fetched
+):
+    daemon.reserve(gpus=2)
+    daemon.submit(sweep=Spread(array))
+    daemon.submit(sweep=Spread("8-9"))
+    answers, queue = [], daemon.client.queue
+
+    def noting(**conditions):
+        answers.extend(found := queue(**conditions))
+        return found
+
+    monkeypatch.setattr(daemon.client, "queue", noting)
+    monkeypatch.setattr(jobs, "client", lambda: daemon.client)
+    assert [job["id"] for job in jobs.by_ids([word])[word]] == ids
+    assert len(answers) == fetched
