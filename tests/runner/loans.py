@@ -1,6 +1,7 @@
 """Runs a real runner with no daemon around it, so that a test can take each step of a loan."""
 
 import asyncio
+import secrets
 import threading
 from dataclasses import replace
 
@@ -50,7 +51,8 @@ class Loans:
         )
         grants = (Grant(CARD.devices[0], CARD.devices[0].memory),)
         job = replace(job, uid=psutil.Process().uids().effective)
-        job = lifecycle.start(job, Attempt(f"abc{number}", processes.boot_id(), 0, grants))
+        # Orphans are found by their token, so no other test's job may have the same one.
+        job = lifecycle.start(job, Attempt(secrets.token_hex(8), processes.boot_id(), 0, grants))
         self.attempts.append(Running(self, job, [lender.job for lender in lenders]))
         return self.attempts[-1]
 
