@@ -58,3 +58,16 @@ def test_a_job_starts_although_one_that_it_came_after_has_been_pruned(lab):
     lab.sql("DELETE FROM jobs WHERE id = %s", first)
     office.let_go("a")
     assert colo.finished(last)["state"] == "succeeded"
+
+
+def test_a_row_that_ends_a_job_of_this_box_ends_no_wait_for_it(lab):
+    (office,) = lab.start("office")
+    ended, going = office.finished(office.submit())["id"], office.hold("a")
+    office.started(going)
+    until(lambda: lab.sql("SELECT 1 FROM jobs WHERE id = %s AND state = 'running'", going))
+    lab.sql("UPDATE jobs SET state = 'lost', finished_at = 1 WHERE id = %s", going)
+    assert [job["id"] for job in office.client.queue(states=("succeeded", "lost"))] == [ended]
+    assert [job["state"] for job in office.client.queue(states="all")] == ["succeeded", "running"]
+    waiting = office.spawn(*office.command, "wait", f"{ended},{going}")
+    office.let_go("a")
+    assert waiting.wait(timeout=60) == 0

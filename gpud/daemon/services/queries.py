@@ -129,8 +129,11 @@ class JobQueries:
         if any(state.final for state in wanted.states):
             question = partial(Archive.finished, wanted=wanted, limit=limit)
             finished: dict[int, Job] = {}
+            going_on = self._database.ledger.committed
             for read in self._archives(before_join=before_join):
-                finished |= {job.id: job for job in await read(question)}
+                ended = await read(question)
+                # Another box may have ended the lab's copy of a job that goes on here.
+                finished |= {job.id: job for job in ended if before_join or not going_on(job.id)}
             found |= {job_id: finished[job_id] for job_id in sorted(finished)[-limit:]}
         return [found[job_id] for job_id in sorted(found)]
 
