@@ -6,6 +6,7 @@ from gpud.cli.slurm import fields, jobs, messages
 from gpud.cli.slurm.arguments import Arguments, items, user_name
 from gpud.model.errors import BadInput
 from gpud.model.formats.arguments import signal_name
+from gpud.model.jobs.state import State
 
 _USAGE = "scancel [-s SIGNAL] [--me] [-u USER] [-n NAME] [-t STATE] [-w HOSTS] [ID[_INDEX]...]"
 _FILTERS = ("me", "user", "name", "jobname", "state", "nodelist", "partition")
@@ -38,7 +39,8 @@ def main(words: list[str]) -> int:
     unfinished = [job for job in found if job["finished_at"] is None]
     if signal in (None, "KILL"):
         only_waiting = fields.read_states(given.listed("state")) == {"PENDING"}
-        # The newest go first, so that none starts only because those ahead of it have left.
+        # The newest waiting jobs go first, so that none starts only because others have left.
+        unfinished.sort(key=lambda job: State(job["state"]).waiting)
         for at in reversed(range(0, len(unfinished), _BATCH)):
             jobs.client().cancel(unfinished[at : at + _BATCH], waiting=only_waiting)
     elif running := [job for job in unfinished if fields.state(job) == "RUNNING"]:

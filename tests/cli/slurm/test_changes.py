@@ -1,9 +1,11 @@
+import time
 from subprocess import PIPE, STDOUT
 
 import pytest
 
 from gpud.cli.slurm import scancel
 from gpud.model.errors import Refused
+from gpud.model.options import Options
 from gpud.model.sweep import Spread
 from tests.harness.box import gated
 from tests.harness.waiting import read_line, until
@@ -41,6 +43,24 @@ def test_scancel_sends_many_jobs_in_parts_with_the_newest_first(daemon, monkeypa
     scancel.main(["2"])
     assert parts == [[6], [4, 5], [2, 3]]
     assert states(daemon) == ["running", *["cancelled"] * 5]
+
+
+def test_no_job_starts_on_the_cards_that_one_part_of_a_scancel_frees(daemon, monkeypatch):
+    daemon.submit(sweep=Spread("1-3"), options=Options(start=time.time() + 3600))
+    daemon.started(daemon.hold("a", gpus=2))
+    daemon.client.edit("1-3", start=time.time())
+    cancel = daemon.client.cancel
+
+    def slowly(jobs, **terms):
+        for job in cancel(jobs, **terms):
+            daemon.finished(job["id"])
+
+    monkeypatch.setattr(daemon.client, "cancel", slowly)
+    monkeypatch.setattr(scancel.jobs, "client", lambda: daemon.client)
+    monkeypatch.setattr(scancel, "_BATCH", 2)
+    scancel.main(["--me"])
+    assert [job["started_at"] for job in daemon.client.show_many("1-3")] == [None] * 3
+    assert states(daemon) == ["cancelled"] * 4
 
 
 def test_other_users_see_a_job_but_cannot_change_it_or_read_its_command(people, slurm, daemon):
