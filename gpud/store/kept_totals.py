@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import Connection, select
 
+from gpud import __version__
 from gpud.model.formats.quantities import HOUR
 from gpud.model.usage import totals as model_totals
 from gpud.model.usage.totals import Period, Totals
@@ -24,8 +25,8 @@ from gpud.store.tables import spans
 
 # A report reads the rows of the two periods that it covers in part, and a file for each other one.
 _LENGTH = 6 * HOUR
-_METHOD = zlib.crc32((inspect.getsource(totals) + inspect.getsource(model_totals)).encode())
-"""A gpud in which this code differs may add up differently, so its files are not used."""
+_METHOD = zlib.crc32(repr([__version__, *map(inspect.getsource, (totals, model_totals))]).encode())
+"""Another release, or an edit to these modules, may add up differently, so it makes new files."""
 
 
 def totals_between(

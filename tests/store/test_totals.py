@@ -1,6 +1,8 @@
 """A report that is made from totals has the figures of one that reads every span and job."""
 
 import random
+import subprocess
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from math import ceil
@@ -8,6 +10,7 @@ from statistics import fmean
 
 import pytest
 
+from gpud import __version__
 from gpud.accounting.report import Window, report
 from gpud.model.formats.quantities import DAY, GIB, HOUR
 from gpud.model.jobs import lifecycle
@@ -305,6 +308,18 @@ def test_totals_that_other_code_added_up_are_not_used(store, tmp_path, monkeypat
         earlier.setattr(totals, "add_up", lambda *_: Totals())
         assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] < 20
     assert from_totals(store.archive, tmp_path / "totals", ALL)["total"]["jobs"] == 20
+
+
+def test_nor_are_those_of_another_release_which_may_read_spans_or_states_differently():
+    program = (
+        "import sys, gpud; gpud.__version__ = sys.argv[1]\n"
+        "from gpud.store import kept_totals; print(kept_totals._METHOD)"
+    )
+    this, later = (
+        int(subprocess.check_output([sys.executable, "-c", program, version]))
+        for version in (__version__, "99.0")
+    )
+    assert kept_totals._METHOD == this != later
 
 
 def test_the_totals_are_private_even_in_a_state_folder_that_is_not(store, tmp_path):
