@@ -84,7 +84,7 @@ def _templates() -> "Environment":
     )
     jinja.filters |= {"size": format_size, "counted": count, "day": _day_and_hour}
     jinja.filters |= {"duration": format_duration, "ids": format_ids, "colour": colour}
-    jinja.filters |= {"frees": _frees, "when": _when}
+    jinja.filters |= {"frees": _frees, "when": _when, "window_ahead": _window_ahead}
     jinja.globals |= {"job_text": job_text, "box_text": box_text, "window_text": window_text}
     jinja.globals |= {"job_terms": job_terms, "links": links}
     return jinja
@@ -115,6 +115,17 @@ def _when(moment: str, uncertain: bool) -> str:
     if job_text.moment(moment) - time.time() < MINUTE:
         return "within a minute" + " (estimated)" * uncertain
     return job_text.when(moment, uncertain=uncertain)
+
+
+def _window_ahead(card: Json, window: Json | None, booking: Json | None) -> Json | None:
+    """Return the maintenance window, if it is the next thing that needs this free card."""
+    if window is None or window["begun"] or card["state"] != "free":
+        return None
+    if window["cards"] is not None and card["index"] not in window["cards"]:
+        return None
+    if booking and job_text.moment(booking["start"]) < job_text.moment(window["start"]):
+        return None
+    return window
 
 
 def _frees(device: Json, ends: Mapping[int, Estimate]) -> str | None:

@@ -21,9 +21,11 @@ def require(token: Callable[[], str | None]) -> Middleware:
             or hmac.compare_digest(wanted.encode(), given)
         ):
             return await handler(request)
+        # After a Basic challenge a browser waits for a password, and never gives a script the 401.
+        scheme = "Bearer" if "Gpud-Refresh" in request.headers else "Basic"
         raise web.HTTPUnauthorized(
             text="gpud needs its token. Send it as a bearer token, or as any user's password.\n",
-            headers={"WWW-Authenticate": 'Basic realm="gpud"'},
+            headers={"WWW-Authenticate": f'{scheme} realm="gpud"'},
         )
 
     return check

@@ -17,6 +17,7 @@ from tests.harness import build
 from tests.harness.waiting import until
 from tests.presentation.loans import CARDS, overview
 from tests.presentation.test_timeline import day, span
+from tests.web import scene
 
 
 def words(markup):
@@ -78,6 +79,19 @@ def test_a_firm_booking_limits_as_many_cards_as_it_needs(box):
     listed = rf"{booking['name']} #1: 1 card from .* \(firm\), among cards 0"
     shown = page_with(box, f"{limit}, when {booking['user']}'s booking #1 begins.", listed)
     assert shown.count(limit) == 1
+
+
+def test_a_free_card_is_limited_by_a_window_that_names_it_unless_a_booking_comes_first():
+    content = scene.content(1)
+    window = content["window"]
+    limit = f"Free for jobs that end by {job_text.clock(window['start'])}, when maintenance begins."
+    assert words(page.render(content)).count(limit) == 1
+    assert limit not in words(page.render(content | {"window": window | {"cards": [2]}}))
+    for hours, is_first in (1, True), (30, False):
+        booking = {"id": 10, "user": "e", "start": fields.stamp(time.time() + hours * HOUR)}
+        booked = content | {"free_until": {content["host"]: {"GPU-3": booking}}}
+        shown = words(page.render(booked))
+        assert ("booking #10 begins" in shown, limit not in shown) == (is_first, is_first)
 
 
 def test_each_card_is_free_until_the_first_booking_that_cannot_do_without_it():

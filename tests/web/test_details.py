@@ -75,6 +75,13 @@ def test_a_reservation_a_booking_and_a_long_sweep_have_pages(daemon):
     page_with(daemon, folded, path=f"/users/{reservation['user']}")
 
 
+def test_a_user_s_page_does_not_pass_the_charge_off_as_a_number_of_cards(daemon):
+    daemon.gpud("submit", "--preemptible", "sleep", "600")
+    path = f"/users/{daemon.show(1)['user']}"
+    charge = r"What they hold now is charged as 0\.25 cards\."
+    page_with(daemon, r"1 job running and 0 waiting\.", charge, path=path)
+
+
 def test_a_paused_job_says_who_has_its_card(box):
     lender = start_lender(one_card(box).start())
     user = box.show(borrow(box))["user"]

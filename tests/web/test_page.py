@@ -71,6 +71,16 @@ def test_it_fits_a_phone_in_light_and_in_dark(browser, busy):
     assert len(backgrounds) == 2
 
 
+def test_the_standings_give_a_long_name_the_width_of_a_phone(browser, daemon):
+    row = {"rank": 1, "user": "maximiliana-featherstone", "max_gpus": None, "waiting": 1}
+    row |= {"fair_share": 1, "used_share": 1, "cards_held": 3.75}
+    body = render(scene.content(1) | {"fairshare": [row]})
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.route("**/long", lambda route: route.fulfill(content_type="text/html", body=body))
+    page.goto(f"http://{daemon.address}/long")
+    assert page.locator("#fairshare .name").bounding_box()["width"] > 200
+
+
 def test_axe_finds_no_fault_in_any_page(browser, busy):
     busy.finished(busy.submit("exit 3", gpus=0))
     until(lambda: "Ended lately" in busy.get("/"))
@@ -169,7 +179,8 @@ def test_an_old_tab_is_marked_at_once_wherever_it_is_scrolled_to(browser, busy):
 
 
 def test_it_asks_for_the_token_when_that_changes(browser, box):
-    page = opened(browser, box.start(), http_credentials={"username": "a", "password": "old"})
+    # With `http_credentials`, Playwright would answer the prompt for a password, and so hide it.
+    page = opened(browser, box.start())
     box.configure(server={"token": f'"{TOKEN}"'})
     box.config.chmod(0o600)
     box.process.send_signal(signal.SIGHUP)

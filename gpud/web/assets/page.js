@@ -63,7 +63,8 @@ function updateChildren(old, fresh) {
 
 // Return the id of the warning that the page needs now, if it needs one.
 async function fetchAndUpdate() {
-  const answer = await fetch(ADDRESS, { signal: AbortSignal.timeout(2 * EVERY) });
+  const headers = { "Gpud-Refresh": "true" };
+  const answer = await fetch(ADDRESS, { headers, signal: AbortSignal.timeout(2 * EVERY) });
   if (answer.status === 401) return "token";
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
   // A 404 has a page too, since a job can come or be forgotten while its tab is open.
