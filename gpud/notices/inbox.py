@@ -1,6 +1,6 @@
 """Notices are kept until their user's next gpud command prints them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from gpud.model.jobs.notice import Notice
@@ -24,6 +24,9 @@ class Inbox:
             # They are marked as read by their times, which a step of the clock must not reorder.
             notice = replace(notice, at=max(notice.at, unread[-1].at))
         self._unread[notice.user] = [*self.of(notice.user), notice][-_MAX_UNREAD:]
+
+    def remove(self, user: str, texts: Collection[str]) -> None:
+        self._unread[user] = [notice for notice in self.of(user) if notice.text not in texts]
 
     def mark_read(self, user: str, through: float) -> None:
         self._unread[user] = [notice for notice in self.of(user) if notice.at > through]

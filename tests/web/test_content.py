@@ -14,6 +14,7 @@ from gpud.presentation import fields, job_text
 from gpud.scheduling.bookings.free_until import free_until
 from gpud.web import page
 from tests.harness import build
+from tests.harness.loans import one_card, start_lender
 from tests.harness.waiting import until
 from tests.presentation.loans import CARDS, overview
 from tests.presentation.test_timeline import day, span
@@ -56,6 +57,16 @@ def test_it_says_when_a_card_can_be_had_and_whose_turn_it_is(box):
     shown = page_with(box, f"A card: {first} .*2 cards: {last}", frees)
     assert re.search(r"Holds Waiting 1 \S+ 100% \d+% 2 0 ", shown)
     assert len(box.client.queue()) == 2
+
+
+def test_it_says_how_much_of_a_busy_card_a_quick_job_could_borrow_now(box):
+    one_card(box).start()
+    assert "of a shared card" not in page_with(box, "A card for up to 1h: now")
+    start_lender(box)
+    offer = r"(\d+G) of a shared card for up to 1h: now"
+    size = re.search(offer, page_with(box, offer))[1]
+    words = "submit", "--dry-run", "--time", "1h", "--shared", "--gpu-mem", size, "true"
+    assert "It would start now." in box.gpud(*words).stderr
 
 
 def test_every_kind_of_job_can_be_found_and_none_shows_its_command(box):

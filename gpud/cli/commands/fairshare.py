@@ -19,8 +19,9 @@ def fairshare(as_json: options.AsJson = False) -> None:
     card time that a user's weight entitles them to, and USED is the part that they used recently.
     CARD TIME is their recent use: older use counts for less and less. HOLDS is the number of cards
     that they have now, and each counts as one more hour of use. In CARD TIME and HOLDS, some card
-    models may count for more than others, if the admin has set that. Below the table
-    are the users who are barred, and those whose settings last only until a date.
+    models may count for more than others, if the admin has set that, and a pausable job's card
+    counts for less. Below the table are the users who are barred, and those whose settings last
+    only until a date.
 
     \b
     Example:

@@ -160,7 +160,8 @@ def _turn(rival: Json, owner: Json, job: JobJson) -> str:
 
 def _use(standing: Json) -> str:
     text = f"{format_duration(standing['usage_seconds'])} recently"
-    text += f" and {standing['cards_held']:.2g} in use now" if standing["cards_held"] else ""
+    if held := round(standing["cards_held"], 2):
+        text += f" and a charge for {held:g} {'card' if held == 1 else 'cards'} now"
     return text + (f" (with a weight of {standing['weight']:g})" if standing["weight"] != 1 else "")
 
 

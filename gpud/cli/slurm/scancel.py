@@ -40,7 +40,7 @@ def main(words: list[str]) -> int:
     if signal in (None, "KILL"):
         only_waiting = fields.read_states(given.listed("state")) == {"PENDING"}
         # The newest waiting jobs go first, so that none starts only because others have left.
-        unfinished.sort(key=lambda job: State(job["state"]).waiting)
+        unfinished.sort(key=lambda job: job["state"] in (State.PENDING, State.HELD))
         for at in reversed(range(0, len(unfinished), _BATCH)):
             jobs.client().cancel(unfinished[at : at + _BATCH], waiting=only_waiting)
     elif running := [job for job in unfinished if fields.state(job) == "RUNNING"]:

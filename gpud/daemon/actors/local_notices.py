@@ -120,6 +120,11 @@ class LocalNotices:
         self.inbox.add(Notice(job.user, self._database.now(), job.id, text))
         self._tasks.spawn_for(f"saving the notices of {job.user}", self.save_inbox(job.user))
 
+    def retract(self, user: str, texts: Collection[str]) -> None:
+        """Remove those of these notices that the user has not read yet, as they no longer hold."""
+        self.inbox.remove(user, texts)
+        self._tasks.spawn_for(f"saving the notices of {user}", self.save_inbox(user))
+
     def tell(self, job: Job, text: str) -> None:
         self.keep(job, text)
         if self._settings.current.idle.terminals:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
@@ -27,6 +28,8 @@ class Windows:
         self._remote = remote
         self._said: set[str | int] = set()
         """The admin's reminders, and the first ids of the sweeps whose owners know of the risk."""
+        self._warnings: defaultdict[str, set[str]] = defaultdict(set)
+        """By user, the warnings of the present window."""
 
     def change(self, window: Window | None, by: str) -> None:
         """Announce, replace or withdraw the window, and tell those whom that concerns."""
@@ -35,13 +38,15 @@ class Windows:
         before = self._overrunning()
         self._box.window_file.set(window)
         self._said.clear()
+        while self._warnings:
+            self._local.retract(*self._warnings.popitem())
         log.info("%s %s", by, messages.window_change(window))
         after = self._overrunning()
         for job in (job for job in before if job not in after):
             self._tell(job, messages.window_lifted(job))
         for job in after:
             assert window is not None
-            self._tell(job, messages.window_warning(job, window))
+            self._tell(job, self._warning(job, window))
 
     def observe(self, changes: Sequence[Change]) -> None:
         """Tell the owner of each job that was let start only because of an estimate."""
@@ -53,7 +58,7 @@ class Windows:
             if is_at_risk and not (job.sweep and job.sweep.first in self._said):
                 self._said.update([job.sweep.first] if job.sweep else ())
                 # The owner has often just been told at the submit, so no terminal is written to.
-                text = messages.window_warning(job, window)
+                text = self._warning(job, window)
                 self._local.keep(job, text)
                 if job.options.notify:
                     self._remote.send_to_owner(job, text)
@@ -83,6 +88,12 @@ class Windows:
         snapshot = self._box.snapshot(now)
         jobs = {**snapshot.active, **snapshot.backlog.bookings}
         return [jobs[job_id] for job_id in maintenance.overrunning(snapshot, now)]
+
+    def _warning(self, job: Job, window: Window) -> str:
+        """Return the warning, and note it so that it can be retracted if the window changes."""
+        text = messages.window_warning(job, window)
+        self._warnings[job.user].add(text)
+        return text
 
     def _tell(self, job: Job, text: str) -> None:
         self._local.tell(job, text)

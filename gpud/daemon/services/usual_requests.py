@@ -10,13 +10,14 @@ from gpud.daemon.state.any_box import AnyBox
 from gpud.daemon.state.forecasts import Forecasts
 from gpud.model.errors import GpudError
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import format_duration
+from gpud.model.formats.quantities import format_duration, format_size
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.planning.estimates import Estimate
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.request import Request
 from gpud.presentation import fields
 from gpud.scheduling import admission
+from gpud.scheduling.quick_hint import quick_hint
 from gpud.scheduling.resources.slices import all_devices
 
 # No account can have this name, so it has the default limits and has used nothing.
@@ -66,6 +67,12 @@ class UsualRequests:
                 await asyncio.sleep(0)
                 reason, starts = await forecasts.if_submitted([job])
                 answers[wish] = _Answer(box.host, reason is None, starts.get(job.id))
+                if (
+                    reason
+                    and wish == _quick_wish(snapshot)
+                    and (less := _loan_now(snapshot, job, now))
+                ):
+                    answers[less] = _Answer(box.host, True, None)
             self._kept[box.host] = state, now, answers
         return answers
 
@@ -79,6 +86,16 @@ def _forecasts(snapshot: Snapshot, now: float) -> Forecasts:
     backlog.blocked = {}
     frozen = replace(snapshot, active=dict(snapshot.active), backlog=backlog)
     return Forecasts(lambda _: frozen, lambda: now)
+
+
+def _loan_now(snapshot: Snapshot, quick: Job, now: float) -> str | None:
+    """Return the words for a smaller or shorter request that would start now, if there is one."""
+    supposed = replace(snapshot, backlog=snapshot.backlog.copy())
+    supposed.backlog.add(quick)
+    if (hint := quick_hint(supposed, quick, now)) is None:
+        return None
+    part = f"{format_size(hint.gpu_mem)} of a shared card" if hint.gpu_mem else "A card"
+    return f"{part} for up to {format_duration(hint.time_limit or quick.request.time_limit or 0)}"
 
 
 def _state_of(snapshot: Snapshot) -> object:
@@ -105,10 +122,14 @@ def _admitted(snapshot: Snapshot, now: float) -> Iterator[tuple[str, Job]]:
             yield wish, job
 
 
+def _quick_wish(snapshot: Snapshot) -> str:
+    return f"A card for up to {format_duration(snapshot.policy.quick.max_time)}"
+
+
 def _requests(snapshot: Snapshot) -> Iterator[tuple[str, Request]]:
     yield "A card", Request()
     if quick := snapshot.policy.quick.max_time:
-        yield f"A card for up to {format_duration(quick)}", Request(time_limit=quick)
+        yield _quick_wish(snapshot), Request(time_limit=quick)
     if slices := [device for device in all_devices(snapshot) if device.profile]:
         profile = min(slices, key=lambda device: (device.fraction, device.memory)).profile
         yield f"A {profile} slice", Request(mig=profile)

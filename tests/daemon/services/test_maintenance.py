@@ -39,10 +39,19 @@ async def test_owners_hear_of_a_window_and_of_its_withdrawal_card_by_card(inside
     assert told(inside, inside.bob) == []
     assert "may not end before the maintenance" in told(inside, inside.ann)[0]
     await inside.services.maintenance.withdraw(inside.admin, [0])
-    assert "no longer affected" in told(inside, inside.ann)[1]
+    [only] = told(inside, inside.ann)
+    assert "no longer affected" in only, "the warning, which she had not read, is gone"
     assert (await inside.services.status.status())["window"]["cards"] == [1]
     await inside.services.maintenance.withdraw(inside.admin, [1])
     assert WindowFile(inside.database.folder).announced is None
+
+
+async def test_an_owner_who_was_away_hears_only_of_the_window_as_it_is_now(inside):
+    await inside.reserve(inside.ann, DAY)
+    for hours in (1, 2, 3):
+        await announce(inside, hours * HOUR, note=f"plan {hours}")
+    [only] = told(inside, inside.ann)
+    assert "plan 3" in only
 
 
 async def test_a_reboot_that_never_comes_holds_the_queue_only_until_the_given_end(inside, caplog):
