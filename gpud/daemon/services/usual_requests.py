@@ -62,30 +62,27 @@ class UsualRequests:
         state = _state_of(snapshot := box.snapshot(now))
         kept_state, kept_at, answers = self._kept.get(box.host, (None, 0.0, {}))
         if state != kept_state or not 0 <= now - kept_at < _KEEP:
-            answers, forecasts = {}, _forecasts(snapshot, now)
+            answers, frozen = {}, _frozen(snapshot)
+            forecasts = Forecasts(lambda _: frozen, lambda: now)
             for wish, job in list(_admitted(snapshot, now)):
                 await asyncio.sleep(0)
                 reason, starts = await forecasts.if_submitted([job])
                 answers[wish] = _Answer(box.host, reason is None, starts.get(job.id))
-                if (
-                    reason
-                    and wish == _quick_wish(snapshot)
-                    and (less := _loan_now(snapshot, job, now))
-                ):
+                quick_job_waits = reason is not None and wish == _quick_wish(frozen)
+                if quick_job_waits and (less := _loan_now(frozen, job, now)):
                     answers[less] = _Answer(box.host, True, None)
             self._kept[box.host] = state, now, answers
         return answers
 
 
-def _forecasts(snapshot: Snapshot, now: float) -> Forecasts:
-    """Return forecasts in which no job that waits for an --after joins the queue.
+def _frozen(snapshot: Snapshot) -> Snapshot:
+    """Return a copy in which no job that waits for an --after joins the queue.
 
     A new user's turn comes before nearly all of those, and moving thousands of them is slow.
     """
     backlog = snapshot.backlog.copy()
     backlog.blocked = {}
-    frozen = replace(snapshot, active=dict(snapshot.active), backlog=backlog)
-    return Forecasts(lambda _: frozen, lambda: now)
+    return replace(snapshot, active=dict(snapshot.active), backlog=backlog)
 
 
 def _loan_now(snapshot: Snapshot, quick: Job, now: float) -> str | None:
