@@ -91,16 +91,16 @@ def _own_jobs(client: Client) -> list[int]:
 
 
 def _as_they_end(client: Client, ids: list[int]) -> Iterator[JobJson]:
-    """Yield each job in turn once it has ended. Those that have already are fetched together."""
+    """Yield each job in turn once it has ended. Jobs that ended earlier are fetched together."""
     for at in range(0, len(ids), _BATCH):
         batch, ended = ids[at : at + _BATCH], {}
         # Only `Client.wait` outlasts a long restart of the daemon, and it reports any other error.
         with contextlib.suppress(GpudError):
-            ended = _settled(client, batch) if len(ids) > 1 else {}
+            ended = _ended_with_complete_logs(client, batch) if len(ids) > 1 else {}
         yield from (ended.get(job_id) or client.wait(job_id) for job_id in batch)
 
 
-def _settled(client: Client, ids: list[int]) -> dict[int, JobJson]:
+def _ended_with_complete_logs(client: Client, ids: list[int]) -> dict[int, JobJson]:
     """Return those of the jobs that have ended, and to whose logs gpud will add nothing."""
     found, before = {}, time.time() - _CLOSING_LINE
     for job in job_lists.among(client, ids, states=_FINAL):

@@ -6,23 +6,22 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
+from gpud.daemon.services import quick_hints
 from gpud.daemon.state.any_box import AnyBox
 from gpud.daemon.state.forecasts import Forecasts
 from gpud.model.errors import GpudError
 from gpud.model.formats.json import Json
-from gpud.model.formats.quantities import format_duration, format_size
+from gpud.model.formats.quantities import LARGEST_ID, format_duration, format_size
 from gpud.model.jobs.job import Job, Kind
 from gpud.model.planning.estimates import Estimate
 from gpud.model.planning.snapshot import Snapshot
 from gpud.model.request import Request
 from gpud.presentation import fields
 from gpud.scheduling import admission
-from gpud.scheduling.quick_hint import quick_hint
 from gpud.scheduling.resources.slices import all_devices
 
 # No account can have this name, so it has the default limits and has used nothing.
 _NEW_USER = "(a new user)"
-_ID_AFTER_ALL = 2**62
 # Answers are kept for this many seconds, unless the box's jobs or cards change.
 _KEEP = 15.0
 
@@ -62,37 +61,33 @@ class UsualRequests:
         state = _state_of(snapshot := box.snapshot(now))
         kept_state, kept_at, answers = self._kept.get(box.host, (None, 0.0, {}))
         if state != kept_state or not 0 <= now - kept_at < _KEEP:
-            answers, frozen = {}, _frozen(snapshot)
-            forecasts = Forecasts(lambda _: frozen, lambda: now)
+            answers, forecasts = {}, _forecasts(snapshot, now)
             for wish, job in list(_admitted(snapshot, now)):
                 await asyncio.sleep(0)
                 reason, starts = await forecasts.if_submitted([job])
                 answers[wish] = _Answer(box.host, reason is None, starts.get(job.id))
-                quick_job_waits = reason is not None and wish == _quick_wish(frozen)
-                if quick_job_waits and (less := _loan_now(frozen, job, now)):
-                    answers[less] = _Answer(box.host, True, None)
+                quick_job_waits = reason is not None and wish == _quick_wish(snapshot)
+                if quick_job_waits and (hint := quick_hints.find(box, job, now, is_draft=True)):
+                    answers[_hinted_wish(job, hint)] = _Answer(box.host, True, None)
             self._kept[box.host] = state, now, answers
         return answers
 
 
-def _frozen(snapshot: Snapshot) -> Snapshot:
-    """Return a copy in which no job that waits for an --after joins the queue.
+def _forecasts(snapshot: Snapshot, now: float) -> Forecasts:
+    """Return forecasts in which no job that waits for an --after joins the queue.
 
     A new user's turn comes before nearly all of those, and moving thousands of them is slow.
     """
     backlog = snapshot.backlog.copy()
     backlog.blocked = {}
-    return replace(snapshot, active=dict(snapshot.active), backlog=backlog)
+    frozen = replace(snapshot, active=dict(snapshot.active), backlog=backlog)
+    return Forecasts(lambda _: frozen, lambda: now)
 
 
-def _loan_now(snapshot: Snapshot, quick: Job, now: float) -> str | None:
-    """Return the words for a smaller or shorter request that would start now, if there is one."""
-    supposed = replace(snapshot, backlog=snapshot.backlog.copy())
-    supposed.backlog.add(quick)
-    if (hint := quick_hint(supposed, quick, now)) is None:
-        return None
-    part = f"{format_size(hint.gpu_mem)} of a shared card" if hint.gpu_mem else "A card"
-    return f"{part} for up to {format_duration(hint.time_limit or quick.request.time_limit or 0)}"
+def _hinted_wish(job: Job, hint: Json) -> str:
+    """Return the words for the smaller or shorter request that a hint says would start now."""
+    part = f"{format_size(hint['gpu_mem'])} of a shared card" if hint["gpu_mem"] else "A card"
+    return f"{part} for up to {format_duration(hint['time_limit'] or job.request.time_limit or 0)}"
 
 
 def _state_of(snapshot: Snapshot) -> object:
@@ -110,7 +105,7 @@ def _state_of(snapshot: Snapshot) -> object:
 def _admitted(snapshot: Snapshot, now: float) -> Iterator[tuple[str, Job]]:
     """Yield a job for each of the usual requests that the box would accept."""
     for wish, request in _requests(snapshot):
-        draft = Job(_ID_AFTER_ALL, Kind.JOB, _NEW_USER, -1, "", request, now, "", queued_at=now)
+        draft = Job(LARGEST_ID, Kind.JOB, _NEW_USER, -1, "", request, now, "", queued_at=now)
         try:
             [job] = admission.apply_policy(snapshot, [draft], {}, now)
         except GpudError:
