@@ -67,6 +67,8 @@ def test_after_a_restore_nothing_runs_twice_and_no_id_or_card_is_given_again(dae
     unknown = counted(daemon, "unknown", "exit 5", shared=True, gpu_mem=20 * GIB)
     forgotten = daemon.finished(daemon.submit(gpus=0))["id"]
     daemon.pid_of("started"), daemon.pid_of("unknown")
+    # For a moment after a job's end its folder is still there, and would give its true outcome.
+    until(lambda: not any(daemon.state.glob(f"attempts/{ended}-*")))
     daemon.stop()
 
     restore(daemon, backup)
